@@ -1,0 +1,70 @@
+/** Completes a launch configuration. The server checks everything but the interpreter. */
+
+import * as path from "node:path";
+import * as vscode from "vscode";
+
+import { isFile } from "./files";
+import { chooseInterpreter, Command } from "./interpreter";
+
+export const DEBUG_TYPE = "tensorflow";
+
+interface Launch extends vscode.DebugConfiguration {
+  console?: string;
+  cwd?: string;
+  envFile?: string;
+  python?: unknown;
+}
+
+export interface ResolvedLaunch extends Launch {
+  python: Command;
+}
+
+/** The same as `initialConfigurations` in package.json. */
+export function currentFileConfiguration(): vscode.DebugConfiguration {
+  return { name: "TensorFlow Debug", type: DEBUG_TYPE, request: "launch", program: "${file}" };
+}
+
+export class LaunchResolver implements vscode.DebugConfigurationProvider {
+  constructor(private readonly server: string) {}
+
+  resolveDebugConfiguration(_folder: vscode.WorkspaceFolder | undefined, launch: Launch): Launch | undefined {
+    // F5 with no launch.json arrives as a configuration with no request and no name.
+    if (launch.request || launch.name) {
+      return launch;
+    }
+    if (vscode.window.activeTextEditor?.document.languageId !== "python") {
+      explainRefusal("Open the Python file that you want to debug, or add a configuration to launch.json.");
+      return undefined;
+    }
+    return { ...launch, ...currentFileConfiguration() };
+  }
+
+  async resolveDebugConfigurationWithSubstitutedVariables(
+    folder: vscode.WorkspaceFolder | undefined,
+    launch: Launch,
+  ): Promise<ResolvedLaunch | undefined> {
+    try {
+      const python = await chooseInterpreter(launch.python, folder, this.server);
+      return { ...consoleDefaults(launch), ...(folder && folderDefaults(folder.uri.fsPath)), ...launch, python };
+    } catch (error) {
+      explainRefusal(error instanceof Error ? error.message : String(error));
+      return undefined;
+    }
+  }
+}
+
+function explainRefusal(detail: string): void {
+  // A dialog, because a notification would turn link syntax in a path into a link.
+  void vscode.window.showErrorMessage("TensorFlow Debug cannot start.", { modal: true, detail });
+}
+
+function consoleDefaults({ console = "integratedTerminal" }: Launch): Partial<Launch> {
+  // Left alone, VS Code opens the Debug Console over the terminal that has the program's output.
+  return { console, ...(console === "integratedTerminal" && { internalConsoleOptions: "neverOpen" }) };
+}
+
+function folderDefaults(folder: string): Partial<Launch> {
+  // A folder named .env is a common place for a virtual environment.
+  const envFile = path.join(folder, ".env");
+  return { cwd: folder, ...(isFile(envFile) && { envFile }) };
+}

@@ -1,0 +1,21 @@
+import * as vscode from "vscode";
+
+import { currentFileConfiguration, DEBUG_TYPE, LaunchResolver, ResolvedLaunch } from "./configuration";
+
+export function activate(context: vscode.ExtensionContext): void {
+  const server = context.asAbsolutePath("bundled/serve.py");
+  context.subscriptions.push(
+    vscode.debug.registerDebugConfigurationProvider(DEBUG_TYPE, new LaunchResolver(server)),
+    vscode.debug.registerDebugConfigurationProvider(
+      DEBUG_TYPE,
+      { provideDebugConfigurations: () => [currentFileConfiguration()] },
+      vscode.DebugConfigurationProviderTriggerKind.Dynamic,
+    ),
+    vscode.debug.registerDebugAdapterDescriptorFactory(DEBUG_TYPE, {
+      createDebugAdapterDescriptor(session) {
+        const [executable, ...options] = (session.configuration as ResolvedLaunch).python;
+        return new vscode.DebugAdapterExecutable(executable, [...options, server]);
+      },
+    }),
+  );
+}
