@@ -1,0 +1,86 @@
+"""Checks a launch configuration and turns it into one for debugpy."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+class LaunchError(Exception):
+    """The message names what is wrong with the configuration."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    for_debugpy: dict[str, Any]
+    stop_while_tracing: bool
+
+
+def prepare(configuration: dict[str, Any]) -> Launch:
+    config = {name: value for name, value in configuration.items() if value is not None}
+    cwd = _field(config, "cwd", str, "")
+    if cwd and not os.path.isdir(cwd):
+        raise LaunchError(f"The working directory does not exist: {cwd}")
+    if program := _field(config, "program", str, ""):
+        config["program"] = os.path.abspath(os.path.join(cwd, program))
+        if not os.path.exists(config["program"]):
+            raise LaunchError(f"The program does not exist: {config['program']}")
+    env = _field(config, "env", dict, {})
+    if env_file := _field(config, "envFile", str, ""):
+        env = config["env"] = {**_read_env_file(Path(cwd, env_file)), **env}
+    interpreter = config.pop("pythonPath", None)
+    config["python"] = _interpreter(config.get("python") or interpreter or sys.executable, cwd, env)
+    config.setdefault("subProcess", False)  # a child would wait for a second session that nobody opens
+    return Launch(config, _field(config, "stopWhileTracing", bool, False))
+
+
+def _field(config: dict[str, Any], name: str, kind: type, default: Any) -> Any:
+    value = config.get(name, default)
+    if not isinstance(value, kind):
+        wanted = {str: "a string", dict: "an object", bool: "true or false"}[kind]
+        raise LaunchError(f'"{name}" must be {wanted}, not {value!r}')
+    return value
+
+
+def _interpreter(python: object, cwd: str, env: dict[str, Any]) -> list[str]:
+    command: list[Any] = python if isinstance(python, list) else [python]
+    if not all(isinstance(part, str) for part in command):
+        raise LaunchError(f'"python" must be a string or a list of strings, not {python!r}')
+    name, search_path = command[0], env.get("PATH")
+    found = shutil.which(
+        os.path.join(cwd, name) if os.path.dirname(name) else name,
+        path=search_path if isinstance(search_path, str) else None,
+    )
+    if not found:
+        raise LaunchError(f"The Python interpreter does not exist or cannot be run: {name}")
+    return [os.path.abspath(found), *command[1:]]
+
+
+def _read_env_file(path: Path) -> dict[str, str]:
+    import dotenv.parser  # most launches have no envFile
+
+    try:
+        text = _decode(path.read_bytes())
+    except OSError as error:
+        raise LaunchError(f"The envFile cannot be read: {path}: {error.strerror}") from None
+    for binding in dotenv.parser.parse_stream(io.StringIO(text, newline=None)):
+        if binding.error or "\0" in binding.original.string:
+            skipped = binding.original.string[: -len(binding.original.string.lstrip()) or None].count("\n")
+            raise LaunchError(f"Line {binding.original.line + skipped} of the envFile is not NAME=value: {path}")
+    values = dotenv.dotenv_values(stream=io.StringIO(text, newline=None))
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell's `>` writes it
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("latin-1")

@@ -1,0 +1,81 @@
+"""DAP's framing: headers, a blank line, then JSON."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import threading
+from typing import IO, Any
+
+Message = dict[str, Any]
+
+MAX_HEADER_BYTES = 4096
+MAX_MESSAGE_BYTES = 16 << 20
+
+
+class FramingError(Exception):
+    """The stream cannot be read any further."""
+
+
+def read_message(stream: IO[bytes], limit: int | None = MAX_MESSAGE_BYTES) -> Message | None:
+    """None at the end of the stream."""
+    length = _read_length(stream)
+    if length is None:
+        return None
+    if limit is not None and length > limit:
+        raise FramingError(f"a message of {length} bytes is over the limit of {limit}")
+    body = stream.read(length)
+    if len(body) < length:
+        raise FramingError(f"the stream ended {length - len(body)} bytes before the end of a message")
+    try:
+        message = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise FramingError(f"a message is not valid JSON: {error}") from None
+    if not isinstance(message, dict) or type(message.get("seq")) is not int:
+        raise FramingError('a message is not a JSON object with a number in "seq"')
+    return message
+
+
+def _read_length(stream: IO[bytes]) -> int | None:
+    length, room = None, MAX_HEADER_BYTES
+    while (line := stream.readline(room)) not in (b"\r\n", b"\n"):
+        if not line and room == MAX_HEADER_BYTES:
+            return None
+        room -= len(line)
+        name, colon, value = line.partition(b":")
+        if not (colon and line.endswith(b"\n")):
+            raise FramingError(f"a header is malformed, cut short or over {MAX_HEADER_BYTES} bytes: {line[:60]!r}")
+        if name.strip().lower() == b"content-length":
+            if not (value.strip().isdigit() and len(value) < 30):
+                raise FramingError(f"Content-Length is not a number: {value.strip()[:60]!r}")
+            length = int(value)
+    if length is None:
+        raise FramingError("a message has no Content-Length header")
+    return length
+
+
+class Outlet:
+    """Numbers and writes messages for one peer, from any thread."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self._numbers = itertools.count(1)
+        self._lock = threading.Lock()
+        self._requests: dict[int, Any] = {}
+
+    def send(self, message: Message, asked_by: Any = None) -> None:
+        """`asked_by` is kept for `answered`."""
+        with self._lock:
+            seq = next(self._numbers)
+            if message.get("type") == "request":
+                self._requests[seq] = asked_by
+            body = json.dumps({**message, "seq": seq}).encode()
+            try:
+                self._stream.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+                self._stream.flush()
+            except (OSError, ValueError):
+                pass  # the peer has gone, which its reader will notice
+
+    def answered(self, response: Message) -> Any:
+        seq = response.get("request_seq")
+        return self._requests.pop(seq, None) if type(seq) is int else None

@@ -1,0 +1,55 @@
+"""Tells the client which breakpoints can fire. pydevd calls them all verified."""
+
+from __future__ import annotations
+
+from types import FrameType
+from typing import Any
+
+import pydevd_file_utils
+from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
+
+from tf_dap.hosts.debugpy import replies
+from tf_dap.hosts.host import Services, Verdict
+
+
+def install(db: Any, services: Services) -> None:
+    describe = PyDevJsonCommandProcessor._create_breakpoint_from_add_breakpoint_result
+
+    def describe_with_verdict(processor: Any, py_db: Any, source: Any, number: int, result: Any) -> Any:
+        described = describe(processor, py_db, source, number, result)
+        if described["verified"]:
+            path = pydevd_file_utils.canonical_normalized_path(processor.api.filename_to_server(source.path))
+            described.update(_fields(services.verdict(path, described["line"])))
+        return described
+
+    PyDevJsonCommandProcessor._create_breakpoint_from_add_breakpoint_result = describe_with_verdict
+    for method, position in (
+        ("do_wait_suspend", 1),
+        ("handle_breakpoint_condition", 2),
+        ("handle_breakpoint_expression", 2),
+    ):
+        _notice_hits(db, method, position, services)
+
+
+def _notice_hits(db: Any, method: str, frame_position: int, services: Services) -> None:
+    """A function that is traced can also run eagerly, where pydevd stops in it without us."""
+    original = getattr(db, method)
+
+    def noticed(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(frame := args[frame_position], FrameType):
+            path = pydevd_file_utils.canonical_normalized_path(frame.f_code.co_filename)
+            services.on_python_hit(path, frame.f_lineno)
+        return original(*args, **kwargs)
+
+    setattr(db, method, noticed)
+
+
+def report(db: Any, path: str, line: int, verdict: Verdict) -> None:
+    if point := db.breakpoints.get(path, {}).get(line):
+        body = {"reason": "changed", "breakpoint": {"id": point.breakpoint_id, **_fields(verdict)}}
+        db.writer.add_command(replies.event("breakpoint", body))
+
+
+def _fields(verdict: Verdict) -> dict[str, Any]:
+    message = {"message": verdict.message} if verdict.message else {}
+    return {"verified": verdict.can_fire, "line": verdict.line, **message}

@@ -1,0 +1,74 @@
+"""Sends the console and Set Value in a graph frame through the rules for setting values."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from _pydevd_bundle import pydevd_api, pydevd_vars
+
+from tf_dap.hosts.debugpy import replies, variables
+from tf_dap.shadow import console
+from tf_dap.shadow.graph_frame import GraphFrame
+from tf_dap.tape.snapshots import Refused
+
+
+def install(say: Callable[[str], None]) -> None:
+    evaluate = pydevd_vars.evaluate_expression
+    set_variable, set_expression = (
+        pydevd_api.internal_change_variable_json,
+        pydevd_api.internal_set_expression_json,
+    )
+
+    def evaluate_in_graph(db: Any, frame: Any, source: str, is_exec: bool) -> Any:
+        if not isinstance(frame, GraphFrame):
+            return evaluate(db, frame, source, is_exec)
+        with console.prepared(frame, source, say) as (redirected, names):
+            plain = SimpleNamespace(f_globals=frame.event.call.globals, f_locals=names)
+            return evaluate(db, plain, redirected if is_exec else source, is_exec)
+
+    def set_variable_in_graph(db: Any, request: Any) -> None:
+        parent, name = variables.requested_variable(db, request), request.arguments.name
+        if not (parent and isinstance(parent.frame, GraphFrame)):
+            set_variable(db, request)
+        elif target := _expression_of(parent, name):
+            _set(db, request, parent.frame, target)
+        else:
+            db.writer.add_command(replies.response(request, {"value": ""}, f"Cannot set {name}."))
+
+    def set_expression_in_graph(db: Any, request: Any, thread_id: str) -> None:
+        frame = db.find_frame(thread_id, request.arguments.frameId)
+        if isinstance(frame, GraphFrame):
+            _set(db, request, frame, request.arguments.expression)
+        else:
+            set_expression(db, request, thread_id)
+
+    pydevd_vars.evaluate_expression = evaluate_in_graph
+    pydevd_api.internal_change_variable_json = set_variable_in_graph
+    pydevd_api.internal_set_expression_json = set_expression_in_graph
+
+
+def _expression_of(parent: Any, name: str) -> str | None:
+    if parent.value is parent.frame:
+        return name
+    if parent.evaluate_name and name.startswith("["):  # a row, which may be on any page
+        return f"{parent.evaluate_name}{name}"
+    child = parent.get_child_variable_named(name)
+    return str(child.evaluate_name) if child and child.evaluate_name else None
+
+
+def _set(db: Any, request: Any, frame: GraphFrame, target: str) -> None:
+    """pydevd would swallow a refusal and report success."""
+    try:
+        pydevd_vars.evaluate_expression(db, frame, f"{target} = ({request.arguments.value})", True)
+        value = pydevd_vars.evaluate_expression(db, frame, target, False)
+        tracker = db.suspended_frames_manager._get_tracker_for_variable_reference(id(frame))
+        shown = tracker.obtain_as_variable(target, value, frame=frame).get_var_data()
+        fields = ("value", "type", "variablesReference", "indexedVariables")
+        reply = replies.response(request, {field: shown[field] for field in fields if field in shown})
+    except Exception as error:
+        cause = str(error) if isinstance(error, Refused) else traceback.format_exception_only(error)[-1].strip()
+        reply = replies.response(request, {"value": ""}, cause)
+    db.writer.add_command(reply)

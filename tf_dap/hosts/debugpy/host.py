@@ -1,0 +1,260 @@
+"""Breakpoints, stops and steps through pydevd."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import pydevd
+import pydevd_file_utils
+import pydevd_tracing
+from _pydevd_bundle import pydevd_comm_constants as commands
+from _pydevd_bundle import pydevd_constants
+from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
+from _pydevd_bundle.pydevd_api import PyDevdAPI
+
+from tf_dap.hosts.debugpy import breakpoints
+from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
+from tf_dap.shadow.debugger import RUNNING, Motion, Step
+from tf_dap.shadow.frames import ShadowFrame
+from tf_dap.tape.events import Breakpoints
+
+_MONITORING: bool = pydevd_constants.PYDEVD_USE_SYS_MONITORING
+_INTO = {commands.CMD_STEP_INTO, commands.CMD_STEP_INTO_MY_CODE, commands.CMD_STEP_INTO_COROUTINE}
+_OVER = {commands.CMD_STEP_OVER, commands.CMD_STEP_OVER_MY_CODE}
+_OUT = {commands.CMD_STEP_RETURN, commands.CMD_STEP_RETURN_MY_CODE}
+
+
+class DebugpyHost(Host):
+    step_over_ends_on_return = _MONITORING
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._db: Any = pydevd_constants.get_global_debugger()
+        self.settrace = pydevd_tracing.TracingFunctionHolder._original_tracing or sys.settrace
+        self._breakpoints = -1, Breakpoints({})
+        self._muted_above: dict[int, FrameType | None] = {}
+        self.hide(OWN_FOLDER)
+
+    def connect(self, services: Services) -> None:
+        from tf_dap.hosts.debugpy import editing, variables  # not before the program imports NumPy
+
+        variables.install(services)
+        editing.install(self.say)
+        breakpoints.install(self._db, services)
+        self._mark_evaluation("handle_breakpoint_condition")
+        self._mark_evaluation("handle_breakpoint_expression")
+        self._translate_uncaught_exceptions(services)
+        self._share_breakpoint_hook(services)
+        if not _MONITORING:
+            self._spare_muted_frames()
+
+    def hide(self, path_prefix: str) -> None:
+        hidden = self._db.dont_trace_external_files
+        starts, ends = getattr(hidden, "start_patterns", ()), getattr(hidden, "end_patterns", ())
+        PyDevdAPI().set_dont_trace_start_end_patterns(self._db, (*starts, path_prefix), ends)
+
+    def say(self, message: str) -> None:
+        self._db.writer.add_command(self._db.cmd_factory.make_console_message(f"tf-dap: {message}\n"))
+
+    def report(self, path: str, line: int, verdict: Verdict) -> None:
+        breakpoints.report(self._db, path, line, verdict)
+
+    def canonical(self, filename: str) -> str:
+        return str(pydevd_file_utils.canonical_normalized_path(filename))
+
+    def is_users(self, filename: str) -> bool:
+        absolute = pydevd_file_utils.absolute_path(filename)
+        return self.can_stop_in(filename) and bool(self._db.in_project_roots_filename_uncached(absolute))
+
+    def can_stop_in(self, filename: str) -> bool:
+        db, spellings = self._db, pydevd_file_utils.get_abs_path_real_path_and_base_from_file(filename)
+        absolute = spellings[0]
+        if filename == "<string>" or db._internal_get_file_type(spellings) or db.dont_trace_external_files(absolute):
+            return False
+        return not (
+            db.is_files_filter_enabled and db.apply_files_filter(PyDevdAPI._DummyFrame(absolute), absolute, False)
+        )
+
+    def breakpoints(self) -> Breakpoints:
+        revision, known = self._breakpoints
+        if revision != (latest := self._db.mtime):
+            lines = {path: frozenset(armed) for path, armed in self._db.breakpoints.copy().items() if armed}
+            known = known if lines == known.lines else Breakpoints(lines)
+            self._breakpoints = latest, known
+        return known
+
+    def is_evaluating(self) -> bool:
+        if super().is_evaluating() or self._db.pydb_disposed:
+            return True
+        thread = threading.current_thread()
+        return bool(getattr(thread, "is_pydev_daemon_thread", False) or _info().is_in_wait_loop)
+
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
+        if _MONITORING:
+            was_tracing = pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
+            try:
+                yield
+            finally:
+                if was_tracing:
+                    pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
+            return
+        tracer, ident = sys.gettrace(), threading.get_ident()
+        self.settrace(None)
+        is_outermost = ident not in self._muted_above
+        if is_outermost:
+            self._muted_above[ident] = _first_foreign_frame()
+        try:
+            yield
+        finally:
+            if is_outermost:
+                del self._muted_above[ident]
+            self.settrace(tracer)
+
+    def motion(self) -> Motion:
+        info = _info()
+        command, target = info.pydev_step_cmd, info.pydev_step_stop
+        if info.pydev_state == pydevd_constants.STATE_SUSPEND or command == commands.CMD_THREAD_SUSPEND:
+            return Motion(Step.PAUSE)
+        if command in _INTO:
+            return Motion(Step.INTO)
+        if command == -1 or not isinstance(target, ShadowFrame):
+            return RUNNING
+        if command in _OUT:
+            return Motion(Step.OUT, target.call, target.calling_call())
+        return Motion(Step.OVER, target.call) if command in _OVER else Motion(Step.INTO)
+
+    def step_into(self) -> None:
+        self._aim(commands.CMD_STEP_INTO_MY_CODE if self._db.get_use_libraries_filter() else commands.CMD_STEP_INTO)
+
+    def step_over(self, frame: ShadowFrame) -> None:
+        _info().pydev_original_step_cmd = commands.CMD_SET_BREAK  # the reason given for the stop
+        self._aim(commands.CMD_STEP_OVER_MY_CODE, frame)
+
+    def _aim(self, command: int, target: object = None) -> None:
+        info = _info()
+        info.pydev_step_cmd, info.pydev_step_stop = command, target
+        info.update_stepping_info()
+        if _MONITORING:
+            pydevd.pydevd_sys_monitoring.update_monitor_events(suspend_requested=True)
+            pydevd.pydevd_sys_monitoring.restart_events()
+        self._db.set_trace_for_frame_and_parents(threading.get_ident(), sys._getframe())
+
+    def is_hit(self, frame: ShadowFrame, line: int) -> bool:
+        db, info = self._db, _info()
+        if (point := self._breakpoint_at(frame, line)) is None:
+            return False
+        if point.has_condition and not db.handle_breakpoint_condition(info, point, frame):
+            return False
+        if point.expression is not None:
+            db.handle_breakpoint_expression(point, info, frame)
+        if point.is_logpoint and info.pydev_message:
+            db.writer.add_command(db.cmd_factory.make_io_message(info.pydev_message + os.linesep, "1"))
+        return not point.is_logpoint
+
+    def _breakpoint_at(self, frame: ShadowFrame, line: int | None) -> Any:
+        assert frame.call
+        return self._db.breakpoints.get(frame.call.routine.path, {}).get(line)
+
+    def stop(self, frame: ShadowFrame, breakpoint_line: int | None) -> None:
+        db, info, thread = self._db, _info(), threading.current_thread()
+        if info.pydev_state == pydevd_constants.STATE_SUSPEND:
+            # Paused, or held for another thread's stop. A breakpoint still gets a stop of its own.
+            self._wait(frame, "line", None)
+            if not self._breakpoint_at(frame, breakpoint_line):
+                return
+        if point := self._breakpoint_at(frame, breakpoint_line):
+            db.set_suspend(thread, commands.CMD_SET_BREAK, suspend_other_threads=point.suspend_policy == "ALL")
+            info.hit_breakpoint_ids = [point.breakpoint_id]
+        elif info.pydev_step_cmd != -1:
+            db.set_suspend(thread, info.pydev_step_cmd, original_step_cmd=info.pydev_original_step_cmd)
+        else:
+            return
+        self._wait(frame, "line", None)
+
+    def _wait(self, frame: ShadowFrame, event: str, argument: object) -> None:
+        self._db.do_wait_suspend(threading.current_thread(), frame, event, argument)
+        if (command := _info().pydev_step_cmd) not in _OUT:
+            return
+        if frame.calling_call():
+            self._aim(command, frame)
+            return
+        # Out of the graph: wait for the return of the library call that the user's real frame made.
+        real = frame.f_back
+        while real is not None and not (isinstance(real.f_back, FrameType) and self._db.in_project_scope(real.f_back)):
+            real = real.f_back
+        if isinstance(real, FrameType) and self._db.get_file_type(real) is None:
+            self._aim(command, real)
+        else:
+            self.step_into()
+
+    def on_exception(self, error: BaseException, frame: Callable[[], ShadowFrame], leaves_user_code: bool) -> None:
+        db, info = self._db, _info()
+        filters = db.break_on_user_uncaught_exceptions if leaves_user_code else db.break_on_caught_exceptions
+        if not filters or isinstance(error, GeneratorExit | StopIteration | StopAsyncIteration):
+            return
+        if not (point := db.get_exception_breakpoint(type(error), filters)):
+            return
+        shown = frame()
+        with self.evaluating():
+            if point.condition is None or db.handle_breakpoint_condition(info, point, shown):
+                db.set_suspend(threading.current_thread(), commands.CMD_STEP_CAUGHT_EXCEPTION)
+                self._wait(shown, "exception", (type(error), error, error.__traceback__))
+
+    def _mark_evaluation(self, method: str) -> None:
+        original = getattr(self._db, method)
+
+        def evaluate(*args: Any) -> Any:
+            with self.evaluating():
+                return original(*args)
+
+        setattr(self._db, method, evaluate)
+
+    def _translate_uncaught_exceptions(self, services: Services) -> None:
+        original = self._db.do_stop_on_unhandled_exception
+
+        def stop(thread: Any, frame: Any, frames_by_id: Any, exc_info: Any) -> None:
+            original(thread, services.frames_of(exc_info[2]) or frame, frames_by_id, exc_info)
+
+        self._db.do_stop_on_unhandled_exception = stop
+
+    @staticmethod
+    def _share_breakpoint_hook(services: Services) -> None:
+        def shared(original: Callable[..., Any]) -> Callable[..., Any]:
+            @functools.wraps(original)
+            def hook(*args: Any, **kwargs: Any) -> Any:
+                return None if services.on_breakpoint_call() else original(*args, **kwargs)
+
+            return hook
+
+        debugpy: Any = sys.modules["debugpy"]
+        debugpy.breakpoint = shared(debugpy.breakpoint)
+        if not os.environ.get("PYTHONBREAKPOINT"):
+            sys.breakpointhook = shared(sys.breakpointhook)
+
+    def _spare_muted_frames(self) -> None:
+        """pydevd takes over every frame's `f_trace` on a pause or a new breakpoint, the recorder's too."""
+        original = self._db.set_trace_for_frame_and_parents
+
+        def set_trace(ident: int, frame: Any, **options: Any) -> None:
+            original(ident, self._muted_above.get(ident, frame), **options)
+
+        self._db.set_trace_for_frame_and_parents = set_trace
+
+
+def _info() -> Any:
+    return set_additional_thread_info(threading.current_thread())
+
+
+def _first_foreign_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and (frame.f_code.co_filename.startswith(OWN_FOLDER) or frame.f_globals is vars(contextlib)):
+        frame = frame.f_back
+    return frame

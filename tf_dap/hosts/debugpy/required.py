@@ -1,0 +1,37 @@
+"""The private names that the rest of this package relies on, checked once at start."""
+
+from __future__ import annotations
+
+SUPPORTED = "debugpy 1.8.23 up to, but not including, 2"
+
+NAMES = {
+    "pydevd": [
+        *("PyDB.do_stop_on_unhandled_exception", "PyDB.do_wait_suspend", "PyDB.set_suspend"),
+        *("PyDB.handle_breakpoint_condition", "PyDB.handle_breakpoint_expression"),
+        *("PyDB._internal_get_file_type", "PyDB.in_project_scope"),
+        *("PyDB.in_project_roots_filename_uncached", "PyDB.set_trace_for_frame_and_parents"),
+    ],
+    "pydevd_file_utils": ["canonical_normalized_path", "get_abs_path_real_path_and_base_from_file"],
+    "pydevd_tracing": ["TracingFunctionHolder._original_tracing"],
+    "_pydevd_bundle.pydevd_additional_thread_info": ["set_additional_thread_info"],
+    "_pydevd_bundle.pydevd_api": [
+        *(
+            "PyDevdAPI.set_dont_trace_start_end_patterns",
+            "PyDevdAPI._DummyFrame",
+            "PyDevdAPI.filename_to_server",
+        ),
+        *("internal_get_variable_json", "internal_change_variable_json", "internal_set_expression_json"),
+    ],
+    "_pydevd_bundle.pydevd_constants": ["PYDEVD_USE_SYS_MONITORING", "get_global_debugger"],
+    "_pydevd_bundle.pydevd_net_command": ["NetCommand"],
+    "_pydevd_bundle.pydevd_process_net_command_json": [
+        "PyDevJsonCommandProcessor.on_scopes_request",
+        "PyDevJsonCommandProcessor._create_breakpoint_from_add_breakpoint_result",
+    ],
+    "_pydevd_bundle.pydevd_suspended_frames": [
+        *("_ObjectVariable.get_var_data", "_ObjectVariable.get_children_variables"),
+        *("_FramesTracker.obtain_as_variable", "SuspendedFramesManager._get_tracker_for_variable_reference"),
+    ],
+    "_pydevd_bundle.pydevd_utils": ["ScopeRequest"],
+    "_pydevd_bundle.pydevd_vars": ["evaluate_expression"],
+}

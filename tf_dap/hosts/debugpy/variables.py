@@ -1,0 +1,155 @@
+"""Tensor summaries, paging and the Graph scope, in pydevd's answers about variables."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from _pydevd_bundle import pydevd_api, pydevd_suspended_frames
+from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
+from _pydevd_bundle.pydevd_utils import ScopeRequest
+
+from tf_dap.hosts.debugpy import replies
+from tf_dap.hosts.host import Services
+from tf_dap.shadow.frames import ShadowFrame
+from tf_dap.shadow.graph_frame import GraphFrame
+from tf_dap.values.views import Child, View
+
+_Variable = pydevd_suspended_frames._ObjectVariable
+
+
+class _Facts(View):
+    def __init__(self, frame: ShadowFrame) -> None:
+        super().__init__("")
+        self._frame = frame
+
+    def parts(self) -> list[Child]:
+        return [Child(name, View(text), None) for name, text in self._frame.facts().items()]
+
+
+def install(services: Services) -> None:
+    def view_of(value: object) -> View | None:
+        with contextlib.suppress(Exception):  # the debugger's own view is better than none
+            return services.view_of(value)
+        return None
+
+    _describe_tensors(view_of, services.preview)
+    _expand_tensors(view_of)
+    _keep_expressions_apart()
+    _add_graph_scope()
+
+
+def _describe_tensors(view_of: Callable[[object], View | None], preview: Callable[[object], str | None]) -> None:
+    describe = _Variable.get_var_data
+
+    def described(variable: Any, fmt: Any = None, context: str | None = None, **options: Any) -> dict[str, Any]:
+        data: dict[str, Any]
+        if view := view_of(variable.value):
+            data = _row(variable, view, view.whole_text() if context == "clipboard" else view.line())
+        else:
+            data = describe(variable, fmt, context, **options)
+            with contextlib.suppress(Exception):
+                data["value"] = (context != "clipboard" and preview(variable.value)) or data["value"]
+        may_have_note = isinstance(variable.frame, GraphFrame) and variable.evaluate_name and context != "clipboard"
+        if may_have_note and (note := variable.frame.note(variable.evaluate_name)):
+            data["value"] += f" ({note})"
+        return data
+
+    _Variable.get_var_data = described
+
+
+def _row(variable: Any, view: View, text: str) -> dict[str, Any]:
+    is_ours = isinstance(variable.value, View) or type(view) is View
+    data = {
+        "name": f"(return) {variable.name}" if variable._is_return_value else variable.name,
+        "value": text,
+        "type": "" if is_ours else type(variable.value).__name__,
+        "variablesReference": variable.get_variable_reference() if view.row_count or view.parts() else 0,
+    }
+    if view.row_count:
+        data["indexedVariables"] = view.row_count
+    if variable.evaluate_name:
+        data["evaluateName"] = variable.evaluate_name
+    return data
+
+
+def children(parent: Any, found: list[Child]) -> list[Any]:
+    def expression(child: Child) -> str | None:
+        return parent.evaluate_name + child.suffix if parent.evaluate_name and child.suffix is not None else None
+
+    return [
+        _Variable(parent.py_db, c.name, c.value, parent._register_variable, False, expression(c), parent.frame)
+        for c in found
+    ]
+
+
+def requested_variable(db: Any, request: Any) -> Any | None:
+    reference = request.arguments.variablesReference
+    with contextlib.suppress(KeyError):
+        return db.suspended_frames_manager.get_variable(getattr(reference, "variable_reference", reference))
+    return None
+
+
+def _expand_tensors(view_of: Callable[[object], View | None]) -> None:
+    """pydevd ignores `filter`, `start` and `count`."""
+    answer, all_children = pydevd_api.internal_get_variable_json, _Variable.get_children_variables
+
+    def children_of(variable: Any, fmt: Any = None, scope: Any = None) -> Any:
+        view = view_of(variable.value)
+        return children(variable, view.parts() + view.page()) if view else all_children(variable, fmt, scope)
+
+    def answer_with_page(db: Any, request: Any) -> None:
+        arguments, variable = request.arguments, requested_variable(db, request)
+        if not (view := variable and view_of(variable.value)):
+            answer(db, request)
+            return
+        try:
+            found = [] if arguments.filter == "indexed" else view.parts()
+            if arguments.filter != "named":
+                found = found + view.page(max(arguments.start or 0, 0), max(arguments.count or 0, 0))
+            rows = [child.get_var_data() for child in children(variable, found)]
+            db.writer.add_command(replies.response(request, {"variables": rows}))
+        except Exception as error:
+            db.writer.add_command(replies.response(request, {"variables": []}, f"Cannot show it: {error!r}"))
+
+    _Variable.get_children_variables = children_of
+    pydevd_api.internal_get_variable_json = answer_with_page
+
+
+def _keep_expressions_apart() -> None:
+    """pydevd reuses the first name that it saw for an object, and with it that name's note."""
+
+    def obtain(tracker: Any, name: str, value: object, evaluate_name: str | None = None, frame: Any = None) -> Any:
+        if isinstance(frame, GraphFrame):
+            return _Variable(tracker.py_db, name, value, tracker._register_variable, False, name, frame)
+        return original(tracker, name, value, evaluate_name, frame)
+
+    original = pydevd_suspended_frames._FramesTracker.obtain_as_variable
+    pydevd_suspended_frames._FramesTracker.obtain_as_variable = obtain
+
+
+def _add_graph_scope() -> None:
+    answer = PyDevJsonCommandProcessor.on_scopes_request
+
+    def answer_with_graph(processor: Any, db: Any, request: Any) -> Any:
+        frame_id = request.arguments.frameId
+        tracker = db.suspended_frames_manager._get_tracker_for_variable_reference(frame_id)
+        frame = tracker and tracker.find_frame(None, frame_id)
+        if not (isinstance(frame, ShadowFrame) and frame.has_facts):
+            return answer(processor, db, request)
+        scopes = [
+            {
+                "name": "Locals",
+                "variablesReference": ScopeRequest(frame_id, "locals"),
+                "presentationHint": "locals",
+            },
+            {
+                "name": "Graph",
+                "variablesReference": tracker.obtain_as_variable("", _Facts(frame)).get_variable_reference(),
+            },
+            {"name": "Globals", "variablesReference": ScopeRequest(frame_id, "globals")},
+        ]
+        return replies.response(request, {"scopes": [{**scope, "expensive": False} for scope in scopes]})
+
+    PyDevJsonCommandProcessor.on_scopes_request = answer_with_graph

@@ -1,0 +1,97 @@
+"""What the runtime needs from a debugger, beyond what shadow frames do."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from tf_dap.shadow.debugger import Debugger
+from tf_dap.shadow.frames import ShadowFrame
+
+if TYPE_CHECKING:  # it imports NumPy, which the program must be the first to do
+    from tf_dap.values.views import View
+
+OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+
+
+class Verdict(NamedTuple):
+    """What is known of a breakpoint."""
+
+    line: int  # where it stops
+    can_fire: bool = True
+    message: str | None = None
+
+
+class Services(Protocol):
+    """What the runtime offers a host once TensorFlow is there."""
+
+    def view_of(self, value: object) -> View | None: ...
+    def preview(self, value: object) -> str | None: ...
+    def verdict(self, path: str, line: int) -> Verdict: ...
+    def on_python_hit(self, path: str, line: int) -> None: ...
+
+    def on_breakpoint_call(self) -> bool:
+        """True if the runtime has dealt with this call of breakpoint()."""
+
+    def frames_of(self, traceback: TracebackType) -> ShadowFrame | None:
+        """The user's innermost frame, if the traceback passes through code that AutoGraph generated."""
+
+
+class _ThreadState(threading.local):
+    evaluating: int = 0
+
+
+class Host(Debugger, abc.ABC):
+    def __init__(self) -> None:
+        self._thread = _ThreadState()
+        self._said: set[str] = set()
+        self.settrace: Callable[[Any], None] = sys.settrace
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        self._thread.evaluating += 1
+        try:
+            yield
+        finally:
+            self._thread.evaluating -= 1
+
+    def is_evaluating(self) -> bool:
+        return self._thread.evaluating > 0
+
+    def say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.say(message)
+
+    @abc.abstractmethod
+    def connect(self, services: Services) -> None: ...
+
+    @abc.abstractmethod
+    def hide(self, path_prefix: str) -> None:
+        """Never stop in these files, nor show their frames."""
+
+    @abc.abstractmethod
+    def muted(self) -> contextlib.AbstractContextManager[None]:
+        """The debugger hears nothing of the calling thread."""
+
+    @abc.abstractmethod
+    def canonical(self, filename: str) -> str: ...
+
+    @abc.abstractmethod
+    def is_users(self, filename: str) -> bool: ...
+
+    @abc.abstractmethod
+    def can_stop_in(self, filename: str) -> bool: ...
+
+    @abc.abstractmethod
+    def report(self, path: str, line: int, verdict: Verdict) -> None:
+        """The verdict on a breakpoint has changed."""
+
+    def on_exception(self, error: BaseException, frame: Callable[[], ShadowFrame], leaves_user_code: bool) -> None:
+        """Apply the exception filters to an error that the muted debugger did not see."""

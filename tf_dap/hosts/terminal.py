@@ -1,0 +1,222 @@
+"""Stops in a terminal, through pdb."""
+
+from __future__ import annotations
+
+import bdb
+import contextlib
+import functools
+import os
+import pdb
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType, SimpleNamespace
+from typing import Any
+
+from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
+from tf_dap.shadow import console
+from tf_dap.shadow.debugger import RUNNING, Motion, Step
+from tf_dap.shadow.frames import ShadowFrame
+from tf_dap.shadow.graph_frame import GraphFrame
+from tf_dap.tape.events import Breakpoints
+
+
+class Quit(BaseException):
+    """The user typed `quit`. Unlike BdbQuit, it passes the program's `except Exception`."""
+
+
+class _Pdb(pdb.Pdb):
+    currentbp: int
+
+    def __init__(self, host: TerminalHost) -> None:
+        self._host = host
+        super().__init__(nosigint=True)
+
+    def canonic(self, filename: str) -> str:
+        return self._host.canonical(filename)
+
+    def stop_here(self, frame: FrameType) -> bool:
+        return self._host.is_users(frame.f_code.co_filename) and super().stop_here(frame)
+
+    def get_stack(self, f: Any, t: Any) -> tuple[list[tuple[FrameType, int]], int]:
+        stack = [entry for entry in super().get_stack(f, t)[0] if self._host.is_shown(entry[0].f_code.co_filename)]
+        return stack, len(stack) - 1
+
+    def interaction(self, frame: Any, traceback: Any) -> None:
+        if isinstance(frame, FrameType) and self._host.services:
+            self._host.services.on_python_hit(self.canonic(frame.f_code.co_filename), frame.f_lineno)
+        with self._host.evaluating():
+            super().interaction(frame, traceback)
+        if self.quitting:
+            raise Quit
+
+    def break_here(self, frame: FrameType) -> bool:
+        with self._host.evaluating():
+            return super().break_here(frame)
+
+    def set_return(self, frame: Any) -> None:
+        if isinstance(frame, ShadowFrame):
+            caller = frame.f_back
+            while caller and not self._host.is_users(caller.f_code.co_filename):
+                caller = caller.f_back
+            self._set_stopinfo(caller, frame)  # type: ignore[attr-defined]
+        else:
+            super().set_return(frame)
+
+    def default(self, line: str) -> None:
+        frame: Any = self.curframe
+        if not isinstance(frame, GraphFrame):
+            super().default(line)
+            return
+        try:
+            with console.prepared(frame, line.removeprefix("!"), self.message) as (source, names):
+                with contextlib.ExitStack() as restore:
+                    restore.callback(setattr, sys, "displayhook", sys.displayhook)
+                    sys.displayhook = self.displayhook
+                    scope = {**frame.event.call.globals, "globals": lambda: frame.event.call.globals, **names}
+                    before = dict(scope)
+                    exec(compile(source + "\n", "<stdin>", "single"), scope)
+                names.update({name: value for name, value in scope.items() if before.get(name) is not value})
+        except Exception as error:
+            self.error(f"{type(error).__name__}: {error}")
+
+    def do_p(self, arg: str) -> None:
+        super().do_p(arg)
+        frame: Any = self.curframe
+        if isinstance(frame, GraphFrame) and (note := frame.note(arg)):
+            self.message(f"({note})")
+
+    do_p.__doc__ = pdb.Pdb.do_p.__doc__
+
+    def _getsourcelines(self, target: Any) -> Any:
+        return super()._getsourcelines(target.f_code if isinstance(target, ShadowFrame) else target)  # type: ignore[misc]
+
+
+class TerminalHost(Host):
+    step_over_ends_on_return = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.services: Services | None = None
+        self._hidden = (OWN_FOLDER, "<")
+        paths = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+        self._libraries = tuple(os.path.join(_canonical(path), "") for path in paths)
+        self._breakpoints = Breakpoints({})
+        self._prompt = threading.RLock()
+        self._muted: set[int] = set()
+        self._pdb = _Pdb(self)
+        self._pdb.reset()
+
+    def add_breakpoint(self, path: str, line: int) -> None:
+        self._pdb.set_break(path, line)
+
+    def run(self, program: Callable[[], object]) -> None:
+        """Run until the first breakpoint."""
+        self._pdb.botframe = sys._getframe()
+        if not os.environ.get("PYTHONBREAKPOINT"):
+            sys.breakpointhook = self._on_breakpoint_call
+        self._pdb.set_continue()
+        self._resume_tracing()
+        try:
+            program()
+        finally:
+            self.settrace(None)
+
+    def _on_breakpoint_call(self, *args: object, **kwargs: object) -> None:
+        if not (self.services and self.services.on_breakpoint_call()):
+            self._pdb.set_next(sys._getframe(1))
+            self._resume_tracing()
+
+    def _resume_tracing(self) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            return
+        if self._pdb.breaks or self._pdb.stoplineno != -1:
+            frame = sys._getframe().f_back
+            while frame:
+                if self.is_shown(frame.f_code.co_filename):
+                    frame.f_trace = self._pdb.trace_dispatch
+                frame = frame.f_back
+            self.settrace(self._pdb.trace_dispatch)
+
+    def connect(self, services: Services) -> None:
+        self.services = services
+
+    def hide(self, path_prefix: str) -> None:
+        self._hidden = (*self._hidden, path_prefix)  # type: ignore[assignment]
+
+    def say(self, message: str) -> None:
+        print(f"tf-dap: {message}", file=sys.stderr, flush=True)
+
+    def report(self, path: str, line: int, verdict: Verdict) -> None:
+        """A terminal has no gutter; the runtime has said what there is to say."""
+
+    def canonical(self, filename: str) -> str:
+        return _canonical(filename)
+
+    def is_users(self, filename: str) -> bool:
+        path = _canonical(filename)
+        is_library = path.startswith(self._libraries) or f"{os.sep}site-packages{os.sep}" in path
+        return not (is_library or filename.startswith(self._hidden))
+
+    def can_stop_in(self, filename: str) -> bool:
+        return self.is_shown(filename)
+
+    def is_shown(self, filename: str) -> bool:
+        return self.is_users(filename) or _canonical(filename) in self._pdb.breaks
+
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
+        tracer, ident = sys.gettrace(), threading.get_ident()
+        is_outermost = ident not in self._muted
+        self.settrace(None)
+        self._muted.add(ident)
+        try:
+            yield
+        finally:
+            self.settrace(tracer)
+            if is_outermost:
+                self._muted.discard(ident)
+                self._resume_tracing()
+
+    def breakpoints(self) -> Breakpoints:
+        lines = {path: frozenset(armed) for path, armed in self._pdb.breaks.items()}
+        if lines != self._breakpoints.lines:
+            self._breakpoints = Breakpoints(lines)
+        return self._breakpoints
+
+    def motion(self) -> Motion:
+        debugger: Any = self._pdb
+        over, out = debugger.stopframe, debugger.returnframe
+        if isinstance(out, ShadowFrame) and out is not over:
+            return Motion(Step.OUT, out.call, caller) if (caller := out.calling_call()) else RUNNING
+        if isinstance(over, ShadowFrame):
+            return Motion(Step.OVER, over.call)
+        return Motion(Step.INTO) if over is None else RUNNING
+
+    def step_into(self) -> None:
+        self._pdb.set_step()
+
+    def step_over(self, frame: Any) -> None:
+        self._pdb.set_next(frame)
+
+    def is_hit(self, frame: ShadowFrame, line: int) -> bool:
+        assert frame.call
+        on_that_line: Any = SimpleNamespace(
+            f_lineno=line, f_code=frame.f_code, f_globals=frame.f_globals, f_locals=frame.f_locals
+        )
+        point, is_certain = bdb.effective(frame.call.routine.path, line, on_that_line)
+        if point and is_certain and point.temporary:
+            self._pdb.do_clear(str(point.number))
+        elif point:
+            self._pdb.currentbp = point.number
+        return point is not None
+
+    def stop(self, frame: Any, breakpoint_line: int | None) -> None:
+        with self._prompt:
+            self._pdb.user_line(frame)
+
+
+@functools.cache
+def _canonical(filename: str) -> str:
+    return filename if filename.startswith("<") else os.path.normcase(os.path.realpath(filename))

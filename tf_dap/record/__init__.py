@@ -1,0 +1,1 @@
+"""Writes the tape while TensorFlow builds a graph. The user's graph is never changed."""

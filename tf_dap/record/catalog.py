@@ -1,0 +1,124 @@
+"""Decides what a Python frame is to the recorder: a user's function, a block of one, or nothing."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Protocol
+
+from tf_dap.record.converted import Block, ConvertedFile
+from tf_dap.record.frameworks import is_framework_module
+from tf_dap.record.source import SourceFile, lambda_statement, nested_code, source_of
+from tf_dap.tape.events import Breakpoints, Routine
+
+_COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
+
+
+class FileRules(Protocol):
+    """What the debugger thinks of a file."""
+
+    def canonical(self, filename: str) -> str: ...
+    def is_users(self, filename: str) -> bool: ...
+    def can_stop_in(self, filename: str) -> bool: ...
+    def breakpoints(self) -> Breakpoints: ...
+
+
+class Script:
+    """What the recorder knows of a routine before it runs."""
+
+    def __init__(self, routine: Routine, source: SourceFile) -> None:
+        code = routine.code
+        self.routine = routine
+        self.source = source
+        self.mentioned = frozenset(name for inner in nested_code(code) for name in inner.co_names)
+        self.lambda_body = lambda_statement(code) if code.co_name == "<lambda>" else None
+
+    @functools.cached_property
+    def rebound_free_variables(self) -> set[str]:
+        code = self.routine.code
+        return self.source.rebound_free_variables(code) if code.co_freevars else set()
+
+
+@dataclass(frozen=True)
+class Role:
+    part: Script | Block
+    converted: ConvertedFile | None
+
+
+@dataclass
+class _Conversion:
+    original: CodeType
+    generated: CodeType
+    origins: Callable[[], dict[int, int]]
+
+    @functools.cached_property
+    def file(self) -> ConvertedFile:
+        return ConvertedFile(self.original, self.generated, self.origins())
+
+
+class Catalog:
+    def __init__(self, rules: FileRules) -> None:
+        self._rules = rules
+        self._conversions: dict[str, _Conversion] = {}
+        self._scripts: dict[tuple[str, CodeType], Script] = {}  # code equality ignores the file
+        self._armed_files: frozenset[str] = frozenset()
+        self.recorded_files: dict[str, bool] = {}
+        self.passed_over: set[str] = set()
+        """Library files that ran in a trace while they had no breakpoint."""
+
+    def add_conversion(self, original: CodeType, generated: CodeType, origins: Callable[[], dict[int, int]]) -> None:
+        self._conversions.setdefault(generated.co_filename, _Conversion(original, generated, origins))
+
+    def refresh(self) -> bool:
+        """Take note of new breakpoints in library files. True if that changes what is recorded."""
+        files = frozenset(self._rules.breakpoints().lines)
+        changed, self._armed_files = files != self._armed_files, files
+        if changed:
+            self.recorded_files.clear()
+        return changed
+
+    def routines(self) -> Iterator[Routine]:
+        return (script.routine for script in list(self._scripts.values()))
+
+    def is_generated(self, code: CodeType) -> bool:
+        return code.co_filename in self._conversions
+
+    def role(self, frame: FrameType) -> Role | None:
+        code = frame.f_code
+        if code.co_name in _COMPREHENSIONS or not self.records(code, frame.f_globals.get("__name__")):
+            return None
+        if not (conversion := self._conversions.get(code.co_filename)):
+            return Role(self.script(code), None)
+        part = conversion.file.roles.get(code)
+        if part is None:
+            return None
+        return Role(part if isinstance(part, Block) else self.script(part), conversion.file)
+
+    def records(self, code: CodeType, module: object) -> bool:
+        recorded = self.recorded_files.get(code.co_filename)
+        if recorded is None:
+            conversion = self._conversions.get(code.co_filename)
+            filename = (conversion.original if conversion else code).co_filename
+            recorded = self.recorded_files[code.co_filename] = self._should_record(filename, module)
+        return recorded
+
+    def _should_record(self, filename: str, module: object) -> bool:
+        """Recording all of Keras would slow every trace, so frameworks need a breakpoint first."""
+        if self._rules.is_users(filename):
+            return True
+        if not self._rules.can_stop_in(filename):
+            return False
+        path = self._rules.canonical(filename)
+        if path in self._armed_files or not is_framework_module(module):
+            return True
+        self.passed_over.add(path)
+        return False
+
+    def script(self, code: CodeType) -> Script:
+        key = code.co_filename, code
+        if key not in self._scripts:
+            routine = Routine(code, self._rules.canonical(code.co_filename))
+            self._scripts.setdefault(key, Script(routine, source_of(code.co_filename)))
+        return self._scripts[key]

@@ -1,0 +1,22 @@
+"""A fault of ours is reported once and never reaches the user's program."""
+
+from __future__ import annotations
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+
+from tf_dap.hosts.host import Host
+
+
+def report_fault(host: Host, while_doing: str, error: Exception) -> None:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    host.say_once(f"Internal error while {while_doing}: {error!r} at {place.filename}:{place.lineno}")
+
+
+@contextlib.contextmanager
+def contained(host: Host, while_doing: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        report_fault(host, while_doing, error)

@@ -1,0 +1,32 @@
+"""`tf-dap run`: runs a program as Python would, with stops in the terminal."""
+
+from __future__ import annotations
+
+import os
+import runpy
+import sys
+from collections.abc import Iterable, Sequence
+
+from tf_dap.hosts.terminal import Quit, TerminalHost
+from tf_dap.runtime import start
+
+
+def run(program: str, args: Sequence[str], breakpoints: Iterable[tuple[str, int]], options: start.Options) -> int:
+    host = TerminalHost()
+    for path, line in breakpoints:
+        host.add_breakpoint(path, line)
+    start.under(host, options)
+    sys.argv = [program, *args]
+    sys.path[0] = os.path.dirname(os.path.realpath(program))
+    path = os.path.abspath(program)
+    try:
+        host.run(lambda: runpy.run_path(path, run_name="__main__"))
+    except Quit:
+        return 1
+    except Exception as error:
+        traceback = error.__traceback__
+        while traceback and traceback.tb_frame.f_code.co_filename != path:
+            traceback = traceback.tb_next
+        sys.excepthook(type(error), error.with_traceback(traceback), traceback)
+        return 1
+    return 0

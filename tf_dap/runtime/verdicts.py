@@ -1,0 +1,110 @@
+"""Works out whether each breakpoint can fire, and says why when it cannot."""
+
+from __future__ import annotations
+
+import os
+
+from tf_dap.hosts.host import Host, Verdict
+from tf_dap.record.catalog import Catalog
+from tf_dap.tape.events import Routine, Statement
+from tf_dap.walk.functions import Function, Library
+
+_Place = tuple[Routine, Statement]
+
+SKIPPED = (
+    "Python did not reach this line while TensorFlow traced the function, so no graph holds it. "
+    "Conditions on Python values are decided once, at trace time."
+)
+DISCARDED = (
+    "This line ran only in a trace that TensorFlow does not execute, such as the first one, which creates variables. "
+    "Set stopWhileTracing to stop there."
+)
+NO_GRAPH = (
+    "This line was traced only into a scratch graph, as Keras does to infer shapes, and no graph executes it so far. "
+    "Set stopWhileTracing to stop there."
+)
+NEVER_RAN = "This line was traced into a graph that the program never called."
+NOT_RECORDED = (
+    "Graphs traced before this library file had a breakpoint cannot stop in it. Start again with the breakpoint set."
+)
+
+
+class Verdicts:
+    def __init__(self, host: Host, catalog: Catalog, library: Library, stop_while_tracing: bool) -> None:
+        self._host = host
+        self._catalog = catalog
+        self._library = library
+        self._stop_while_tracing = stop_while_tracing
+        self._running: set[_Place] = set()
+        self._obstacles: dict[_Place, str] = {}
+        self._hit_by_python: set[tuple[str, int]] = set()
+        self._reported: dict[tuple[str, int], Verdict] = {}
+
+    def on_first_run(self, root: Function) -> None:
+        entered = set(root.family)
+        places = {place for function in entered for place in _places(function)}
+        for function, reason in root.out_of_reach():
+            self._obstacles.update(dict.fromkeys(_places(function), f"No stop is possible here: {reason}."))
+        self._running |= places
+        if places or self._obstacles:
+            self.review()
+
+    def on_python_hit(self, path: str, line: int) -> None:
+        if (path, line) not in self._hit_by_python:
+            self._hit_by_python.add((path, line))
+            if (path, line) in self._reported:
+                self._update(path, line, self._judge(path, line, False))
+
+    def review(self, at_exit: bool = False) -> None:
+        for path, lines in self._host.breakpoints().lines.items():
+            for line in sorted(lines):
+                self._update(path, line, self._judge(path, line, at_exit))
+
+    def on_new_breakpoint(self, path: str, line: int) -> Verdict:
+        verdict = self._reported[path, line] = self._judge(path, line, False)
+        return verdict
+
+    def _update(self, path: str, line: int, verdict: Verdict) -> None:
+        if verdict != self._reported.get((path, line), Verdict(line)):
+            self._reported[path, line] = verdict
+            self._host.report(path, line, verdict)
+            if verdict.message:
+                self._host.say_once(f"Breakpoint at {os.path.basename(path)}:{line}: {verdict.message}")
+
+    def _judge(self, path: str, line: int, at_exit: bool) -> Verdict:
+        routines = [routine for routine in self._catalog.routines() if routine.path == path]
+        places = [(r, statement) for r in routines for statement in r.traced.copy() if line in statement.binds]
+        if running := [statement for routine, statement in places if (routine, statement) in self._running]:
+            return Verdict(running[0].line)
+        if (path, line) in self._hit_by_python or any(line in routine.ran_as_python for routine in routines):
+            return Verdict(line)
+        if places:
+            reason = None if self._stop_while_tracing else self._why_not_running(places, at_exit)
+        else:
+            holders = [routine for routine in routines if routine.traced and _holds(routine, line)]
+            reason = SKIPPED if any(at_exit or self._runs(routine) for routine in holders) else None
+            if not holders and path in self._catalog.passed_over:
+                return Verdict(line, True, NOT_RECORDED)
+        return Verdict(line, reason is None, reason)
+
+    def _why_not_running(self, places: list[_Place], at_exit: bool) -> str | None:
+        if reason := next(filter(None, map(self._obstacles.get, places)), None):
+            return reason
+        if any(self._runs(routine) for routine, _ in places):
+            return DISCARDED
+        if not any(routine.compiled for routine, _ in places):
+            return NO_GRAPH
+        return NEVER_RAN if at_exit else None
+
+    def _runs(self, routine: Routine) -> bool:
+        return any((routine, statement) in self._running for statement in routine.traced.copy())
+
+
+def _places(function: Function) -> set[_Place]:
+    return {(event.call.routine, event.statement) for event in function.distinct_events}
+
+
+def _holds(routine: Routine, line: int) -> bool:
+    """The `def` line itself belongs to the code around the function."""
+    code = routine.code
+    return line != code.co_firstlineno and any(line == own for _, _, own in code.co_lines())

@@ -1,0 +1,1 @@
+"""Shows tape events to a debugger as frames, and carries its steps through them."""

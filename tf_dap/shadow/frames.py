@@ -1,0 +1,55 @@
+"""Objects that debuggers take for Python frames, as they do for the lines of a Django template."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Mapping, MutableMapping
+from types import CodeType
+from typing import Any
+
+from tf_dap.tape.events import Call
+
+
+class ShadowFrame:
+    f_builtins = vars(builtins)
+    f_lasti = 0
+    f_trace: Any = None
+    f_trace_lines = True
+    f_trace_opcodes = False
+    has_facts = False
+
+    def __init__(self, code: CodeType, line: int, call: Call | None) -> None:
+        self.f_code = code
+        self._line = line
+        self.call = call
+        """Set for the user's functions; the library frames between them have none."""
+
+    @property
+    def f_lineno(self) -> int:
+        return self._line
+
+    @f_lineno.setter
+    def f_lineno(self, line: int) -> None:
+        raise ValueError("cannot jump in graph code: the order of its ops was fixed when it was traced")
+
+    @property
+    def f_back(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def f_locals(self) -> MutableMapping[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def f_globals(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def facts(self) -> Mapping[str, str]:
+        """What to list in the Graph scope."""
+        return {}
+
+    def calling_call(self) -> Call | None:
+        frame = self.f_back
+        while isinstance(frame, ShadowFrame) and frame.call is None:
+            frame = frame.f_back
+        return frame.call if isinstance(frame, ShadowFrame) else None

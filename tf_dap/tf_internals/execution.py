@@ -1,0 +1,84 @@
+"""TensorFlow's function library, and calls into it that pass by our own hook."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tensorflow.core.framework import function_pb2
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import context
+from tensorflow.python.framework import op_def_registry
+
+FunctionDef: Any = function_pb2.FunctionDef
+XLA_ATTRIBUTE = "_XlaMustCompile"
+
+_call_function = context.Context.call_function
+_remove_function = context.Context.remove_function
+
+
+def call(name: str, inputs: Sequence[Any], output_count: int) -> Sequence[Any]:
+    return _call_function(context.context(), name.encode(), list(inputs), output_count) or ()
+
+
+def definition_of(name: str) -> Any:
+    return context.context().get_function_def(name)
+
+
+def signature_of(op_type: str) -> Any:
+    """A node can also name a function as its op."""
+    return op_def_registry.get(op_type) or definition_of(op_type).signature
+
+
+def register(definition: Any) -> None:
+    context.context().add_function_def(definition)
+
+
+def unregister(name: str) -> None:
+    _remove_function(context.context(), name)
+
+
+def function_tag(name: str) -> str:
+    """How an op error names a function. TensorFlow adds "defined at" for the tags that it knows."""
+    return f"{{{{function_node {name}}}}}"
+
+
+def reword(error: Any, message: str) -> None:
+    error._message = message
+
+
+@contextlib.contextmanager
+def gradient_tapes_running() -> Iterator[None]:
+    """A graph call pauses the thread's gradient tapes, which would break any made in the console."""
+    paused = pywrap_tfe.TFE_Py_TapeSetIsStopped()
+    pywrap_tfe.TFE_Py_TapeSetRestartOnThread()
+    try:
+        yield
+    finally:
+        if paused:
+            pywrap_tfe.TFE_Py_TapeSetStopOnThread()
+
+
+def must_compile(proto: Any) -> bool:
+    """For a FunctionDef or a NodeDef."""
+    return XLA_ATTRIBUTE in proto.attr and bool(proto.attr[XLA_ATTRIBUTE].b)
+
+
+def copy_context(source: Any, target: Any) -> None:
+    """The other attributes describe the whole function and would be untrue of a part of it."""
+    if "_construction_context" in source.attr:
+        target.attr["_construction_context"].CopyFrom(source.attr["_construction_context"])
+
+
+def copy_argument_shape(source: Any, source_index: int, target: Any, target_index: int) -> None:
+    if source_index in source.arg_attr and "_output_shapes" in (found := source.arg_attr[source_index].attr):
+        target.arg_attr[target_index].attr["_output_shapes"].CopyFrom(found["_output_shapes"])
+
+
+def drop_outside_colocations(definition: Any) -> None:
+    present = {f"loc:@{node.name}".encode() for node in definition.node_def}
+    for node in definition.node_def:
+        if "_class" in node.attr:
+            groups = node.attr["_class"].list.s
+            groups[:] = [group for group in groups if group in present]

@@ -1,0 +1,75 @@
+"""Graphs and the values in them, while they are built."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.python.autograph.operators import variables
+from tensorflow.python.eager import record
+from tensorflow.python.framework import composite_tensor, ops
+from tensorflow.python.trackable import data_structures
+
+SymbolicTensor: type = ops.SymbolicTensor
+EagerTensor: type = ops.EagerTensor
+
+MADE_OF_TENSORS = (composite_tensor.CompositeTensor, tf.TensorArray)
+"""Ragged and sparse tensors and their like, which keep their tensors in private attributes."""
+
+UNDEFINED = (variables.Undefined, variables.UndefinedReturnValue)
+"""What AutoGraph puts in a variable that Python would leave unbound."""
+
+WRAPPED_CONTAINERS: dict[type, type] = {
+    data_structures.ListWrapper: list,
+    data_structures._DictWrapper: dict,
+    data_structures._TupleWrapper: tuple,
+}
+"""What tf.Module turns container attributes into. They keep their items outside the base class."""
+
+
+class Layout(NamedTuple):
+    """How a graph's names line up with the FunctionDef made from it, which renames some."""
+
+    arguments: list[str]  # tensor names, one for each input_arg
+    nodes: list[tuple[int, str]]  # op position and name, one for each node_def
+    captures: list[tuple[Any, str]]  # an outer tensor, and the argument that stands for it
+
+
+def graph_being_built() -> Any | None:
+    return None if tf.executing_eagerly() else ops.get_default_graph()
+
+
+def op_count(graph: Any) -> int:
+    return int(graph.num_operations())
+
+
+def layout(graph: Any) -> Layout:
+    inputs = {tensor.op.name for tensor in graph.inputs}
+    names = (op.name for op in graph.get_operations())
+    return Layout(
+        [tensor.name for tensor in graph.inputs],
+        [(position, name) for position, name in enumerate(names) if name not in inputs],
+        [(outer, inner.name) for outer, inner in graph.captures if isinstance(outer, SymbolicTensor)],
+    )
+
+
+def tf_variable(value: object) -> Any | None:
+    """The value itself if it is a tf.Variable, or the one inside a Keras 3 variable."""
+    if type(value).__module__.startswith("keras.") and not issubclass(type(value), tf.Variable):
+        value = getattr(value, "__dict__", {}).get("_value")
+    return value if issubclass(type(value), tf.Variable) else None
+
+
+def read_outside_graph(variable: Any) -> Any | None:
+    """Reading in the middle of a trace must not add an op to the graph."""
+    with tf.init_scope():
+        if not tf.executing_eagerly() or isinstance(getattr(variable, "_handle", None), SymbolicTensor):
+            return None
+        with record.stop_recording():
+            return variable.read_value()
+
+
+def peek(array: Any, index: int) -> Any:
+    """An eager TensorArray forgets an element once `read` has returned it."""
+    items = getattr(array._implementation, "_tensor_array", None)
+    return array.read(index) if items is None else items[index]

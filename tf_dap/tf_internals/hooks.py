@@ -1,0 +1,109 @@
+"""The places where tf-dap steps into TensorFlow. Each function installs one hook."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from types import CodeType
+from typing import Any
+
+from tensorflow.python.autograph.impl import api as autograph
+from tensorflow.python.eager import context
+from tensorflow.python.eager.polymorphic_function import atomic_function
+from tensorflow.python.framework import func_graph
+from tensorflow.python.util import traceback_utils
+
+
+def _text(name: str | bytes) -> str:
+    return name.decode() if isinstance(name, bytes) else name
+
+
+def around_graph_building(scope: Callable[[], AbstractContextManager[object]]) -> None:
+    """Also covers the scratch graphs in which Keras infers shapes."""
+    as_default = func_graph.FuncGraph.as_default
+
+    @contextlib.contextmanager
+    def within_scope(graph: Any) -> Iterator[Any]:
+        with scope(), as_default(graph) as entered:
+            yield entered
+
+    func_graph.FuncGraph.as_default = within_scope
+
+
+def around_tracing(run: Callable[[Callable[[], Any]], Any]) -> None:
+    trace = func_graph.func_graph_from_py_func
+
+    @functools.wraps(trace)
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        return run(functools.partial(trace, *args, **kwargs))
+
+    func_graph.func_graph_from_py_func = traced
+
+
+def around_converted_calls(scope: Callable[[CodeType], AbstractContextManager[object]]) -> None:
+    """AutoGraph enters a StackTraceMapper for each call of converted code, in eager mode too."""
+    mapper = autograph.StackTraceMapper
+
+    @contextlib.contextmanager
+    def within_scope(converted: Any) -> Iterator[None]:
+        with scope(converted.__code__), mapper(converted):
+            yield
+
+    autograph.StackTraceMapper = within_scope
+
+
+def on_conversion(
+    scope: Callable[[], AbstractContextManager[object]],
+    converted: Callable[[CodeType, CodeType, Callable[[], dict[int, int]]], None],
+) -> None:
+    """`converted` gets the user's code, AutoGraph's, and a map from generated lines to the user's."""
+    convert = autograph._convert_actual
+
+    def convert_and_report(entity: Any, program_context: Any) -> Any:
+        with scope():
+            result = convert(entity, program_context)
+            source_map = result.ag_source_map
+            converted(
+                entity.__code__,
+                result.__code__,
+                lambda: {place.lineno: origin.loc.lineno for place, origin in source_map.items()},
+            )
+        return result
+
+    autograph._convert_actual = convert_and_report
+
+
+def on_function_added(added: Callable[[str, Any], None]) -> None:
+    """Gradient building goes on to change the graph and to register it again under other names."""
+    register = atomic_function.from_func_graph
+
+    def register_and_report(name: str | bytes, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        function = register(name, graph, *args, **kwargs)
+        added(_text(name), graph)
+        return function
+
+    atomic_function.from_func_graph = register_and_report
+
+
+def on_function_removed(removed: Callable[[str], None]) -> None:
+    """`removed` runs inside finalizers, on any thread, so it must not take a lock."""
+    remove = context.Context.remove_function
+
+    def remove_and_report(ctx: Any, name: str | bytes) -> None:
+        remove(ctx, name)
+        removed(_text(name))
+
+    context.Context.remove_function = remove_and_report
+
+
+def replace_graph_calls(call: Callable[[str, Sequence[Any], int], Sequence[Any]]) -> None:
+    def call_function(ctx: Any, name: bytes, tensor_inputs: Sequence[Any], num_outputs: int) -> Any:
+        return call(name.decode(), tensor_inputs, num_outputs) or None
+
+    context.Context.call_function = call_function
+
+
+def hide_from_tracebacks(folder: str) -> None:
+    traceback_utils._EXCLUDED_PATHS = (*traceback_utils._EXCLUDED_PATHS, folder)

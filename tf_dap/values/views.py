@@ -1,0 +1,133 @@
+"""What a debugger shows for a value: a line of text, and children."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_dap.values import text
+
+MAX_COPIED_ELEMENTS = 100_000
+MAX_UNPAGED_ROWS = 1_000
+
+
+class Child(NamedTuple):
+    name: str
+    value: object
+    suffix: str | None  # appended to the parent's expression, it gives this child
+
+
+class View:
+    """A value with nothing inside."""
+
+    row_count = 0
+
+    def __init__(self, line: str) -> None:
+        self._line = line
+
+    def line(self) -> str:
+        return self._line
+
+    def whole_text(self) -> str:
+        """For the clipboard."""
+        return self.line()
+
+    def parts(self) -> list[Child]:
+        return []
+
+    def page(self, start: int = 0, count: int = 0) -> list[Child]:
+        return []
+
+    def __repr__(self) -> str:
+        return self.line()
+
+
+class Parts(View):
+    def __init__(self, line: str, parts: Sequence[Child]) -> None:
+        super().__init__(line)
+        self._parts = list(parts)
+
+    def parts(self) -> list[Child]:
+        return self._parts
+
+
+@dataclass(repr=False)
+class RaggedRows:
+    """Indexes like an array, down to rows that are arrays."""
+
+    values: Any
+    splits: Sequence[Any]  # outermost first
+    span: range = field(default=range(0))
+
+    def __len__(self) -> int:
+        return len(self.span)
+
+    def __getitem__(self, index: int) -> Any:
+        row = self.span[index]
+        inner = range(self.splits[0][row], self.splits[0][row + 1])
+        if len(self.splits) == 1:
+            return self.values[inner.start : inner.stop]
+        return RaggedRows(self.values, self.splits[1:], inner)
+
+    def elements(self) -> Any:
+        start, stop = self.span.start, self.span.stop
+        for splits in self.splits:
+            start, stop = splits[start], splits[stop]
+        return self.values[start:stop]
+
+
+class Rows(View):
+    """An array or ragged array. Its values leave the device only when it is first looked at."""
+
+    def __init__(self, title: str, row_count: int, fetch: Callable[[], Any], first: int = 0) -> None:
+        self._title = title
+        self.row_count = row_count
+        self._fetch = fetch
+        self._first = first
+
+    def line(self) -> str:
+        rows = self._fetch()
+        elements = rows.elements() if isinstance(rows, RaggedRows) else rows
+        if self._title:
+            return text.summary(self._title, elements, rows)
+        # A row: its parent has given the dtype and shape, and in a hover it is what shows the values.
+        faults = text.Statistics.of(elements).faults() if self.row_count else []
+        return " ".join([*faults, text.leading(rows)[0]])
+
+    def whole_text(self) -> str:
+        rows = self._fetch()
+        size = (rows.elements() if isinstance(rows, RaggedRows) else rows).size
+        if size > MAX_COPIED_ELEMENTS:
+            return self.line()
+        return f"{self._title} {''.join(text.pieces(rows, whole=True))}".lstrip()
+
+    def page(self, start: int = 0, count: int = 0) -> list[Child]:
+        """A count of 0 asks for all. Clients that do not page then get ranges to open."""
+        rows = self._fetch()
+        stop = min(start + count, self.row_count) if count else self.row_count
+        wanted = range(self._first + start, self._first + stop)
+        if count or len(wanted) <= MAX_UNPAGED_ROWS:
+            return [Child(f"[{index}]", _row(rows, index), f"[{index}]") for index in wanted]
+        size = MAX_UNPAGED_ROWS
+        while len(wanted) > size * MAX_UNPAGED_ROWS:
+            size *= MAX_UNPAGED_ROWS
+        spans = (wanted[at : at + size] for at in range(0, len(wanted), size))
+        return [Child(f"[{span.start}:{span.stop}]", _Span(rows, span), "") for span in spans]
+
+
+class _Span(Rows):
+    def __init__(self, rows: Any, span: range) -> None:
+        super().__init__("", len(span), lambda: rows, span.start)
+
+    def line(self) -> str:
+        return f"{self.row_count} rows"
+
+    whole_text = line
+
+
+def _row(rows: Any, index: int) -> Rows:
+    row = rows[index] if isinstance(rows, RaggedRows) else rows[index, ...]
+    return Rows("", 0 if isinstance(row, np.ndarray) and row.ndim == 0 else len(row), lambda: row)

@@ -1,0 +1,78 @@
+"""A FunctionDef with its tensors numbered. Unlike a Python graph, it never changes or gets dismantled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from tf_dap.tf_internals import execution
+from tf_dap.walk import ops
+
+Slot: TypeAlias = int
+"""A tensor of one function. The arguments come first."""
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    proto: Any
+    op: str
+    outputs: range
+    stateful: bool
+    bodies: list[str]
+    inputs: list[Slot] = field(default_factory=list)
+    after: list[Node] = field(default_factory=list)  # control inputs
+
+
+class Definition:
+    def __init__(self, proto: Any) -> None:
+        self.proto = proto
+        self.name: str = proto.signature.name
+        arguments = proto.signature.input_arg
+        self.argument_count = len(arguments)
+        self.spellings: list[str] = [argument.name for argument in arguments]
+        self.dtypes: list[int] = [argument.type for argument in arguments]
+        self.producers: list[Node | None] = [None] * len(arguments)
+        self.nodes = [self._add(node) for node in proto.node_def]
+
+        slots = {spelling: slot for slot, spelling in enumerate(self.spellings)}
+        by_name = {node.proto.name: node for node in self.nodes}
+        for node in self.nodes:
+            for source in node.proto.input:
+                if not source.startswith("^"):
+                    node.inputs.append(slots[source])
+                elif source[1:] in by_name:  # else an argument, which is always ready
+                    node.after.append(by_name[source[1:]])
+        self.results = [slots[proto.ret[result.name]] for result in proto.signature.output_arg]
+        self.must_run = {by_name[name] for name in proto.control_ret.values()}
+
+    def _add(self, proto: Any) -> Node:
+        signature = execution.signature_of(proto.op)
+        first = len(self.spellings)
+        for output in signature.output_arg:
+            for index, dtype in enumerate(_dtypes(proto, signature, output)):
+                self.spellings.append(f"{proto.name}:{output.name}:{index}")
+                self.dtypes.append(dtype)
+        node = Node(proto, proto.op, range(first, len(self.spellings)), signature.is_stateful, ops.bodies(proto))
+        self.producers.extend([node] * len(node.outputs))
+        return node
+
+    def predecessors(self, node: Node) -> Iterator[Node]:
+        yield from filter(None, (self.producers[slot] for slot in node.inputs))
+        yield from node.after
+
+    def is_constant(self, slot: Slot) -> bool:
+        producer = self.producers[slot]
+        return producer is not None and producer.op == "Const"
+
+
+def _dtypes(node: Any, signature: Any, output: Any) -> list[int]:
+    def attribute(name: str) -> Any:
+        if name in node.attr:
+            return node.attr[name]
+        return next(declared.default_value for declared in signature.attr if declared.name == name)
+
+    if output.type_list_attr:
+        return list(attribute(output.type_list_attr).list.type)
+    dtype = attribute(output.type_attr).type if output.type_attr else output.type
+    return [dtype] * (attribute(output.number_attr).i if output.number_attr else 1)

@@ -1,0 +1,188 @@
+"""The graph functions that TensorFlow has registered, each with its tape."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tf_dap.tape.events import Breakpoints, Event, Tape
+from tf_dap.tape.snapshots import Ref, RefFinder
+from tf_dap.tf_internals import execution
+from tf_dap.walk import ops, xla
+from tf_dap.walk.definition import Definition
+from tf_dap.walk.stretch import Stretch
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A tape, and how its names line up with one FunctionDef."""
+
+    tape: Tape
+    arguments: Sequence[str] = ()
+    nodes: Sequence[tuple[int, str]] = ()
+    captures: Mapping[Ref, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What every call needs to know, found without keeping the FunctionDef."""
+
+    bodies: list[str]
+    handed_over: dict[str, str]  # functions that an op runs by itself, and that op's type
+    op_types: frozenset[str]
+    seeded: bool
+    jit: bool
+    differs_under_xla: bool
+
+
+class Function:
+    def __init__(self, library: Library, name: str, recording: Recording) -> None:
+        self.library = library
+        self.name = name
+        self.recording = recording
+        self.has_run = False
+        self.is_broken = False  # planning it failed once
+        self._armed: tuple[Breakpoints, bool] | None = None
+        self._cache: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def events(self) -> list[Event]:
+        return self.recording.tape.events
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        proto = execution.definition_of(self.name)
+        nodes = list(proto.node_def)
+        return Outline(
+            [name for node in nodes for name in ops.bodies(node)],
+            {name: node.op for node in nodes if not ops.bodies(node) for name in ops.functions(node)},
+            frozenset(node.op for node in nodes),
+            any(map(ops.is_seeded, nodes)),
+            execution.must_compile(proto),
+            any(xla.differs(node.op) for node in nodes),
+        )
+
+    @functools.cached_property
+    def definition(self) -> Definition:
+        return Definition(execution.definition_of(self.name))
+
+    @functools.cached_property
+    def bodies(self) -> list[Function]:
+        return [self.library[name] for name in dict.fromkeys(self.outline.bodies)]
+
+    @functools.cached_property
+    def obstacle(self) -> str | None:
+        """Why this function cannot be cut, if it cannot."""
+        if not self.outline.op_types.isdisjoint(ops.DATAFLOW_CONTROL):
+            return "its graph uses TensorFlow 1 control flow inside a function"
+        if any(map(ops.is_collective, self.outline.op_types)):
+            return "its graph has collective ops, which would hang if it were cut"
+        return None
+
+    @functools.cached_property
+    def family(self) -> list[Function]:
+        """This function and all that a walk can enter from it."""
+        if self.obstacle:
+            return []
+        return list(dict.fromkeys([self, *(member for body in self.bodies for member in body.family)]))
+
+    def out_of_reach(self) -> Iterator[tuple[Function, str]]:
+        """The functions that run with this one but that a walk cannot enter, each with the reason."""
+        if self.obstacle:
+            yield from ((function, self.obstacle) for function in self._descendants())
+            return
+        for name, op in self.outline.handed_over.items():
+            reason = f"TensorFlow runs this function inside its {op} op"
+            yield from ((function, reason) for function in self.library[name]._descendants())
+        for body in self.bodies:
+            yield from body.out_of_reach()
+
+    def _descendants(self) -> Iterator[Function]:
+        yield self
+        for name in {*self.outline.bodies, *self.outline.handed_over}:
+            yield from self.library[name]._descendants()
+
+    @functools.cached_property
+    def is_seeded(self) -> bool:
+        """XLA has its own generator, so nothing under it counts."""
+        if self.obstacle or self.outline.jit:
+            return False
+        return self.outline.seeded or any(body.is_seeded for body in self.bodies)
+
+    @functools.cached_property
+    def differs_under_xla(self) -> bool:
+        return any(member.outline.differs_under_xla for member in self.family)
+
+    @functools.cached_property
+    def has_effects(self) -> bool:
+        return any(
+            any(self.library[name].has_effects for name in node.bodies)
+            if node.bodies
+            else node.stateful and node.op not in ops.READS
+            for node in self.definition.nodes
+        )
+
+    @functools.cached_property
+    def distinct_events(self) -> list[Event]:
+        """One for each statement, however often it was traced."""
+        return list({(e.kind, e.call.routine, e.statement): e for e in self.events}.values())
+
+    @functools.cached_property
+    def outer_refs(self) -> frozenset[Ref]:
+        """The tensors of enclosing graphs that a stop in here can show."""
+        finder = RefFinder()
+        refs = {ref for event in self.events for ref in shown_refs(event, finder)}
+        refs.update(ref for body in self.bodies for ref in body.outer_refs)
+        return frozenset(ref for ref in refs if ref.tape != self.recording.tape.serial)
+
+    def is_armed(self, breakpoints: Breakpoints) -> bool:
+        known = self._armed
+        if known is None or known[0] is not breakpoints:
+            events = (event for member in self.family for event in member.distinct_events)
+            known = self._armed = breakpoints, any(map(breakpoints.arm, events))
+        return known[1]
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Plans and stretches live as long as the function, and are made once even under threads."""
+        if key not in self._cache:
+            with self._lock:
+                if key not in self._cache:
+                    self._cache[key] = make()
+        made: T = self._cache[key]
+        return made
+
+    def release(self) -> None:
+        for made in list(self._cache.values()):
+            if isinstance(made, Stretch):
+                execution.unregister(made.name)
+        self._cache.clear()
+
+
+def shown_refs(event: Event, finder: RefFinder) -> Iterator[Ref]:
+    return finder.new_refs([*event.locals.values(), *event.globals.values(), *event.unless])
+
+
+class Library:
+    def __init__(self) -> None:
+        self._functions: dict[str, Function] = {}
+
+    def __getitem__(self, name: str) -> Function:
+        found = self._functions.get(name)
+        return found or self._functions.setdefault(name, Function(self, name, Recording(Tape(name))))
+
+    def __iter__(self) -> Iterator[Function]:
+        return iter(self._functions.copy().values())
+
+    def add(self, name: str, recording: Recording) -> None:
+        """Registering a name again without removing it first leaves TensorFlow's definition as it is."""
+        self._functions.setdefault(name, Function(self, name, recording))
+
+    def remove(self, name: str) -> None:
+        if function := self._functions.pop(name, None):
+            function.release()

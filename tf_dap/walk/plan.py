@@ -1,0 +1,136 @@
+"""A function's nodes and tape events on one timeline, in source order."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Iterable
+
+from tf_dap.tape.events import Breakpoints, Event, Kind
+from tf_dap.tape.snapshots import Ref, RefFinder
+from tf_dap.walk.definition import Node, Slot
+from tf_dap.walk.functions import Function, shown_refs
+from tf_dap.walk.stretch import Stretch, compile_nodes
+
+FOREVER = sys.maxsize
+
+
+class Plan:
+    """`pruned` plans a function whose caller is dead: nothing in it runs unless it is looked at."""
+
+    def __init__(self, function: Function, pruned: bool) -> None:
+        self.function = function
+        self.definition = definition = function.definition
+        recording = function.recording
+        self.live = set() if pruned else self._live_nodes()
+        self.steps: list[Node | Event] = []
+        self.index: dict[Node, int] = {}
+        self.sites: dict[Node, Event | None] = {}
+        """For each node that runs other functions, where the user's stack stands meanwhile."""
+        self.cuts: dict[bool, tuple[Breakpoints, list[int]]] = {}
+        """The walker's latest cuts, with and without XLA."""
+        self._arguments = {name: slot for slot, name in enumerate(recording.arguments)}
+        self._nodes: dict[str, Node] = {}
+        if function.events or recording.nodes:
+            self._nodes = {name: node for (_, name), node in zip(recording.nodes, definition.nodes, strict=True)}
+        self._lay_out([position for position, _ in recording.nodes] or [0] * len(definition.nodes))
+        self._needed_until = self._last_needs()
+        self._awaited_until = {
+            earlier: at for node, at in self.index.items() if node in self.live for earlier in node.after
+        }
+
+    @classmethod
+    def of(cls, function: Function, pruned: bool = False) -> Plan:
+        return function.cached(("plan", pruned), lambda: cls(function, pruned))
+
+    def slot_of(self, ref: Ref) -> Slot | None:
+        recording = self.function.recording
+        name = ref.name if ref.tape == recording.tape.serial else recording.captures.get(ref)
+        if name is None or name in self._arguments:
+            return None if name is None else self._arguments[name]
+        node_name, _, output = name.rpartition(":")
+        node = self._nodes.get(node_name)
+        return node.outputs[int(output)] if node and int(output) < len(node.outputs) else None
+
+    def stretch(self, start: int, stop: int, fed: frozenset[Slot], results: bool = False) -> Stretch | None:
+        """The live nodes among steps[start:stop]. With `results` it gives the function's own outputs."""
+        key = "stretch", not self.live, start, stop, fed, results
+        return self.function.cached(key, lambda: self._compile(start, stop, fed, results))
+
+    def _compile(self, start: int, stop: int, fed: frozenset[Slot], results: bool) -> Stretch | None:
+        nodes = [s for s in self.steps[start:stop] if isinstance(s, Node) and s in self.live and s.op != "Const"]
+        wanted = [slot for node in nodes for slot in node.outputs if self._needed_until.get(slot, -1) >= stop]
+        must_run = {n for n in nodes if n in self.definition.must_run or self._awaited_until.get(n, -1) >= stop}
+        if not (results or wanted or must_run):
+            return None
+        return compile_nodes(self.definition, nodes, self.definition.results if results else wanted, must_run, fed)
+
+    def spent(self, slots: Iterable[Slot], position: int) -> list[Slot]:
+        return [slot for slot in slots if self._needed_until.get(slot, -1) < position]
+
+    def _live_nodes(self) -> set[Node]:
+        definition = self.definition
+        live: set[Node] = set()
+        todo = [
+            *definition.must_run,
+            *filter(None, (definition.producers[slot] for slot in definition.results)),
+        ]
+        while todo:
+            if (node := todo.pop()) not in live:
+                live.add(node)
+                todo.extend(definition.predecessors(node))
+        return live
+
+    def _lay_out(self, positions: Collection[int]) -> None:
+        events = self.function.events[::-1]
+        site: Event | None = None
+        for position, node in zip(positions, self.definition.nodes, strict=True):
+            while events and events[-1].ops_before <= position:
+                self.steps.append(event := events.pop())
+                site = event.caller if event.kind is Kind.RETURN else event
+            self._place(node, site)
+        self.steps.extend(reversed(events))
+
+    def _place(self, last: Node, site: Event | None) -> None:
+        """Creation order is not always topological: a loop's gradient adds inputs to it afterwards."""
+        todo = [last]
+        while todo:
+            node = todo[-1]
+            if waiting := [earlier for earlier in self.definition.predecessors(node) if earlier not in self.index]:
+                todo.extend(waiting)
+            elif todo.pop() not in self.index:
+                self.index[node] = len(self.steps)
+                self.steps.append(node)
+                if node.bodies:
+                    self.sites[node] = site
+
+    def _last_needs(self) -> dict[Slot, int]:
+        """The last step that uses or shows each tensor. Going backwards, the first need found is the last."""
+        needs = dict.fromkeys(self.definition.results, FOREVER)
+        finder = RefFinder()
+        counted: set[Event] = set()
+
+        def need(slots: Iterable[Slot | None], at: int) -> None:
+            needs.update({slot: at for slot in slots if slot is not None and needs.get(slot, -1) < at})
+
+        def show(top: Event | None, at: int) -> None:
+            for event in top.with_callers() if top else ():
+                if event in counted:
+                    break
+                counted.add(event)
+                need(map(self.slot_of, shown_refs(event, finder)), at)
+
+        for at in reversed(range(len(self.steps))):
+            step = self.steps[at]
+            if isinstance(step, Event):
+                show(step, at)
+                continue
+            if step.bodies:
+                # One more: a step out of the node stops on its line once it is done.
+                show(self.sites[step], at + 1)
+                for name in step.bodies:
+                    need(map(self.slot_of, self.function.library[name].outer_refs), at)
+            if step in self.live or step.bodies:
+                need(step.inputs, at)
+            if step not in self.live:  # computed only when looked at, so its inputs must last as long
+                need(step.inputs, max((needs.get(slot, -1) for slot in step.outputs), default=-1))
+        return needs

@@ -1,0 +1,94 @@
+"""Compiles some nodes of a function into a function of their own."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tf_dap.tf_internals import execution
+from tf_dap.walk.definition import Definition, Node, Slot
+
+_serials = itertools.count()
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    name: str
+    inputs: list[Slot]
+    outputs: list[Slot]
+
+
+def compile_nodes(
+    source: Definition,
+    nodes: Sequence[Node],
+    outputs: Sequence[Slot],
+    must_run: Collection[Node] = (),
+    fed: Collection[Slot] = (),
+) -> Stretch:
+    """Constants are copied in, so that they still fold, unless they are among the `fed` slots."""
+    builder = _Builder(source)
+    inside = set(nodes)
+    spellings: dict[Slot, str] = {}
+
+    def spell(slot: Slot) -> str:
+        if slot not in spellings:
+            producer = source.producers[slot]
+            if producer in inside:
+                spellings[slot] = source.spellings[slot]
+            elif producer and producer.op == "Const" and slot not in fed:
+                builder.copy(producer, [])
+                spellings[slot] = source.spellings[slot]
+            else:
+                spellings[slot] = builder.argument(slot)
+        return spellings[slot]
+
+    for node in nodes:
+        control = [f"^{earlier.proto.name}" for earlier in node.after if earlier in inside]
+        builder.copy(node, [*map(spell, node.inputs), *control], must_run=node in must_run)
+    return builder.register([(slot, spell(slot)) for slot in outputs])
+
+
+def compile_alone(source: Definition, node: Node, xla: bool = False) -> Stretch:
+    """One node, taking an argument for each of its inputs."""
+    builder = _Builder(source)
+    builder.copy(node, [builder.argument(slot, shaped=False) for slot in node.inputs], must_run=True)
+    if xla:
+        builder.proto.attr[execution.XLA_ATTRIBUTE].b = True
+    return builder.register([(slot, source.spellings[slot]) for slot in node.outputs])
+
+
+class _Builder:
+    def __init__(self, source: Definition) -> None:
+        self._source = source
+        self._inputs: list[Slot] = []
+        self.proto = execution.FunctionDef()
+        self.proto.signature.name = f"{source.name}_part_{next(_serials)}"
+        execution.copy_context(source.proto, self.proto)
+
+    def argument(self, slot: Slot, shaped: bool = True) -> str:
+        name = f"part_input_{len(self._inputs)}"
+        self.proto.signature.input_arg.add(name=name, type=self._source.dtypes[slot])
+        if shaped and slot < self._source.argument_count:
+            execution.copy_argument_shape(self._source.proto, slot, self.proto, len(self._inputs))
+        self._inputs.append(slot)
+        return name
+
+    def copy(self, node: Node, inputs: list[str], must_run: bool = False) -> None:
+        copy: Any = self.proto.node_def.add()
+        copy.CopyFrom(node.proto)
+        copy.input[:] = inputs
+        self.proto.signature.is_stateful |= node.stateful
+        if must_run:
+            name = f"part_effect_{len(self.proto.control_ret)}"
+            self.proto.signature.control_output.append(name)
+            self.proto.control_ret[name] = copy.name
+
+    def register(self, outputs: list[tuple[Slot, str]]) -> Stretch:
+        for index, (slot, spelling) in enumerate(outputs):
+            self.proto.signature.output_arg.add(name=f"part_output_{index}", type=self._source.dtypes[slot])
+            self.proto.ret[f"part_output_{index}"] = spelling
+        execution.drop_outside_colocations(self.proto)
+        execution.register(self.proto)
+        return Stretch(self.proto.signature.name, self._inputs, [slot for slot, _ in outputs])
