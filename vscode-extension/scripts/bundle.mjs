@@ -1,4 +1,4 @@
-// Fills bundled/libs with the server and debugpy, in a form that runs on every platform.
+// Fills bundled/libs with the server and its dependencies, in a form that runs on every platform.
 
 import { execFileSync, spawnSync } from "node:child_process";
 import fs from "node:fs";
@@ -7,6 +7,7 @@ import process from "node:process";
 import { fileURLToPath } from "node:url";
 
 const DEBUGPY = "debugpy==1.8.23";
+const DOTENV = "python-dotenv==1.2.4";
 const PYTHONS = ["3.11", "3.12", "3.13"];
 const PLATFORMS = ["manylinux_2_34_x86_64", "macosx_15_0_universal2", "win_amd64"];
 // These names carry the Python version and the platform, so all fit in one tree.
@@ -25,9 +26,9 @@ function findPip() {
   return python;
 }
 
-/** Returns the folder of an unpacked debugpy wheel, which is downloaded only once. */
-function wheel(platform, version) {
-  const folder = path.join(extension, ".cache", `${DEBUGPY.replace("==", "-")}-${platform}-${version}`);
+/** Returns the folder of an unpacked wheel, which is downloaded only once. */
+function wheel(requirement, platform = "any", version = PYTHONS[0]) {
+  const folder = path.join(extension, ".cache", `${requirement.replace("==", "-")}-${platform}-${version}`);
   if (!fs.existsSync(folder)) {
     // An interrupted download must not pass for a complete one.
     const partial = `${folder}.partial`;
@@ -35,7 +36,7 @@ function wheel(platform, version) {
     const pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps", "--no-compile"];
     const target = ["--only-binary=:all:", "--platform", platform, "--python-version", version, "--target", partial];
     const env = { ...process.env, PIP_ROOT_USER_ACTION: "ignore", PIP_USER: "0" };
-    execFileSync(findPip(), [...pip, ...target, DEBUGPY], { env, stdio: "inherit" });
+    execFileSync(findPip(), [...pip, ...target, requirement], { env, stdio: "inherit" });
     fs.renameSync(partial, folder);
   }
   return folder;
@@ -48,10 +49,12 @@ function copySpeedups(folder) {
 }
 
 fs.rmSync(libs, { recursive: true, force: true });
-fs.cpSync(wheel("any", PYTHONS[0]), libs, { recursive: true });
+for (const requirement of [DEBUGPY, DOTENV]) {
+  fs.cpSync(wheel(requirement), libs, { recursive: true });
+}
 for (const platform of PLATFORMS) {
   for (const version of PYTHONS) {
-    copySpeedups(wheel(platform, version));
+    copySpeedups(wheel(DEBUGPY, platform, version));
   }
 }
 fs.cpSync(path.join(repository, "tf_dap"), path.join(libs, "tf_dap"), {
