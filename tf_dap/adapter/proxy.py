@@ -81,10 +81,11 @@ class Proxy:
                 self._refuse(message, str(error))
                 return
             arguments = self._launch.for_debugpy
-        self._backend.send(
-            {**message, "arguments": arguments},
-            lambda response: self._client.send({**response, "request_seq": message["seq"]}),
-        )
+        self._backend.send({**message, "arguments": arguments}, lambda response: self._answer(message, response))
+
+    def _answer(self, request: Message, response: Message) -> None:
+        required: Message = {} if response["success"] else {"body": {}}  # debugpy leaves it out of some errors
+        self._client.send({**required, **response, "request_seq": request["seq"]})
 
     def _relay_debugpy(self) -> None:
         assert self._debugpy.stdout
@@ -122,8 +123,8 @@ class Proxy:
         self._backend.send(request, then)
 
     def _refuse(self, request: Message, reason: str) -> None:
-        reply = {"type": "response", "request_seq": request["seq"], "command": str(request.get("command"))}
-        self._client.send({**reply, "success": False, "message": reason, "body": {}})
+        command = str(request.get("command"))
+        self._answer(request, {"type": "response", "command": command, "success": False, "message": reason})
 
     def _tell(self, text: str) -> None:
         body = {"category": "important", "output": f"tf-dap: {text}\n"}

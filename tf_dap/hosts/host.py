@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from tf_dap.shadow.debugger import Debugger
 from tf_dap.shadow.frames import ShadowFrame
 
 if TYPE_CHECKING:  # it imports NumPy, which the program must be the first to do
     from tf_dap.values.views import View
+
+T = TypeVar("T")
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
@@ -60,6 +63,11 @@ class Host(Debugger, abc.ABC):
             yield
         finally:
             self._thread.evaluating -= 1
+
+    def evaluate(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        """Run the user's expression. It may trace a graph, and a trace function's own calls give no events."""
+        with self.evaluating(), self.muted():
+            return sys.call_tracing(functools.partial(function, *args, **kwargs), ())
 
     def is_evaluating(self) -> bool:
         return self._thread.evaluating > 0

@@ -46,8 +46,7 @@ class _Pdb(pdb.Pdb):
     def interaction(self, frame: Any, traceback: Any) -> None:
         if isinstance(frame, FrameType) and self._host.services:
             self._host.services.on_python_hit(self.canonic(frame.f_code.co_filename), frame.f_lineno)
-        with self._host.evaluating():
-            super().interaction(frame, traceback)
+        self._host.evaluate(super().interaction, frame, traceback)
         if self.quitting:
             raise Quit
 

@@ -52,6 +52,7 @@ class Activation:
         self._overrides: _Overrides = {}
 
     def values(self) -> dict[str, object]:
+        self._apply_drops()
         values = self._bindings()
         for name, (stale, shown) in list(self._overrides.items()):
             if values.get(name, ABSENT) is stale:
@@ -93,12 +94,16 @@ class Activation:
             self.levels[-1].dropped.update(dict.fromkeys(level.block.dropped, Unknown(reason)))
 
     def begin_generated_line(self) -> None:
+        self._apply_drops()
         level = self.levels[-1]
-        if level.dropped:
-            self._override(level.dropped)
-            level.dropped = {}
         held = level.frame.f_locals.items()
         level.unbound = frozenset(name for name, value in held if value is None or type(value) in graphs.UNDEFINED)
+
+    def _apply_drops(self) -> None:
+        """Only once the whole statement is over: its `else` must not see what its `if` dropped."""
+        if dropped := self.levels[-1].dropped:
+            self._override(dropped)
+            dropped.clear()
 
     def _override(self, shown: dict[str, Any]) -> None:
         bindings = self._bindings()

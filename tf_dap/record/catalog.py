@@ -62,6 +62,7 @@ class Catalog:
     def __init__(self, rules: FileRules) -> None:
         self._rules = rules
         self._conversions: dict[str, _Conversion] = {}
+        self._all_conversions: dict[tuple[str, str], _Conversion] = {}
         self._scripts: dict[tuple[str, CodeType], Script] = {}  # code equality ignores the file
         self._armed_files: frozenset[str] = frozenset()
         self.recorded_files: dict[str, bool] = {}
@@ -69,7 +70,12 @@ class Catalog:
         """Library files that ran in a trace while they had no breakpoint."""
 
     def add_conversion(self, original: CodeType, generated: CodeType, origins: Callable[[], dict[int, int]]) -> None:
-        self._conversions.setdefault(generated.co_filename, _Conversion(original, generated, origins))
+        """AutoGraph reports this before each call, and shares one conversion among equal functions in any files."""
+        key = generated.co_filename, original.co_filename
+        conversion = self._all_conversions.setdefault(key, _Conversion(original, generated, origins))
+        if self._conversions.get(generated.co_filename) is not conversion:
+            self._conversions[generated.co_filename] = conversion
+            self.recorded_files.pop(generated.co_filename, None)
 
     def refresh(self) -> bool:
         """Take note of new breakpoints in library files. True if that changes what is recorded."""

@@ -30,7 +30,6 @@ class Block:
 
 class ConvertedFile:
     def __init__(self, original: CodeType, generated: CodeType, origins: Mapping[int, int]) -> None:
-        self._origins = origins
         self._source = source_of(original.co_filename)
         self._originals = list(nested_code(original))
         self._user_names = {
@@ -44,9 +43,13 @@ class ConvertedFile:
 
         file = source_of(generated.co_filename)
         root = self._definition(file, generated)
+        # The source map is shifted for a function that wraps another: it counts from the wrapped one's line.
+        written = self._definition(self._source, original)
+        shift = written.lineno - origins.get(root.lineno, written.lineno) if root and written else 0
+        self._origins = {line: origin + shift for line, origin in origins.items()}
         if isinstance(root, ast.FunctionDef):
             self._read_statements(root.body, None)
-        elif root and (written := lambda_node(original, self._source.lambdas)):
+        elif root and written:
             self._pair_lambdas(own_expressions(root), own_expressions(written))
         self.roles: dict[CodeType, CodeType | Block] = {generated: original}
         """The user's code that a generated function stands for. Pure scaffolding is absent."""
@@ -62,7 +65,7 @@ class ConvertedFile:
         return self._source.statement(self._origins[max(mapped)]).line if mapped else None
 
     @staticmethod
-    def _definition(file: SourceFile, code: CodeType) -> ast.AST | None:
+    def _definition(file: SourceFile, code: CodeType) -> ast.FunctionDef | ast.Lambda | None:
         if code.co_name == "<lambda>":
             return lambda_node(code, file.lambdas)
         clauses = file.clauses(code.co_firstlineno)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, Protocol
@@ -163,6 +164,8 @@ class Recorder:
             if line not in activation.converted.marks:
                 return []
             kind, statement = activation.converted.marks[line]
+            if statement == activation.statement and script.source.holds(statement.line, ast.FunctionDef):
+                return []  # Python is back from the decorator that AutoGraph adds
         elif self._is_python_only(activation, graph):
             statement = Statement.at(line)
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import CodeType, TracebackType
 from typing import Any
 
@@ -46,7 +46,6 @@ class Runtime:
         self._host.connect(self)
         hooks.hide_from_tracebacks(OWN_FOLDER)
         hooks.around_graph_building(self._recording)
-        hooks.around_tracing(self._with_tracing_allowed)
         hooks.around_converted_calls(self._recording_if_users)
         hooks.on_conversion(self._unheard, self._catalog.add_conversion)
         hooks.on_function_added(self._add_function)
@@ -76,13 +75,6 @@ class Runtime:
     def _unheard(self) -> Iterator[None]:
         with self._host.muted(), self._tracer.sending_to(None):
             yield
-
-    def _with_tracing_allowed(self, trace: Callable[[], Any]) -> Any:
-        """Python sends no events from inside a trace function, which is where the debug console runs."""
-        if self._tracer.listener or not self._host.is_evaluating():
-            return trace()
-        with self._host.muted():
-            return sys.call_tracing(trace, ())
 
     def _add_function(self, name: str, graph: Any) -> None:
         with self._unheard(), contained(self._host, "recording a graph, so it runs undebugged"):

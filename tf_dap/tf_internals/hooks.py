@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from types import CodeType
@@ -30,16 +29,6 @@ def around_graph_building(scope: Callable[[], AbstractContextManager[object]]) -
             yield entered
 
     func_graph.FuncGraph.as_default = within_scope
-
-
-def around_tracing(run: Callable[[Callable[[], Any]], Any]) -> None:
-    trace = func_graph.func_graph_from_py_func
-
-    @functools.wraps(trace)
-    def traced(*args: Any, **kwargs: Any) -> Any:
-        return run(functools.partial(trace, *args, **kwargs))
-
-    func_graph.func_graph_from_py_func = traced
 
 
 def around_converted_calls(scope: Callable[[CodeType], AbstractContextManager[object]]) -> None:

@@ -18,7 +18,7 @@ NAMES = {
     "eager.polymorphic_function.atomic_function": ["from_func_graph"],
     "eager.record": ["stop_recording"],
     "framework.composite_tensor": ["CompositeTensor"],
-    "framework.func_graph": ["FuncGraph.as_default", "func_graph_from_py_func"],
+    "framework.func_graph": ["FuncGraph.as_default"],
     "framework.op_def_registry": ["get"],
     "framework.ops": ["EagerTensor", "SymbolicTensor", "Graph.num_operations"],
     "pywrap_tfe": [

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from _pydevd_bundle import pydevd_api, pydevd_vars
+from _pydevd_bundle.pydevd_xml import ExceptionOnEvaluate
 
 from tf_dap.hosts.debugpy import replies, variables
 from tf_dap.shadow import console
@@ -25,9 +26,14 @@ def install(say: Callable[[str], None]) -> None:
     def evaluate_in_graph(db: Any, frame: Any, source: str, is_exec: bool) -> Any:
         if not isinstance(frame, GraphFrame):
             return evaluate(db, frame, source, is_exec)
-        with console.prepared(frame, source, say) as (redirected, names):
-            plain = SimpleNamespace(f_globals=frame.event.call.globals, f_locals=names)
-            return evaluate(db, plain, redirected if is_exec else source, is_exec)
+        try:
+            with console.prepared(frame, source, say) as (redirected, names):
+                plain = SimpleNamespace(f_globals=frame.event.call.globals, f_locals=names)
+                return evaluate(db, plain, redirected if is_exec else source, is_exec)
+        except Exception as error:
+            if is_exec:
+                raise
+            return ExceptionOnEvaluate(error, type(error), error.__traceback__)  # or pydevd never replies
 
     def set_variable_in_graph(db: Any, request: Any) -> None:
         parent, name = variables.requested_variable(db, request), request.arguments.name

@@ -15,11 +15,12 @@ import pydevd
 import pydevd_file_utils
 import pydevd_tracing
 from _pydevd_bundle import pydevd_comm_constants as commands
-from _pydevd_bundle import pydevd_constants
+from _pydevd_bundle import pydevd_constants, pydevd_vars
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 
 from tf_dap.hosts.debugpy import breakpoints
+from tf_dap.hosts.debugpy.requests import Requests
 from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
 from tf_dap.shadow.debugger import RUNNING, Motion, Step
 from tf_dap.shadow.frames import ShadowFrame
@@ -40,6 +41,7 @@ class DebugpyHost(Host):
         self.settrace = pydevd_tracing.TracingFunctionHolder._original_tracing or sys.settrace
         self._breakpoints = -1, Breakpoints({})
         self._muted_above: dict[int, FrameType | None] = {}
+        self._requests = Requests(self._db)
         self.hide(OWN_FOLDER)
 
     def connect(self, services: Services) -> None:
@@ -48,8 +50,12 @@ class DebugpyHost(Host):
         variables.install(services)
         editing.install(self.say)
         breakpoints.install(self._db, services)
-        self._mark_evaluation("handle_breakpoint_condition")
-        self._mark_evaluation("handle_breakpoint_expression")
+        for owner, name in (
+            (self._db, "handle_breakpoint_condition"),
+            (self._db, "handle_breakpoint_expression"),
+            (pydevd_vars, "evaluate_expression"),
+        ):
+            setattr(owner, name, functools.partial(self.evaluate, getattr(owner, name)))
         self._translate_uncaught_exceptions(services)
         self._share_breakpoint_hook(services)
         if not _MONITORING:
@@ -207,15 +213,6 @@ class DebugpyHost(Host):
             if point.condition is None or db.handle_breakpoint_condition(info, point, shown):
                 db.set_suspend(threading.current_thread(), commands.CMD_STEP_CAUGHT_EXCEPTION)
                 self._wait(shown, "exception", (type(error), error, error.__traceback__))
-
-    def _mark_evaluation(self, method: str) -> None:
-        original = getattr(self._db, method)
-
-        def evaluate(*args: Any) -> Any:
-            with self.evaluating():
-                return original(*args)
-
-        setattr(self._db, method, evaluate)
 
     def _translate_uncaught_exceptions(self, services: Services) -> None:
         original = self._db.do_stop_on_unhandled_exception

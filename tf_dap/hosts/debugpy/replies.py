@@ -15,5 +15,11 @@ def response(request: Any, body: dict[str, Any], failure: str | None = None) -> 
     return NetCommand(CMD_RETURN, 0, pydevd_base_schema.build_response(request, kwargs=fields), is_json=True)
 
 
+def plain_response(request: dict[str, Any], body: dict[str, Any], failure: str | None) -> Any:
+    outcome = {"success": True} if failure is None else {"success": False, "message": failure}
+    message = {"type": "response", "request_seq": request["seq"], "command": request["command"], "body": body}
+    return NetCommand(CMD_RETURN, 0, {**message, **outcome}, is_json=True)
+
+
 def event(name: str, body: dict[str, Any]) -> Any:
     return NetCommand(CMD_RETURN, 0, {"type": "event", "event": name, "body": body}, is_json=True)

@@ -26,6 +26,7 @@ NAMES = {
     "_pydevd_bundle.pydevd_net_command": ["NetCommand"],
     "_pydevd_bundle.pydevd_process_net_command_json": [
         "PyDevJsonCommandProcessor.on_scopes_request",
+        "PyDevJsonCommandProcessor.process_net_command_json",
         "PyDevJsonCommandProcessor._create_breakpoint_from_add_breakpoint_result",
     ],
     "_pydevd_bundle.pydevd_suspended_frames": [
@@ -34,4 +35,6 @@ NAMES = {
     ],
     "_pydevd_bundle.pydevd_utils": ["ScopeRequest"],
     "_pydevd_bundle.pydevd_vars": ["evaluate_expression"],
+    "_pydevd_bundle.pydevd_xml": ["ExceptionOnEvaluate"],
+    "_pydevd_bundle._debug_adapter.pydevd_base_schema": ["BaseSchema._dap_id_to_obj_id"],
 }

@@ -1,0 +1,76 @@
+"""Answers the DAP requests that pydevd does not know, and overhears the fields that it ignores."""
+
+from __future__ import annotations
+
+import json
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
+from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
+
+from tf_dap.hosts.debugpy import replies
+
+Json = dict[str, Any]
+
+
+class Refusal(Exception):
+    """The request fails with this message, as it stands."""
+
+
+class Requests:
+    def __init__(self, db: Any) -> None:
+        self._db = db
+        self._takers: dict[str, Callable[[Json], bool]] = {}
+        original = PyDevJsonCommandProcessor.process_net_command_json
+
+        def process(processor: Any, py_db: Any, text: str | bytes, **options: Any) -> None:
+            if not (py_db.authentication.is_authenticated() and self._takes(json.loads(text))):
+                original(processor, py_db, text, **options)
+
+        PyDevJsonCommandProcessor.process_net_command_json = process
+        db.reader.process_net_command_json = db.reader.process_net_command_json.__self__.process_net_command_json
+
+    def answer(self, command: str, handler: Callable[[Json], Json | None]) -> None:
+        """`handler` runs on pydevd's reader thread, so it must be quick. If it gives None, pydevd answers."""
+        self._takers[command] = lambda request: self._reply(request, handler)
+
+    def answer_in_frame(self, command: str, handler: Callable[[Any, Json], Json]) -> None:
+        """`handler` gets the frame that `frameId` names, on the stopped thread that owns it."""
+
+        def take(request: Json) -> bool:
+            frame_id = object_id(request["arguments"].get("frameId"))
+            thread_id = frame_id and self._db.suspended_frames_manager.get_thread_id_for_variable_reference(frame_id)
+
+            def in_frame(arguments: Json) -> Json:
+                if not (frame := thread_id and self._db.find_frame(thread_id, frame_id)):
+                    raise Refusal('"frameId" names no frame of a stopped thread.')
+                return handler(frame, arguments)
+
+            if thread_id:
+                self._db.post_method_as_internal_command(thread_id, lambda db: self._reply(request, in_frame))
+                return True
+            return self._reply(request, in_frame)
+
+        self._takers[command] = take
+
+    def _takes(self, request: Json) -> bool:
+        take = self._takers.get(request.get("command", ""))
+        return bool(take and take({**request, "arguments": request.get("arguments") or {}}))
+
+    def _reply(self, request: Json, handler: Callable[[Json], Json | None]) -> bool:
+        failure = None
+        try:
+            if (body := handler(request["arguments"])) is None:
+                return False
+        except Exception as error:
+            body = {}
+            failure = str(error) if isinstance(error, Refusal) else traceback.format_exception_only(error)[-1].strip()
+        self._db.writer.add_command(replies.plain_response(request, body, failure))
+        return True
+
+
+def object_id(dap_id: object) -> Any:
+    """What pydevd calls the frame, thread or variable that the client knows by this number."""
+    return BaseSchema._dap_id_to_obj_id.get(dap_id) if type(dap_id) is int else None
