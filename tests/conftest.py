@@ -1,0 +1,45 @@
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.client import DEBUGPY, TF_DAP  # noqa: E402
+from support.session import Program, Session  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def shared_sessions():
+    """Gives the session for an adapter and configuration, and starts a new one if a test left it unusable."""
+    sessions = {}
+
+    def get(command=TF_DAP, **config):
+        key = command, repr(config)
+        if key in sessions and not sessions[key].is_idle:
+            sessions.pop(key).__exit__()
+        if key not in sessions:
+            sessions[key] = Session(command, **config)
+        sessions[key].disarm()
+        return sessions[key]
+
+    yield get
+    for session in sessions.values():
+        session.__exit__()
+
+
+@pytest.fixture
+def session(shared_sessions):
+    session = shared_sessions()
+    yield session
+    assert "tf-dap: Internal" not in session.output()
+    if not session.is_idle and session.stop:
+        session.finish()
+
+
+@pytest.fixture
+def stock(shared_sessions):
+    """Plain debugpy: the reference for eager stops and for undisturbed results."""
+    return shared_sessions(DEBUGPY)
+
+
+@pytest.fixture
+def program(tmp_path):
+    return lambda source, name="program.py", **options: Program.write(tmp_path / name, source, **options)

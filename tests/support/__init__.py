@@ -1,0 +1,1 @@
+"""Drives real debug adapters as an editor does."""

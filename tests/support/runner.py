@@ -1,0 +1,73 @@
+"""The debugged program of a shared session. It imports TensorFlow once, then runs whatever a test hands it."""
+
+import builtins
+import contextlib
+import io
+import json
+import runpy
+import traceback
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.autograph.impl import api as autograph
+
+job = None
+outcome = None
+visits = []
+
+
+def plain(value):
+    """As JSON, so that eager and graph values can be compared."""
+    if type(value).__name__ == "Unknown":
+        return "unknown"
+    if tf.is_symbolic_tensor(value):
+        return "symbolic"
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, tf.RaggedTensor):
+        return plain(value.to_list())
+    if isinstance(value, tf.SparseTensor):
+        return plain(tf.sparse.to_dense(value))
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, complex):
+        return [value.real, value.imag]
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if hasattr(type(value), "numpy") or isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+        return plain((array.astype(float) if array.dtype.kind == "V" else array).tolist())
+    return "object"
+
+
+def encoded(value):
+    return json.dumps(plain(value)).encode().hex()
+
+
+def visit(line, names):
+    """A condition that is never true, and notes what it saw."""
+    visits.append([line, plain({name: names[name] for name in names if not name.startswith(("_", "."))})])
+
+
+def run(path, eagerly):
+    visits.clear()
+    printed, convert = io.StringIO(), autograph.tf_convert
+    tf.config.run_functions_eagerly(eagerly)
+    if eagerly:
+        autograph.tf_convert = lambda function, *_, **__: function  # tf.map_fn converts even then
+    try:
+        with contextlib.redirect_stdout(printed):
+            result = runpy.run_path(path).get("result")
+        return {"result": plain(result), "printed": printed.getvalue(), "visits": visits, "error": None}
+    except Exception:
+        return {"error": traceback.format_exc()}
+    finally:
+        autograph.tf_convert = convert
+
+
+builtins.encoded, builtins.visit = encoded, visit
+while True:
+    outcome = outcome  # the session waits here
+    outcome = run(*job)

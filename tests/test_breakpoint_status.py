@@ -1,0 +1,70 @@
+"""A breakpoint that cannot fire says why."""
+
+
+def latest(session, point):
+    changes = [body["breakpoint"] for body in session.bodies("breakpoint") if body["breakpoint"]["id"] == point["id"]]
+    return [point, *changes][-1]
+
+
+def test_a_line_that_python_skipped_recovers_when_a_trace_reaches_it(session, program):
+    modes = program("""
+        @tf.function
+        def run(x, training):
+            if training:
+                x = x * 2  # @training
+            return x
+
+        run(tf.constant(1), False)
+        between = True  # @between
+        run(tf.constant(1), True)
+    """)
+    session.begin(modes)
+    point, _ = session.arm("training", "between")
+    assert session.go() == "between"
+    assert not latest(session, point)["verified"]
+    assert "Python did not reach this line" in latest(session, point)["message"]
+    assert "program.py:" in session.output("console")
+    (point,) = session.arm("training")  # one that is set late hears at once
+    assert not point["verified"]
+    assert session.go() == "training"
+    assert latest(session, point)["verified"]
+
+
+def test_a_line_of_the_discarded_first_trace_says_so(session, program):
+    lazy = program("""
+        class Lazy:
+            v = None
+
+            @tf.function
+            def run(self, x):
+                if self.v is None:
+                    self.v = tf.Variable(1.0)  # @create
+                return x * self.v  # @use
+
+        lazy = Lazy()
+        lazy.run(tf.constant(1.0))
+    """)
+    session.begin(lazy)
+    create, use = session.arm("create", "use")
+    assert session.go() == "use"
+    assert "such as the first one, which creates variables" in latest(session, create)["message"]
+    assert latest(session, use) == use
+
+
+def test_a_line_that_only_inferred_shapes_says_so_until_python_runs_it(session, program):
+    unused = program("""
+        import keras
+
+        def peek(t):
+            return t  # @peek
+
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Lambda(peek)])
+        built = True  # @built
+        model(np.ones((1, 1)))
+    """)
+    session.start(unused, "built")
+    (point,) = session.arm("peek")
+    assert not point["verified"]
+    assert "infer shapes" in point["message"]
+    assert session.go() == "peek"
+    assert latest(session, point)["verified"]

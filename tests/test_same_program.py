@@ -1,0 +1,139 @@
+"""Debugging changes nothing about what the program does."""
+
+from support.compare import assert_close
+
+
+def test_seeded_streams_survive_arming_and_disarming(session, stock, program):
+    draws = program("""
+        tf.random.set_seed(7)
+
+        @tf.function
+        def noise():
+            return tf.random.uniform([])  # @noise
+
+        @tf.function
+        def draw(n):
+            total = noise() + 10.0 * noise()
+            for _ in tf.range(n):
+                total += tf.random.normal([], seed=3)  # @loop
+            return total
+
+        result = []
+        for i in range(6):
+            result.append([draw(tf.constant(2)), noise()])  # @toggle
+        tf.random.set_seed(7)
+        result.append(draw(tf.constant(2)))
+        tf.random.set_seed(None)
+    """)
+    session.start(draws, toggle={"condition": "i == 1"})
+    for mark, stops in (("noise", 4), ("toggle", 1), ("loop", 3)):
+        session.arm(mark)
+        assert [session.go() for _ in range(stops)] == [mark] * stops
+    assert_close(session.finish()["result"], stock.run(draws)["result"])
+
+
+def test_side_effects_happen_as_often_as_in_a_plain_run(session, stock, program, tmp_path):
+    effects = program(f"""
+        traces, calls, counter = [], [], tf.Variable(0)
+        numbers = iter(tf.data.Dataset.range(100))
+        log = {str(tmp_path)!r} + f"/{{__import__('os').getpid()}}.log"
+
+        @tf.function
+        def step():
+            traces.append(1)
+            n = next(numbers)  # @a
+            tf.numpy_function(calls.append, [n], [])  # @b
+            tf.print(n, output_stream="file://" + log)  # @c
+            counter.assign_add(1)  # @d
+            return n
+
+        result = [[step() for _ in range(3)], len(traces), calls, counter, open(log).read()]
+    """)
+    session.start(effects, "a", "b", "c", "d")
+    assert len(session.remaining("counter")) == 12
+    assert session.finish()["result"] == stock.run(effects)["result"]
+
+
+def test_graphs_and_saved_models_hold_nothing_of_ours(session, stock, program, tmp_path):
+    export = program(f"""
+        from tensorflow.python.saved_model.loader_impl import parse_saved_model
+
+        class Doubler(tf.Module):
+            @tf.function(input_signature=[tf.TensorSpec([None])])
+            def __call__(self, x):
+                ragged = tf.RaggedTensor.from_row_lengths(x, [tf.size(x)])
+                if tf.reduce_sum(x) > 0:
+                    x = ragged.values * 2.0  # @here
+                return x
+
+        module, folder = Doubler(), {str(tmp_path / "model")!r}
+        module(tf.ones([2]))
+        tf.saved_model.save(module, folder)
+        graph = parse_saved_model(folder).meta_graphs[0].graph_def
+        nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+        files = b"".join(path.read_bytes() for path in __import__("pathlib").Path(folder).rglob("*.pb"))
+        result = [sorted(node.op for node in nodes), b"tf_dap" in files, tf.saved_model.load(folder)(tf.ones([1]))]
+    """)
+    session.start(export, "here")
+    assert session.remaining("ragged") == [("here", [[1, 1]])]
+    assert session.finish()["result"] == stock.run(export)["result"]
+
+
+def test_models_and_their_tapes_are_freed(session, program):
+    temporary = program("""
+        import gc, weakref
+        from tf_dap.tape.events import Tape
+
+        class Model(tf.Module):
+            def __init__(self):
+                self.w = tf.Variable(1.0)
+
+            @tf.function
+            def step(self, x):
+                scale = lambda t: t * self.w
+                with tf.GradientTape() as tape:
+                    if x > 0:
+                        x = scale(x)  # @here
+                return tape.gradient(x, self.w)
+
+        def census():
+            for _ in range(4):
+                gc.collect()
+            return sum(type(found) is Tape for found in gc.get_objects())
+
+        models, before = [], census()
+        for _ in range(5):
+            model = Model()
+            model.step(tf.constant(1.0))
+            models.append(weakref.ref(model))
+        del model
+        result = [census() - before, sum(alive() is not None for alive in models)]
+    """)
+    session.start(temporary, here={"condition": "x < 0"})
+    tapes, models = session.finish()["result"]
+    assert tapes <= 0
+    assert models == 0
+
+
+def test_an_armed_function_runs_as_a_few_compiled_stretches(session, program):
+    long = program("""
+        from unittest import mock
+        from tensorflow.python.eager import execute
+
+        @tf.function
+        def chain(x):
+            for _ in range(100):
+                x = tf.sin(x)
+            middle = x  # @middle
+            for _ in range(100):
+                x = tf.cos(x)
+            return x
+
+        x = tf.constant(1.0)
+        chain(x)
+        with mock.patch.object(execute, "execute", wraps=execute.execute) as counted:
+            chain(x)
+        result = counted.call_count
+    """)
+    session.start(long, middle={"condition": "x is None"})
+    assert session.finish()["result"] == 2

@@ -1,0 +1,1 @@
+"""Tests that drive the packaged extension in a real VS Code."""

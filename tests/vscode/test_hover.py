@@ -1,0 +1,76 @@
+"""The main job: stop in a Lambda layer during `fit`, and read a tensor in the hover."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+import pytest
+
+from .launch_json import write_launch_json
+from .workbench import Hover, Workbench
+
+pytestmark = pytest.mark.vscode
+
+BREAK = "# break here"
+# A number counts only if what ends it is visible too: a clipped one could be any number.
+NUMBER = r"(-?\d+\.?\d*(?:e[-+]?\d+)?)(?=[,\] ])"
+
+
+def expected_centered(step: int) -> npt.NDArray[np.float32]:
+    features = np.random.default_rng(0).normal(size=(32, 3)).astype(np.float32)
+    batch = features[8 * step : 8 * (step + 1)]
+    return np.asarray(batch - batch.mean(axis=0))
+
+
+def assert_close(shown: list[str], expected: npt.ArrayLike) -> None:
+    # The display rounds to four significant digits or more.
+    np.testing.assert_allclose([float(n) for n in shown], np.ravel(expected), rtol=1e-3, atol=1e-6)
+
+
+def assert_shows(hover: Hover, tensor: npt.NDArray[np.float32]) -> None:
+    summary = re.match(rf"float32\[8,3\] min {NUMBER} max {NUMBER} mean {NUMBER} (\[\[.*)", hover.text)
+    assert summary, hover
+    *statistics, elements = summary.groups()
+    assert_close(statistics, [tensor.min(), tensor.max(), tensor.mean()])
+
+    leading = re.findall(NUMBER, elements)
+    assert leading, hover
+    assert_close(leading[:3], tensor[0, : len(leading)])
+
+    assert len(hover.rows) == len(tensor), hover
+    for index, row in enumerate(hover.rows):
+        label, values = row.split(" =")
+        assert label == f"[{index}]"
+        assert_close(re.findall(NUMBER, values), tensor[index])
+
+
+def test_hover_shows_the_values_of_each_training_step(
+    open_workbench: Callable[[str], Workbench], workspace: Path, bare_python: Path
+) -> None:
+    write_launch_json(workspace, python=str(bare_python))
+    workbench = open_workbench("lambda_layer.py")
+    workbench.set_breakpoint(BREAK)
+    workbench.start_debugging()
+    workbench.wait_for_stop(BREAK)
+    workbench.toggle_panel()
+    workbench.open_scope("Graph")
+
+    first = workbench.hover("centered", BREAK)
+    assert_shows(first, expected_centered(0))
+
+    workbench.resume()
+    second = workbench.hover("centered", BREAK, other_than=first)
+    workbench.until(lambda: "call =2" in workbench.variables(), "the call count in the Graph scope")
+    if screenshot := os.environ.get("TF_DAP_SCREENSHOT"):
+        workbench.page.screenshot(path=screenshot)
+    assert_shows(second, expected_centered(1))
+    assert workbench.call_stack() == ["standardize", "main", "<module>"]
+
+    workbench.run_command("Remove All Breakpoints")
+    workbench.resume()
+    workbench.toggle_panel()
+    workbench.wait_for_terminal("loss ")
+    workbench.wait_for_end()

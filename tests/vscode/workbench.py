@@ -1,0 +1,192 @@
+"""Drives the VS Code workbench as a user would. Every selector of its page is in this module."""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from playwright.sync_api import Locator, Page
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
+
+T = TypeVar("T")
+
+# Long enough to import TensorFlow under a debugger on a busy machine.
+TIMEOUT_S = 180
+ATTEMPT_MS = 3000
+VISIBLE_TEXT = Path(__file__).with_name("visible_text.js").read_text()
+
+
+@dataclass(frozen=True)
+class Hover:
+    """What can be seen of a debug hover: its first line, and the rows below it."""
+
+    text: str
+    rows: list[str]
+
+
+class Workbench:
+    def __init__(self, page: Page) -> None:
+        self.page = page
+        page.set_default_timeout(TIMEOUT_S * 1000)
+
+    def until(self, attempt: Callable[[], T | None], what: str) -> T:
+        """Repeat `attempt` until it returns something true."""
+        deadline = time.monotonic() + TIMEOUT_S
+        while time.monotonic() < deadline:
+            try:
+                if result := attempt():
+                    return result
+            except PlaywrightTimeout:
+                pass
+            self.page.wait_for_timeout(100)
+        raise TimeoutError(f"Gave up waiting for {what}. The page says:\n{self._page_text()}")
+
+    def open_file(self, name: str) -> None:
+        self.page.locator(".explorer-folders-view .monaco-list-row", has_text=name).dblclick()
+        self.page.locator(".editor-instance .view-line").first.wait_for()
+        # F5 and F9 do nothing until the editor's language and the debugger are registered.
+        self.page.locator('[id="status.editor.mode"]', has_text="Python").wait_for()
+        self.until(lambda: self._has_command("Debug: Start Debugging"), "a debugger")
+
+    def run_command(self, title: str) -> None:
+        self._search_commands(title)
+        self.pick(title)
+
+    def pick(self, label: str) -> None:
+        """Choose an entry of the open quick pick."""
+        self._entry(label).click()
+
+    def set_breakpoint(self, line_text: str) -> None:
+        self._line(line_text).click()
+        self.page.keyboard.press("F9")
+        self.page.locator(".glyph-margin-widgets .codicon-debug-breakpoint").first.wait_for()
+
+    def start_debugging(self) -> None:
+        self.page.keyboard.press("F5")
+
+    def resume(self) -> None:
+        self.page.locator(".debug-toolbar .codicon-debug-continue").click()
+
+    def stop_debugging(self) -> None:
+        """End the session, if there is one, so that its program does not outlive the test."""
+        stop = self.page.locator(".debug-toolbar .codicon-debug-stop")
+        if stop.is_visible():
+            self.page.keyboard.press("Escape")
+            stop.click()
+            self.wait_for_end()
+
+    def wait_for_end(self) -> None:
+        self.page.locator(".debug-toolbar").wait_for(state="hidden")
+
+    def wait_for_stop(self, line_text: str) -> None:
+        """Wait until the line with this text is marked as the one about to run."""
+        mark = self.page.locator(".view-overlays .debug-top-stack-frame-line").first
+        dialog = self.page.locator(".monaco-dialog-box")
+
+        def stopped() -> bool:
+            assert not dialog.is_visible(), dialog.inner_text()
+            marked = mark.bounding_box(timeout=ATTEMPT_MS)
+            line = self._line(line_text).bounding_box(timeout=ATTEMPT_MS)
+            return marked is not None and line is not None and abs(marked["y"] - line["y"]) < 2
+
+        self.until(stopped, f"a stop at {line_text!r}")
+
+    def hover(self, name: str, line_text: str, *, other_than: Hover | None = None) -> Hover:
+        """Rest the mouse on `name` in the line with this text.
+
+        Two stops at one line look alike, so after `resume` pass the last hover as `other_than`.
+        """
+        widget = self.page.locator(".debug-hover-widget")
+        word = self._line(line_text).get_by_text(re.compile(rf"\b{re.escape(name)}\b")).last
+
+        def attempt() -> Hover | None:
+            self.page.mouse.move(0, 0)
+            self.page.keyboard.press("Escape")
+            widget.wait_for(state="hidden", timeout=ATTEMPT_MS)
+            self._point_at(word, name)
+            widget.wait_for(timeout=ATTEMPT_MS)
+            text = _visible(widget.locator(".title:visible, .value:visible").first)
+            if not text or (other_than and text == other_than.text):
+                return None
+            rows = _visible_rows(widget)
+            # Only a value with children has a title, and its rows are drawn after it.
+            if not rows and widget.locator(".title").is_visible():
+                return None
+            return Hover(text, rows)
+
+        return self.until(attempt, f"a hover on {name!r}")
+
+    def toggle_panel(self) -> None:
+        """Hide or show the panel that holds the terminal."""
+        self.run_command("View: Toggle Panel Visibility")
+
+    def open_scope(self, name: str) -> None:
+        self.page.locator(".debug-variables .scope", has_text=name).click()
+
+    def variables(self) -> list[str]:
+        """What can be seen of each row of the Variables pane."""
+        return _visible_rows(self.page.locator(".debug-variables"))
+
+    def call_stack(self) -> list[str]:
+        """The function names in the Call Stack pane, innermost first."""
+        return self.page.locator(".debug-call-stack .stack-frame .label").all_inner_texts()
+
+    def wait_for_terminal(self, text: str) -> None:
+        self.page.locator(".terminal-wrapper .xterm-rows", has_text=text).wait_for()
+
+    def dismiss_dialog(self) -> str:
+        """Wait for a modal dialog, close it and return its text."""
+        dialog = self.page.locator(".monaco-dialog-box")
+        text = dialog.inner_text()
+        self.page.keyboard.press("Escape")
+        dialog.wait_for(state="hidden")
+        return text
+
+    def _search_commands(self, title: str) -> None:
+        self.page.keyboard.press("F1")
+        self.page.locator(".quick-input-box input").fill(f">{title}")
+
+    def _has_command(self, title: str) -> bool:
+        try:
+            self._search_commands(title)
+            self._entry(title).wait_for(timeout=ATTEMPT_MS)
+        finally:
+            self.page.keyboard.press("Escape")
+        return True
+
+    def _entry(self, label: str) -> Locator:
+        whole = re.compile(f"^{re.escape(label)}$")
+        return self.page.locator(".quick-input-list .label-name", has_text=whole).first
+
+    def _line(self, text: str) -> Locator:
+        return self.page.locator(".editor-instance .view-line", has_text=text)
+
+    def _point_at(self, span: Locator, name: str) -> None:
+        # One span can hold several words; the editor's font is monospaced.
+        text = span.inner_text(timeout=ATTEMPT_MS)
+        box = span.bounding_box(timeout=ATTEMPT_MS)
+        found = re.search(rf"\b{re.escape(name)}\b", text)
+        if box and found:
+            character = box["width"] / len(text)
+            x = box["x"] + character * sum(found.span()) / 2
+            y = box["y"] + box["height"] / 2
+            # VS Code ignores a return to the column that it last showed a hover for.
+            self.page.mouse.move(x - 2 * character, y)
+            self.page.mouse.move(x, y)
+
+    def _page_text(self) -> str:
+        return self.page.locator("body").inner_text()
+
+
+def _visible(element: Locator) -> str:
+    return str(element.evaluate(VISIBLE_TEXT, timeout=ATTEMPT_MS))
+
+
+def _visible_rows(tree: Locator) -> list[str]:
+    # Lists reuse their elements as they scroll, so the DOM's order is not the screen's.
+    rows = tree.locator(".monaco-list-row").evaluate_all(
+        f"rows => rows.sort((a, b) => a.dataset.index - b.dataset.index).map(\n{VISIBLE_TEXT})"
+    )
+    return [row for row in rows if row]
