@@ -99,13 +99,14 @@ class Client:
             "initialize", adapterID="tensorflow", pathFormat="path", supportsVariablePaging=True, **capabilities
         )
 
-    def launch(self, breakpoints=(), **config):
+    def launch(self, breakpoints=(), filters=(), **config):
         """`breakpoints` are (path, line) pairs."""
         self.initialize()
         seq = self.send("launch", **{"console": "internalConsole", **config, "env": QUIET | config.get("env", {})})
         self.event("initialized")
         for path, points in itertools.groupby(breakpoints, key=lambda point: point[0]):
             self.set_breakpoints(path, [{"line": line} for _, line in points])
+        self.request("setExceptionBreakpoints", filters=list(filters))
         self.request("configurationDone")
         assert self.response(seq)["success"]
 

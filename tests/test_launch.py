@@ -1,0 +1,124 @@
+"""Launch options, and programs that debug as under debugpy."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support.client import Client
+
+REPORT = """\
+import json, os, sys
+facts = {"args": sys.argv[1:], "cwd": os.getcwd(), "env": {n: v for n, v in os.environ.items() if n.startswith("MY_")}}
+print("facts", json.dumps({**facts, "loaded": [n for n in ("tensorflow", "numpy") if n in sys.modules]}))
+sys.exit(3)
+"""
+
+
+@pytest.fixture
+def client():
+    with Client() as client:
+        yield client
+
+
+@pytest.fixture
+def report(tmp_path):
+    (tmp_path / "report.py").write_text(REPORT)
+    return tmp_path / "report.py"
+
+
+def facts(client):
+    return json.loads(client.output("stdout").partition("facts ")[2])
+
+
+def test_a_program_without_tensorflow_gets_its_options_and_imports_nothing(client, report):
+    client.launch(program=report.name, cwd=str(report.parent), args=["a b", "wörld"], stopOnEntry=True)
+    assert client.next_stop()["reason"] == "entry"
+    assert [(frame["name"], frame["line"]) for frame in client.frames()] == [("<module>", 1)]
+    client.resume()
+    assert client.next_stop() is None
+    assert facts(client) == {"args": ["a b", "wörld"], "cwd": str(report.parent), "env": {}, "loaded": []}
+    assert client.bodies("exited") == [{"exitCode": 3}]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("latin-1", "\r\n"), ("utf-16", "\r\n")]
+)
+def test_an_env_file_is_read_as_people_save_it(client, report, encoding, newline):
+    env_file = report.with_name("my settings.env")
+    lines = ["MY_A=é", "# a comment", "", "export MY_B = 'two words'", "MY_C=overridden"]
+    env_file.write_bytes(newline.join(lines).encode(encoding))
+    client.launch(program=str(report), envFile=str(env_file), env={"MY_C": "c"})
+    assert client.next_stop() is None
+    assert facts(client)["env"] == {"MY_A": "é", "MY_B": "two words", "MY_C": "c"}
+
+
+def test_bad_configurations_are_refused_by_name(client, report):
+    report.with_name("bad.env").write_text("MY_A=1\n\nnot a binding\n")
+    refusals = {
+        "/no/such/train.py": {"program": "/no/such/train.py"},
+        "/no/such/python": {"python": "/no/such/python"},
+        "/no/such/folder": {"cwd": "/no/such/folder"},
+        "/no/such/.env": {"envFile": "/no/such/.env"},
+        "Line 3 of the envFile": {"envFile": str(report.with_name("bad.env"))},
+        '"stopWhileTracing" must be true or false': {"stopWhileTracing": "yes"},
+    }
+    client.initialize()
+    for message, config in refusals.items():
+        reply = client.response(client.send("launch", **{"program": str(report), **config}))
+        assert not reply["success"]
+        assert message in reply["message"]
+
+
+def test_the_program_can_run_in_the_clients_terminal(client, report):
+    client.initialize(supportsRunInTerminalRequest=True)
+    launch = client.send("launch", program=str(report), console="integratedTerminal")
+    asked = client.take(lambda message: message["type"] == "request")
+    with subprocess.Popen(asked["arguments"]["args"], stdout=subprocess.PIPE, text=True) as terminal:
+        answer = {"request_seq": asked["seq"], "command": asked["command"], "success": True, "body": {}}
+        client.post({"type": "response", **answer})
+        client.event("initialized")
+        client.request("configurationDone")
+        assert client.response(launch)["success"]
+        assert terminal.stdout.read().startswith("facts ")
+
+
+def test_pytest_as_a_module_stops_in_a_graph(client, program):
+    checks = program(
+        """
+        @tf.function
+        def double(x):
+            return x * 2  # @double
+
+        def test_double():
+            assert double(tf.constant(4)) == 8
+        """,
+        name="test_double.py",
+    )
+    config = {"module": "pytest", "args": ["-q", checks.path.name], "cwd": str(checks.path.parent)}
+    client.launch([(checks.path, checks.marks["double"])], python=sys.executable, **config)
+    client.next_stop()
+    assert client.evaluate("x")["result"] == "int32[] 4"
+    assert [frame["name"] for frame in client.frames()] == ["double", "test_double"]
+    client.resume()
+    assert client.next_stop() is None
+    assert "1 passed" in client.output("stdout")
+
+
+def test_an_uncaught_error_while_tracing_stops_at_the_users_line(client, program):
+    shape_bug = program("""
+        @tf.function
+        def project(x):
+            weights = tf.ones([5, 2])
+            if tf.reduce_sum(x) > 0:
+                x = x @ weights  # @fault
+            return x
+
+        project(tf.ones([4, 3]))
+    """)
+    client.launch(program=str(shape_bug.path), filters=["uncaught"])
+    assert client.next_stop()["reason"] == "exception"
+    assert [frame["name"] for frame in client.frames()] == ["project", "<module>"]
+    assert client.frames()[0]["line"] == shape_bug.marks["fault"]
+    assert client.evaluate("weights.shape.as_list()")["result"] == "[5, 2]"
