@@ -43,3 +43,11 @@ def stock(shared_sessions):
 @pytest.fixture
 def program(tmp_path):
     return lambda source, name="program.py", **options: Program.write(tmp_path / name, source, **options)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker gets all the VS Code tests, so the extension is built once."""
+    for item in items:
+        if item.get_closest_marker("vscode"):
+            item.add_marker(pytest.mark.xdist_group("vscode"))

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.core
+
 SHAPE_BUG = """
     def project(x):
         weights = tf.ones([5, 2])

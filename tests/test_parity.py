@@ -7,6 +7,8 @@ import pytest
 from support.compare import assert_debugs_like_eager_code
 from support.session import Program
 
+pytestmark = pytest.mark.core
+
 PROGRAMS = Path(__file__).with_name("programs")
 NOT_KEPT_BY_THE_GRAPH = {"loops": {"x", "k"}}
 

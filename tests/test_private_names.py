@@ -9,6 +9,8 @@ import tf_dap
 from support.client import TF_DAP
 from support.terminal import typed
 
+pytestmark = pytest.mark.core
+
 PACKAGE = Path(tf_dap.__file__).parent
 
 

@@ -1,6 +1,10 @@
 """Debugging changes nothing about what the program does."""
 
+import pytest
+
 from support.compare import assert_close
+
+pytestmark = pytest.mark.core
 
 
 def test_seeded_streams_survive_arming_and_disarming(session, stock, program):

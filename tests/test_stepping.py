@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.core
+
 NESTED = """
     def center(x):
         mean = tf.reduce_mean(x)

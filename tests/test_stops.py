@@ -4,6 +4,8 @@ import pytest
 
 from support.compare import assert_close
 
+pytestmark = pytest.mark.core
+
 KERAS = "import keras\nimport numpy as np\nimport tensorflow as tf\n"
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import bdb
 import contextlib
 import functools
+import linecache
 import os
 import pdb
 import sys
@@ -35,6 +37,13 @@ class _Pdb(pdb.Pdb):
 
     def canonic(self, filename: str) -> str:
         return self._host.canonical(filename)
+
+    def set_break(
+        self, filename: str, lineno: int, temporary: Any = False, cond: Any = None, funcname: Any = None
+    ) -> Any:
+        """`break name` would wait on the `def` line, which no graph passes."""
+        line = _first_statement(filename, lineno, funcname) if funcname else lineno
+        return super().set_break(filename, line, temporary, cond)
 
     def stop_here(self, frame: FrameType) -> bool:
         return self._host.is_users(frame.f_code.co_filename) and super().stop_here(frame)
@@ -214,6 +223,16 @@ class TerminalHost(Host):
     def stop(self, frame: Any, breakpoint_line: int | None) -> None:
         with self._prompt:
             self._pdb.user_line(frame)
+
+
+def _first_statement(filename: str, line: int, function_name: str) -> int:
+    with contextlib.suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse("".join(linecache.getlines(filename)))):
+            if isinstance(node, ast.FunctionDef) and node.name == function_name:
+                first = node.body[1 if ast.get_docstring(node) and node.body[1:] else 0]
+                if min(part.lineno for part in (node, *node.decorator_list)) <= line <= first.lineno:
+                    return first.lineno
+    return line
 
 
 @functools.cache
