@@ -16,8 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.command == "run":
         from tf_dap.runtime import start, terminal
 
-        settings = start.Options(options.stop_while_tracing)
-        return terminal.run(options.program, options.args, options.breakpoints, settings)
+        settings = start.Options(options.stop_while_tracing, options.live_datasets)
+        return terminal.run(options.program, options.args, options.breakpoints, options.nodes, settings)
     from tf_dap.adapter.proxy import Proxy
 
     return Proxy(sys.stdout.buffer).serve(sys.stdin.buffer)
@@ -41,6 +41,17 @@ def _parser() -> argparse.ArgumentParser:
         help="stop at this line; may be repeated",
     )
     run.add_argument("--stop-while-tracing", action="store_true", help="also stop while TensorFlow traces the line")
+    run.add_argument(
+        "--break-node",
+        dest="nodes",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="stop after these graph nodes: a name, a glob, or op:TYPE; may be repeated",
+    )
+    run.add_argument(
+        "--live-datasets", action="store_true", help="let later breakpoints reach running tf.data iterators"
+    )
     run.add_argument("program", type=_program)
     run.add_argument("args", nargs=argparse.REMAINDER, help="passed to the program")
     return parser

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+_OPTIONS = {"stopWhileTracing": "stop_while_tracing", "liveDatasets": "live_datasets"}
+
 
 class LaunchError(Exception):
     """The message names what is wrong with the configuration."""
@@ -19,7 +21,7 @@ class LaunchError(Exception):
 @dataclass(frozen=True)
 class Launch:
     for_debugpy: dict[str, Any]
-    stop_while_tracing: bool
+    for_runtime: dict[str, bool]
 
 
 def prepare(configuration: dict[str, Any]) -> Launch:
@@ -37,7 +39,7 @@ def prepare(configuration: dict[str, Any]) -> Launch:
     interpreter = config.pop("pythonPath", None)
     config["python"] = _interpreter(config.get("python") or interpreter or sys.executable, cwd, env)
     config.setdefault("subProcess", False)  # a child would wait for a second session that nobody opens
-    return Launch(config, _field(config, "stopWhileTracing", bool, False))
+    return Launch(config, {option: _field(config, name, bool, False) for name, option in _OPTIONS.items()})
 
 
 def _field(config: dict[str, Any], name: str, kind: type, default: Any) -> Any:

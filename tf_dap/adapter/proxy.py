@@ -117,7 +117,7 @@ class Proxy:
                 self._tell(f"Could not start, so breakpoints will not stop in graphs: {cause}")
             self._client.send(initialized)
 
-        source = f"{_BOOT.read_text(encoding='utf-8')}\nboot({started.stop_while_tracing})"
+        source = f"{_BOOT.read_text(encoding='utf-8')}\nboot(**{started.for_runtime})"
         expression = f"exec(compile({source!r}, {str(_BOOT)!r}, 'exec'), {{'__file__': {str(_BOOT)!r}}})"
         request = {"type": "request", "command": "evaluate", "arguments": {"expression": expression}}
         self._backend.send(request, then)

@@ -38,6 +38,7 @@ class Services(Protocol):
     def preview(self, value: object) -> str | None: ...
     def verdict(self, path: str, line: int) -> Verdict: ...
     def on_python_hit(self, path: str, line: int) -> None: ...
+    def on_breakpoints_changed(self) -> None: ...
 
     def on_breakpoint_call(self) -> bool:
         """True if the runtime has dealt with this call of breakpoint()."""
@@ -87,6 +88,10 @@ class Host(Debugger, abc.ABC):
     @abc.abstractmethod
     def muted(self) -> contextlib.AbstractContextManager[None]:
         """The debugger hears nothing of the calling thread."""
+
+    @abc.abstractmethod
+    def unmuted(self) -> contextlib.AbstractContextManager[None]:
+        """The debugger follows the Python that the calling thread runs."""
 
     @abc.abstractmethod
     def canonical(self, filename: str) -> str: ...

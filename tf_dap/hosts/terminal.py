@@ -18,7 +18,7 @@ from typing import Any
 
 from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
 from tf_dap.shadow import console
-from tf_dap.shadow.debugger import RUNNING, Motion, Step
+from tf_dap.shadow.debugger import RUNNING, Motion, Point, Step
 from tf_dap.shadow.frames import ShadowFrame
 from tf_dap.shadow.graph_frame import GraphFrame
 from tf_dap.tape.events import Breakpoints
@@ -33,6 +33,8 @@ class _Pdb(pdb.Pdb):
 
     def __init__(self, host: TerminalHost) -> None:
         self._host = host
+        self._prompt = threading.RLock()
+        self.steps_by_op = False
         super().__init__(nosigint=True)
 
     def canonic(self, filename: str) -> str:
@@ -55,9 +57,16 @@ class _Pdb(pdb.Pdb):
     def interaction(self, frame: Any, traceback: Any) -> None:
         if isinstance(frame, FrameType) and self._host.services:
             self._host.services.on_python_hit(self.canonic(frame.f_code.co_filename), frame.f_lineno)
-        self._host.evaluate(super().interaction, frame, traceback)
+        with self._prompt:
+            self.steps_by_op = False
+            self._host.evaluate(super().interaction, frame, traceback)
+        if self.quitting and threading.current_thread() is not threading.main_thread():
+            sys.stdout.flush()
+            os._exit(1)  # the main thread is waiting inside TensorFlow
         if self.quitting:
             raise Quit
+        if self._host.services:
+            self._host.services.on_breakpoints_changed()
 
     def break_here(self, frame: FrameType) -> bool:
         with self._host.evaluating():
@@ -89,6 +98,15 @@ class _Pdb(pdb.Pdb):
         except Exception as error:
             self.error(f"{type(error).__name__}: {error}")
 
+    def do_stepi(self, arg: str) -> bool:
+        """stepi
+
+        Run one op of the graph.
+        """
+        self.set_step()
+        self.steps_by_op = True
+        return True
+
     def do_p(self, arg: str) -> None:
         super().do_p(arg)
         frame: Any = self.curframe
@@ -111,7 +129,8 @@ class TerminalHost(Host):
         paths = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
         self._libraries = tuple(os.path.join(_canonical(path), "") for path in paths)
         self._breakpoints = Breakpoints({})
-        self._prompt = threading.RLock()
+        self.names: frozenset[str] = frozenset()
+        """Function breakpoints."""
         self._muted: set[int] = set()
         self._pdb = _Pdb(self)
         self._pdb.reset()
@@ -187,10 +206,19 @@ class TerminalHost(Host):
                 self._muted.discard(ident)
                 self._resume_tracing()
 
+    @contextlib.contextmanager
+    def unmuted(self) -> Iterator[None]:
+        tracer = sys.gettrace()
+        self.settrace(self._pdb.trace_dispatch)
+        try:
+            yield
+        finally:
+            self.settrace(tracer)
+
     def breakpoints(self) -> Breakpoints:
         lines = {path: frozenset(armed) for path, armed in self._pdb.breaks.items()}
-        if lines != self._breakpoints.lines:
-            self._breakpoints = Breakpoints(lines)
+        if (lines, self.names) != (self._breakpoints.lines, self._breakpoints.names):
+            self._breakpoints = Breakpoints(lines, self.names)
         return self._breakpoints
 
     def motion(self) -> Motion:
@@ -199,30 +227,34 @@ class TerminalHost(Host):
         if isinstance(out, ShadowFrame) and out is not over:
             return Motion(Step.OUT, out.call, caller) if (caller := out.calling_call()) else RUNNING
         if isinstance(over, ShadowFrame):
-            return Motion(Step.OVER, over.call)
-        return Motion(Step.INTO) if over is None else RUNNING
+            return Motion(Step.OVER, over.call, by_op=debugger.steps_by_op)
+        return Motion(Step.INTO, by_op=debugger.steps_by_op) if over is None else RUNNING
 
     def step_into(self) -> None:
         self._pdb.set_step()
 
-    def step_over(self, frame: Any) -> None:
+    def step_by_op(self) -> None:
+        self._pdb.steps_by_op = True
+
+    def step_over(self, frame: Any, is_new: bool = True) -> None:
         self._pdb.set_next(frame)
 
-    def is_hit(self, frame: ShadowFrame, line: int) -> bool:
+    def is_hit(self, frame: ShadowFrame, point: Point) -> bool:
+        if isinstance(point, str):
+            return True
         assert frame.call
         on_that_line: Any = SimpleNamespace(
-            f_lineno=line, f_code=frame.f_code, f_globals=frame.f_globals, f_locals=frame.f_locals
+            f_lineno=point, f_code=frame.f_code, f_globals=frame.f_globals, f_locals=frame.f_locals
         )
-        point, is_certain = bdb.effective(frame.call.routine.path, line, on_that_line)
-        if point and is_certain and point.temporary:
-            self._pdb.do_clear(str(point.number))
-        elif point:
-            self._pdb.currentbp = point.number
-        return point is not None
+        found, is_certain = bdb.effective(frame.call.routine.path, point, on_that_line)
+        if found and is_certain and found.temporary:
+            self._pdb.do_clear(str(found.number))
+        elif found:
+            self._pdb.currentbp = found.number
+        return found is not None
 
-    def stop(self, frame: Any, breakpoint_line: int | None) -> None:
-        with self._prompt:
-            self._pdb.user_line(frame)
+    def stop(self, frame: Any, point: Point | None) -> None:
+        self._pdb.user_line(frame)
 
 
 def _first_statement(filename: str, line: int, function_name: str) -> int:

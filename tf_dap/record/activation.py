@@ -28,6 +28,7 @@ class Level:
     outer_overrides: _Overrides | None = None  # set when the block is a graph of its own
     dropped: dict[str, Unknown] = field(default_factory=dict)  # by the statement that is running
     unbound: frozenset[str] = frozenset()  # as that statement began
+    line: int = 0
 
     def own_names(self) -> tuple[str, ...]:
         return (*self.frame.f_code.co_varnames, *self.frame.f_code.co_cellvars)
@@ -43,6 +44,7 @@ class Activation:
         self.python_only_in: Any = ABSENT  # the graph in which a `build` or `__init__` began
         self.statement = Statement.at(call.routine.code.co_firstlineno)
         self.started = False
+        self.is_first = False  # its statement is the first
         self.is_python_only = False  # that statement is not going into a graph
         self.latest: dict[Tape, Event] = {}
         self.last_callee: tuple[object, Event] | None = None  # where it was called from, and its return
@@ -93,9 +95,10 @@ class Activation:
             reason = f"the graph does not keep it after the statement on line {level.block.header.line}"
             self.levels[-1].dropped.update(dict.fromkeys(level.block.dropped, Unknown(reason)))
 
-    def begin_generated_line(self) -> None:
+    def begin_generated_line(self, line: int) -> None:
         self._apply_drops()
         level = self.levels[-1]
+        level.line = line
         held = level.frame.f_locals.items()
         level.unbound = frozenset(name for name, value in held if value is None or type(value) in graphs.UNDEFINED)
 

@@ -160,7 +160,9 @@ class Recorder:
                 return []
             statement = script.lambda_body
         elif activation.converted:
-            activation.begin_generated_line()
+            if line == activation.levels[-1].line:
+                return []  # another pass of a comprehension, which Python 3.12 inlines
+            activation.begin_generated_line(line)
             if line not in activation.converted.marks:
                 return []
             kind, statement = activation.converted.marks[line]
@@ -191,6 +193,7 @@ class Recorder:
         graph: Any,
         unless: tuple[Ref, ...] = (),
     ) -> list[tuple[Statement, bool]]:
+        activation.is_first = not activation.started
         activation.statement, activation.started, activation.last_callee = statement, True, None
         routine = activation.call.routine
         python_only = activation.is_python_only = self._is_python_only(activation, graph)
@@ -232,6 +235,7 @@ class Recorder:
             names,
             used_globals,
             unless,
+            is_first=activation.is_first and kind is Kind.LINE,
         )
         tape.events.append(event)
         activation.latest[tape] = event

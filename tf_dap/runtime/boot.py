@@ -11,7 +11,7 @@ import os
 import sys
 
 
-def boot(stop_while_tracing: bool) -> None:
+def boot(**options: bool) -> None:
     if "tf_dap" not in sys.modules:
         package = os.path.dirname(os.path.dirname(__file__))
         spec = importlib.util.spec_from_file_location("tf_dap", os.path.join(package, "__init__.py"))
@@ -20,4 +20,4 @@ def boot(stop_while_tracing: bool) -> None:
         spec.loader.exec_module(sys.modules["tf_dap"])
     from tf_dap.runtime import start
 
-    start.under_debugpy(start.Options(stop_while_tracing))
+    start.under_debugpy(start.Options(**options))

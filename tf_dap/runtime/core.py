@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import CodeType, TracebackType
 from typing import Any
 
@@ -14,18 +13,17 @@ from tf_dap.record.catalog import Catalog
 from tf_dap.record.recorder import Recorder
 from tf_dap.record.tapes import tape_of
 from tf_dap.record.tracers import best_tracer
-from tf_dap.runtime.faults import contained
+from tf_dap.runtime.calls import Calls
+from tf_dap.runtime.containment import contained
 from tf_dap.runtime.mirror import Mirror
-from tf_dap.runtime.pilot import Pilot
 from tf_dap.runtime.start import Options
 from tf_dap.runtime.trace_time import TraceTime
 from tf_dap.runtime.verdicts import Verdicts
 from tf_dap.shadow.frames import ShadowFrame
 from tf_dap.tape.snapshots import Ref
-from tf_dap.tf_internals import execution, generated_code, graphs, hooks
+from tf_dap.tf_internals import generated_code, graphs, hooks
 from tf_dap.values import tensors
-from tf_dap.walk.functions import Function, Library, Recording
-from tf_dap.walk.walker import Walk
+from tf_dap.walk.functions import Library, Recording
 
 
 class Runtime:
@@ -40,6 +38,7 @@ class Runtime:
         self._mirror = Mirror(self._catalog)
         self._library = Library()
         self._verdicts = Verdicts(host, self._catalog, self._library, options.stop_while_tracing)
+        self._calls = Calls(host, self._library, self._verdicts, self._tracer, self._mirror, options.live_datasets)
 
     def install(self) -> None:
         self._host.hide(generated_code.file_prefix())
@@ -47,10 +46,10 @@ class Runtime:
         hooks.hide_from_tracebacks(OWN_FOLDER)
         hooks.around_graph_building(self._recording)
         hooks.around_converted_calls(self._recording_if_users)
-        hooks.on_conversion(self._unheard, self._catalog.add_conversion)
+        hooks.on_conversion(self._calls.unheard, self._catalog.add_conversion)
         hooks.on_function_added(self._add_function)
         hooks.on_function_removed(self._library.remove)
-        hooks.replace_graph_calls(self._call)
+        self._calls.install()
         atexit.register(self._verdicts.review, at_exit=True)
 
     @contextlib.contextmanager
@@ -71,53 +70,23 @@ class Runtime:
         """The debugger cannot see converted code, even when it runs eagerly."""
         return self._recording() if self._catalog.records(code, "tensorflow") else contextlib.nullcontext()
 
-    @contextlib.contextmanager
-    def _unheard(self) -> Iterator[None]:
-        with self._host.muted(), self._tracer.sending_to(None):
-            yield
-
     def _add_function(self, name: str, graph: Any) -> None:
-        with self._unheard(), contained(self._host, "recording a graph, so it runs undebugged"):
+        with self._calls.unheard(), contained(self._host, "recording a graph, so it runs undebugged"):
             tape, layout = tape_of(graph), graphs.layout(graph)
             captures = {Ref(tape_of(outer.graph).serial, outer.name): inner for outer, inner in layout.captures}
             for event in tape.events:
                 event.call.routine.compiled = True
-            self._library.add(name, Recording(tape, layout.arguments, layout.nodes, captures))
-
-    def _call(self, name: str, inputs: Sequence[Any], output_count: int) -> Sequence[Any]:
-        function, caller = self._library[name], sys._getframe(2)
-        recorder = self._tracer.listener
-        top = recorder.top if recorder else None
-        pilot = Pilot(self._host, lambda: self._mirror.of_stack(caller, top))
-        function.recording.tape.calls += not pilot.is_silent
-        with self._unheard():
-            if walk := self._plan_walk(function, pilot):
-                try:
-                    return walk.run(inputs)
-                finally:
-                    pilot.finish()
-        return execution.call(name, inputs, output_count)
-
-    def _plan_walk(self, function: Function, pilot: Pilot) -> Walk | None:
-        if function.is_broken:
-            return None
-        with contained(self._host, "planning a graph, so it runs undebugged"):
-            if not function.has_run:
-                function.has_run = True
-                self._verdicts.on_first_run(function)
-            walk = Walk(function, pilot)
-            if not walk.is_needed():
-                return None
-            walk.prepare()
-            return walk
-        function.is_broken = True
-        return None
+            self._library.add(name, Recording(tape, layout.arguments, layout.nodes, captures, layout.constants))
 
     def verdict(self, path: str, line: int) -> Verdict:
         return self._verdicts.on_new_breakpoint(path, line)
 
     def on_python_hit(self, path: str, line: int) -> None:
         self._verdicts.on_python_hit(path, line)
+
+    def on_breakpoints_changed(self) -> None:
+        with contained(self._host, "arming a dataset"):
+            self._calls.pipelines.on_breakpoints_changed()
 
     def on_breakpoint_call(self) -> bool:
         recorder = self._tracer.listener

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tf_dap.hosts.host import Host
-from tf_dap.runtime.faults import contained
+from tf_dap.runtime.containment import contained
+from tf_dap.runtime.pipelines import Pipelines
+from tf_dap.shadow.op_frames import Op
 from tf_dap.shadow.stage import Stage
 from tf_dap.tape.events import NO_STOPS, Breakpoints, Event
 from tf_dap.tf_internals import execution
+from tf_dap.walk.cache import Cache
+from tf_dap.walk.definition import Node
+from tf_dap.walk.functions import Function
+from tf_dap.walk.pilot import Follows
 from tf_dap.walk.scope import Scope
-from tf_dap.walk.walker import Follows
 
 
 class Pilot:
     """A call made from the console or a condition never stops, but may still need a walk for its random ops."""
 
-    def __init__(self, host: Host, below: Callable[[], Any]) -> None:
+    def __init__(self, host: Host, below: Callable[[], Any], pipelines: Pipelines, streams: Cache | None) -> None:
         self._host = host
         self._stage = Stage(host, below)
+        self._pipelines = pipelines
+        self._streams = streams
         self.is_silent = host.is_evaluating()
 
     def breakpoints(self) -> Breakpoints:
@@ -29,12 +37,28 @@ class Pilot:
         return None if self.is_silent else self._stage.follows()
 
     def reached(self, event: Event, scope: Scope) -> None:
-        with contained(self._host, "showing a stop"), execution.gradient_tapes_running():
+        with self._showing():
             self._stage.reached(event, scope)
 
+    def before(self, node: Node, scope: Scope) -> None:
+        if not self.is_silent and self._host.motion().by_op:
+            with self._showing():
+                self._stage.before(lambda: _op(node, scope), scope)
+
+    def ran(self, node: Node, scope: Scope) -> None:
+        with self._showing():
+            self._stage.ran(_op(node, scope), scope)
+
     def came_back(self, site: Event | None, scope: Scope) -> None:
-        with contained(self._host, "showing a stop"), execution.gradient_tapes_running():
-            self._stage.came_back(site, scope)
+        if not self.is_silent:
+            with self._showing():
+                self._stage.came_back(site, scope)
+
+    def wants_twin(self, function: Function) -> bool:
+        return not self.is_silent and self._pipelines.wants_twin(function)
+
+    def twin(self, function: Function) -> str:
+        return self._pipelines.twin(function, self._streams)
 
     def warn(self, message: str) -> None:
         self._host.say_once(message)
@@ -42,3 +66,13 @@ class Pilot:
     def finish(self) -> None:
         if not self.is_silent:
             self._stage.finish()
+
+    @contextlib.contextmanager
+    def _showing(self) -> Iterator[None]:
+        with contained(self._host, "showing a stop"), execution.gradient_tapes_running():
+            yield
+
+
+def _op(node: Node, scope: Scope) -> Op:
+    plan = scope.plan
+    return Op(node.name, node.op, [*map(plan.ref_of, node.inputs)], [*map(plan.ref_of, node.outputs)], plan.sites[node])

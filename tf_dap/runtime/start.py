@@ -20,6 +20,7 @@ from tf_dap.tf_internals import required as tensorflow_names
 @dataclass(frozen=True)
 class Options:
     stop_while_tracing: bool = False
+    live_datasets: bool = False
 
 
 def under_debugpy(options: Options) -> None:

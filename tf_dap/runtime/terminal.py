@@ -11,8 +11,15 @@ from tf_dap.hosts.terminal import Quit, TerminalHost
 from tf_dap.runtime import start
 
 
-def run(program: str, args: Sequence[str], breakpoints: Iterable[tuple[str, int]], options: start.Options) -> int:
+def run(
+    program: str,
+    args: Sequence[str],
+    breakpoints: Iterable[tuple[str, int]],
+    nodes: Iterable[str],
+    options: start.Options,
+) -> int:
     host = TerminalHost()
+    host.names = frozenset(nodes)
     for path, line in breakpoints:
         host.add_breakpoint(path, line)
     start.under(host, options)

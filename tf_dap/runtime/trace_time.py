@@ -9,7 +9,7 @@ from typing import Any
 from tf_dap.hosts.host import Host
 from tf_dap.record.activation import Activation
 from tf_dap.record.tracers import Tracer
-from tf_dap.runtime.faults import contained, report_fault
+from tf_dap.runtime.containment import contained, report_fault
 from tf_dap.runtime.mirror import Mirror
 from tf_dap.shadow.debugger import Step, arrive, ends_step_at_line
 from tf_dap.tape.events import Statement

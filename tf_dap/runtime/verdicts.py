@@ -6,8 +6,9 @@ import os
 
 from tf_dap.hosts.host import Host, Verdict
 from tf_dap.record.catalog import Catalog
-from tf_dap.tape.events import Routine, Statement
+from tf_dap.tape.events import Event, Routine, Statement
 from tf_dap.walk.functions import Function, Library
+from tf_dap.walk.plan import Plan
 
 _Place = tuple[Routine, Statement]
 
@@ -24,6 +25,11 @@ NO_GRAPH = (
     "Set stopWhileTracing to stop there."
 )
 NEVER_RAN = "This line was traced into a graph that the program never called."
+NEXT_ITERATOR = (
+    "It applies from the next iterator over this dataset, such as the next epoch's. "
+    "Set liveDatasets to reach iterators that are already running."
+)
+JOINED = "No stop is possible here: another replica's collective op is waiting for this one's, and would hang."
 NOT_RECORDED = (
     "Graphs traced before this library file had a breakpoint cannot stop in it. Start again with the breakpoint set."
 )
@@ -36,17 +42,33 @@ class Verdicts:
         self._library = library
         self._stop_while_tracing = stop_while_tracing
         self._running: set[_Place] = set()
+        self._iterating_unarmed: set[_Place] = set()
         self._obstacles: dict[_Place, str] = {}
         self._hit_by_python: set[tuple[str, int]] = set()
         self._reported: dict[tuple[str, int], Verdict] = {}
 
     def on_first_run(self, root: Function) -> None:
-        entered = set(root.family)
-        places = {place for function in entered for place in _places(function)}
-        for function, reason in root.out_of_reach():
+        roots = [root, *root.pipelines]
+        places: set[_Place] = set()
+        for function in {member for one in roots for member in one.family}:
+            events = function.distinct_events
+            if function.has_collectives and (plan := Plan.of(function)).joined:
+                self._obstacles.update(dict.fromkeys(_places(function), JOINED))
+                events = [s for at, s in enumerate(plan.steps) if isinstance(s, Event) and at not in plan.joined]
+            places.update((event.call.routine, event.statement) for event in events)
+        for function, reason in (pair for one in roots for pair in one.out_of_reach()):
             self._obstacles.update(dict.fromkeys(_places(function), f"No stop is possible here: {reason}."))
         self._running |= places
         if places or self._obstacles:
+            self.review()
+
+    def on_iterator(self, root: Function, has_twin: bool) -> None:
+        places = {place for one in (root, *root.pipelines) for member in one.family for place in _places(member)}
+        self._iterating_unarmed = self._iterating_unarmed - places if has_twin else self._iterating_unarmed | places
+        if not root.has_run:
+            root.has_run = True
+            self.on_first_run(root)
+        elif places:
             self.review()
 
     def on_python_hit(self, path: str, line: int) -> None:
@@ -62,20 +84,25 @@ class Verdicts:
 
     def on_new_breakpoint(self, path: str, line: int) -> Verdict:
         verdict = self._reported[path, line] = self._judge(path, line, False)
+        if verdict.message == NEXT_ITERATOR:  # it looks armed, so nobody would read its tooltip
+            self._say(path, line, NEXT_ITERATOR)
         return verdict
+
+    def _say(self, path: str, line: int, message: str) -> None:
+        self._host.say_once(f"Breakpoint at {os.path.basename(path)}:{line}: {message}")
 
     def _update(self, path: str, line: int, verdict: Verdict) -> None:
         if verdict != self._reported.get((path, line), Verdict(line)):
             self._reported[path, line] = verdict
             self._host.report(path, line, verdict)
             if verdict.message:
-                self._host.say_once(f"Breakpoint at {os.path.basename(path)}:{line}: {verdict.message}")
+                self._say(path, line, verdict.message)
 
     def _judge(self, path: str, line: int, at_exit: bool) -> Verdict:
         routines = [routine for routine in self._catalog.routines() if routine.path == path]
         places = [(r, statement) for r in routines for statement in r.traced.copy() if line in statement.binds]
         if running := [statement for routine, statement in places if (routine, statement) in self._running]:
-            return Verdict(running[0].line)
+            return Verdict(running[0].line, True, None if self._iterating_unarmed.isdisjoint(places) else NEXT_ITERATOR)
         if (path, line) in self._hit_by_python or any(line in routine.ran_as_python for routine in routines):
             return Verdict(line)
         if places:

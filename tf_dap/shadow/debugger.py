@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -22,9 +23,13 @@ class Motion(NamedTuple):
     step: Step
     call: Call | None = None  # in which a step over or out began
     caller: Call | None = None
+    by_op: bool = False  # a step by instruction
 
 
 RUNNING = Motion(Step.NONE)
+
+Point = int | str
+"""A breakpoint: its line, or the name that a function breakpoint gives."""
 
 
 class Debugger(Protocol):
@@ -36,15 +41,19 @@ class Debugger(Protocol):
     def breakpoints(self) -> Breakpoints: ...
     def motion(self) -> Motion: ...
     def step_into(self) -> None: ...
-    def step_over(self, frame: ShadowFrame) -> None: ...
+    def step_by_op(self) -> None: ...
+    def is_users(self, filename: str) -> bool: ...
+
+    def step_over(self, frame: ShadowFrame, is_new: bool = True) -> None:
+        """Unless `is_new`, this only aims the user's own step at another frame."""
 
     def evaluating(self) -> AbstractContextManager[None]:
         """Around anything that runs the user's expressions. Nothing stops meanwhile."""
 
-    def is_hit(self, frame: ShadowFrame, line: int) -> bool:
-        """Apply the condition, hit count and log message of the breakpoint on `line`."""
+    def is_hit(self, frame: ShadowFrame, point: Point) -> bool:
+        """Apply the breakpoint's condition, hit count and log message."""
 
-    def stop(self, frame: ShadowFrame, breakpoint_line: int | None) -> None:
+    def stop(self, frame: ShadowFrame, point: Point | None) -> None:
         """Returns once the user resumes."""
 
     def say(self, message: str) -> None: ...
@@ -58,12 +67,14 @@ def ends_step_at_line(motion: Motion, call: Call) -> bool:
     return motion.step is not Step.NONE
 
 
-def arrive(debugger: Debugger, frame: ShadowFrame, statement: Statement, ends_step: bool) -> bool:
+def arrive(
+    debugger: Debugger, frame: ShadowFrame, statement: Statement, ends_step: bool, names: Sequence[str] = ()
+) -> bool:
     """Do what a debugger does when a frame reaches a line. True if it stopped."""
     assert frame.call
     with debugger.evaluating():
-        armed = sorted(debugger.breakpoints().on(frame.call.routine, statement))
-        hits = [line for line in armed if debugger.is_hit(frame, line)]
+        armed: list[Point] = [*sorted(debugger.breakpoints().on(frame.call.routine, statement)), *names]
+        hits = [point for point in armed if debugger.is_hit(frame, point)]
         if hits or ends_step:
             debugger.stop(frame, hits[0] if hits else None)
         return bool(hits) or ends_step

@@ -20,6 +20,9 @@ _ALWAYS_AT_HAND = {"tf": "tensorflow", "np": "numpy"}
 class Execution(Protocol):
     """A graph that is running."""
 
+    @property
+    def depth(self) -> int: ...
+
     def stack(self, top: Event | None) -> Sequence[tuple[Event, Execution]]: ...
     def tensor(self, ref: Ref) -> Any: ...
     def fit(self, ref: Ref, value: object, index: tuple[Any, ...] = ()) -> Any: ...
@@ -38,6 +41,8 @@ class GraphFrame(ShadowFrame):
         super().__init__(event.call.routine.code, event.statement.line, event.call)
         self.event = event
         self.execution = execution
+        self.innermost = execution
+        """The graph that holds the op which runs next. It can be library code that this frame has called."""
         self._below = below
         self._top = top
         self._restorer = Restorer(execution.tensor)

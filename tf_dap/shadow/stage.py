@@ -4,12 +4,36 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from tf_dap.shadow import op_frames
 from tf_dap.shadow.debugger import Debugger, Motion, Step, arrive, ends_step_at_line
 from tf_dap.shadow.graph_frame import Execution, GraphFrame
+from tf_dap.shadow.op_frames import Op
 from tf_dap.tape.events import Call, Event, Kind
 from tf_dap.tape.snapshots import NotAvailable
+
+
+class Following(NamedTuple):
+    """What a step in progress needs to see."""
+
+    motion: Motion
+    depth: int  # of the graph function in which it began
+
+    def event(self, event: Event) -> bool:
+        motion = self.motion
+        if motion.by_op:
+            return False
+        if event.kind is not Kind.RETURN:
+            return event.kind is Kind.LINE and ends_step_at_line(motion, event.call)
+        if motion.step is Step.OUT:
+            return event.call in (motion.call, motion.caller) or bool(
+                event.caller and event.caller.call is motion.caller
+            )
+        return motion.step is Step.INTO or event.call is motion.call
+
+    def ops_at(self, depth: int) -> bool:
+        return self.motion.by_op and (self.motion.step is Step.INTO or depth <= self.depth)
 
 
 class Stage:
@@ -19,10 +43,12 @@ class Stage:
         self._below = functools.cache(below)
         self._shown: set[Call] = set()
         self._returning = False  # a step has left a function, and ends once the op that ran it is done
+        self._depth = 0
+        self._op_has_run = True  # since the last stop
 
-    def follows(self) -> Callable[[Event], bool] | None:
+    def follows(self) -> Following | None:
         motion = self._debugger.motion()
-        return None if motion.step is Step.NONE else functools.partial(_matters_to, motion)
+        return None if motion.step is Step.NONE else Following(motion, self._depth)
 
     def reached(self, event: Event, execution: Execution) -> None:
         frame = GraphFrame(event, execution, self._below)
@@ -32,9 +58,45 @@ class Stage:
         elif event.kind is Kind.BREAK:
             self._debugger.step_over(frame)
         elif not _is_passed_over(event, execution):
-            ends_step = ends_step_at_line(self._debugger.motion(), event.call)
-            if arrive(self._debugger, frame, event.statement, ends_step):
-                self._returning = False
+            motion, entered = self._debugger.motion(), self._debugger.breakpoints().on_entry(event)
+            ends_step = not motion.by_op and ends_step_at_line(motion, event.call)
+            if arrive(self._debugger, frame, event.statement, ends_step, [entered] if entered else []):
+                self._stopped_in(execution)
+
+    def before(self, op: Callable[[], Op], execution: Execution) -> None:
+        """A step by instruction ends at the first op after the one that it ran."""
+        following = self.follows()
+        if following and following.ops_at(execution.depth):
+            if self._op_has_run:
+                with self._debugger.evaluating():
+                    self._debugger.stop(self.frame_at(op(), execution), None)
+                self._stopped_in(execution)
+            self._op_has_run = True
+
+    def ran(self, op: Op, execution: Execution) -> None:
+        frame = op_frames.frame_of(op, execution, self._below, self._debugger.is_users)
+        self._shown.add(frame.event.call)
+        names = self._debugger.breakpoints().on_node(op.name, op.type)
+        if not arrive(self._debugger, frame, frame.event.statement._replace(binds=frozenset()), False, names):
+            return
+        self._stopped_in(execution)
+        motion = self._debugger.motion()
+        if motion.step in (Step.OVER, Step.INTO) and not motion.by_op:
+            if not isinstance(frame.f_back, GraphFrame):
+                self._debugger.step_by_op()
+            elif motion.step is Step.OVER:
+                self._shown.add(frame.f_back.event.call)
+                self._debugger.step_over(frame.f_back, is_new=False)
+
+    def frame_at(self, op: Op, execution: Execution) -> GraphFrame:
+        """The user's frame that an op belongs to, or a frame for the op itself if it has none."""
+        if stack := execution.stack(op.site):
+            frame = GraphFrame(*stack[0], self._below)
+            frame.innermost = execution
+        else:
+            frame = op_frames.frame_of(op, execution, self._below, self._debugger.is_users)
+        self._shown.add(frame.event.call)
+        return frame
 
     def came_back(self, site: Event | None, execution: Execution) -> None:
         if self._returning and site:
@@ -45,8 +107,13 @@ class Stage:
         if self._debugger.motion().call in self._shown:
             self._debugger.step_into()
 
+    def _stopped_in(self, execution: Execution) -> None:
+        self._returning, self._op_has_run, self._depth = False, False, execution.depth
+
     def _returned(self, event: Event, execution: Execution) -> None:
         motion = self._debugger.motion()
+        if motion.by_op:
+            return
         if motion.step is Step.OVER and motion.call is event.call:
             self._debugger.step_into()
             if event.call.direct and not self._debugger.step_over_ends_on_return:
@@ -61,19 +128,11 @@ class Stage:
     def _land(self, line: Event, execution: Execution) -> None:
         """Stop on a calling line, if the step in progress ends there."""
         motion = self._debugger.motion()
-        if motion.step is Step.INTO or (motion.step is Step.OUT and motion.caller is line.call):
-            self._returning = False
+        if not motion.by_op and (motion.step is Step.INTO or (motion.step is Step.OUT and motion.caller is line.call)):
             self._shown.add(line.call)
             with self._debugger.evaluating():
                 self._debugger.stop(GraphFrame(line, execution, self._below), None)
-
-
-def _matters_to(motion: Motion, event: Event) -> bool:
-    if event.kind is not Kind.RETURN:
-        return event.kind is Kind.LINE and ends_step_at_line(motion, event.call)
-    if motion.step is Step.OUT:
-        return event.call in (motion.call, motion.caller) or bool(event.caller and event.caller.call is motion.caller)
-    return motion.step is Step.INTO or event.call is motion.call
+            self._stopped_in(execution)
 
 
 def _is_passed_over(event: Event, execution: Execution) -> bool:

@@ -6,6 +6,7 @@ import enum
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from types import CellType, CodeType
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ class Call:
     globals: dict[str, Any]
     direct: bool  # called by the user's code itself, with no library in between
     layer: str | None = None
+    replica: int | None = None
     cells: Mapping[str, CellType] = field(default_factory=dict)  # closure variables that Python may rebind
 
 
@@ -63,12 +65,22 @@ class Event:
     globals: Mapping[str, Snapshot]
     unless: tuple[Ref, ...] = ()  # a loop's header is passed over once it has hit `break` or `return`
     resumes_caller: bool = True  # False if a library calls the user's code again before it returns
+    is_first: bool = False  # of its call
 
     def with_callers(self) -> Iterator[Event]:
         event: Event | None = self
         while event:
             yield event
             event = event.caller
+
+
+class Gradient(NamedTuple):
+    """Some ops of a graph that together are the gradient of one op, which may be in another graph."""
+
+    positions: range
+    forward: Ref  # with the op's name
+    op: str
+    line: Event | None
 
 
 _serials = itertools.count()
@@ -81,6 +93,7 @@ class Tape:
     name: str
     serial: int = field(default_factory=_serials.__next__)
     events: list[Event] = field(default_factory=list)
+    gradients: list[Gradient] = field(default_factory=list)
     calls: int = 0
     abandoned: bool = False
 
@@ -90,19 +103,48 @@ class Tape:
         self.events = []
 
 
+class FaultFilters(NamedTuple):
+    nan: bool = False
+    op_errors: bool = False
+    nan_exclusions: str = ""
+    op_error_exclusions: str = ""
+
+    def __bool__(self) -> bool:
+        return self.nan or self.op_errors
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Breakpoints:
     """The armed lines at one moment. A change makes a new object, so caches go by identity."""
 
     lines: Mapping[str, frozenset[int]]
+    names: frozenset[str] = frozenset()
+    """Function breakpoints: a Python function, a node, a glob for nodes, or `op:` and a glob for op types."""
+    faults: FaultFilters = FaultFilters()  # noqa: RUF009
 
     def on(self, routine: Routine, statement: Statement) -> frozenset[int]:
         return statement.binds.intersection(self.lines.get(routine.path, ()))
 
+    def on_node(self, name: str, op: str) -> list[str]:
+        return sorted(
+            pattern
+            for pattern in self.names
+            if (fnmatchcase(op, pattern[3:]) if pattern.startswith("op:") else _names_node(pattern, name))
+        )
+
+    def on_entry(self, event: Event) -> str | None:
+        name = event.call.routine.code.co_name
+        return name if event.is_first and name in self.names else None
+
     def arm(self, event: Event) -> bool:
         if event.kind is Kind.LINE:
-            return bool(self.on(event.call.routine, event.statement))
+            return bool(self.on(event.call.routine, event.statement) or self.on_entry(event))
         return event.kind is Kind.BREAK and self is not NO_STOPS
+
+
+def _names_node(pattern: str, name: str) -> bool:
+    node, _, output = pattern.rpartition(":")
+    return fnmatchcase(name, node if node and output.isdecimal() else pattern)
 
 
 NO_STOPS = Breakpoints({})

@@ -21,6 +21,8 @@ class Ref:
 
     tape: int
     name: str
+    slot: int | None = None  # set if it was named by a running plan, not by the recorder
+    is_variable: bool = False  # the read of a TensorFlow 1 variable, which only its session can do
 
 
 class NotAvailable(Exception):

@@ -39,6 +39,11 @@ def unregister(name: str) -> None:
     _remove_function(context.context(), name)
 
 
+def eagerly() -> Any:
+    """Unlike `tf.init_scope`, this also works in a program that has turned eager execution off."""
+    return context.eager_mode()
+
+
 def function_tag(name: str) -> str:
     """How an op error names a function. TensorFlow adds "defined at" for the tags that it knows."""
     return f"{{{{function_node {name}}}}}"

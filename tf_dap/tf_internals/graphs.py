@@ -33,6 +33,7 @@ class Layout(NamedTuple):
     arguments: list[str]  # tensor names, one for each input_arg
     nodes: list[tuple[int, str]]  # op position and name, one for each node_def
     captures: list[tuple[Any, str]]  # an outer tensor, and the argument that stands for it
+    constants: frozenset[str]  # the arguments that stand for eager tensors
 
 
 def graph_being_built() -> Any | None:
@@ -50,6 +51,7 @@ def layout(graph: Any) -> Layout:
         [tensor.name for tensor in graph.inputs],
         [(position, name) for position, name in enumerate(names) if name not in inputs],
         [(outer, inner.name) for outer, inner in graph.captures if isinstance(outer, SymbolicTensor)],
+        frozenset(inner.name for outer, inner in graph.captures if isinstance(outer, EagerTensor)),
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -16,16 +16,22 @@ Slot: TypeAlias = int
 @dataclass(eq=False, slots=True)
 class Node:
     proto: Any
+    name: str  # in the graph; a FunctionDef renames some
     op: str
     outputs: range
     stateful: bool
     bodies: list[str]
     inputs: list[Slot] = field(default_factory=list)
     after: list[Node] = field(default_factory=list)  # control inputs
+    scan: Node | None = None  # of a `for` over a dataset. Its body counts as this node's.
+
+    @property
+    def operands(self) -> list[Slot]:
+        return [*self.inputs, *self.scan.inputs] if self.scan else self.inputs
 
 
 class Definition:
-    def __init__(self, proto: Any) -> None:
+    def __init__(self, proto: Any, names: Sequence[str] = ()) -> None:
         self.proto = proto
         self.name: str = proto.signature.name
         arguments = proto.signature.input_arg
@@ -34,6 +40,8 @@ class Definition:
         self.dtypes: list[int] = [argument.type for argument in arguments]
         self.producers: list[Node | None] = [None] * len(arguments)
         self.nodes = [self._add(node) for node in proto.node_def]
+        for node, name in zip(self.nodes, names, strict=False):
+            node.name = name
 
         slots = {spelling: slot for slot, spelling in enumerate(self.spellings)}
         by_name = {node.proto.name: node for node in self.nodes}
@@ -45,6 +53,12 @@ class Definition:
                     node.after.append(by_name[source[1:]])
         self.results = [slots[proto.ret[result.name]] for result in proto.signature.output_arg]
         self.must_run = {by_name[name] for name in proto.control_ret.values()}
+        for node in self.nodes:
+            if node.op == "ReduceDataset":
+                self._adopt_loop(node)
+        for node in self.nodes:
+            if node.op == "ScanDataset":
+                node.bodies = []
 
     def _add(self, proto: Any) -> Node:
         signature = execution.signature_of(proto.op)
@@ -53,9 +67,17 @@ class Definition:
             for index, dtype in enumerate(_dtypes(proto, signature, output)):
                 self.spellings.append(f"{proto.name}:{output.name}:{index}")
                 self.dtypes.append(dtype)
-        node = Node(proto, proto.op, range(first, len(self.spellings)), signature.is_stateful, ops.bodies(proto))
+        outputs = range(first, len(self.spellings))
+        node = Node(proto, proto.name, proto.op, outputs, signature.is_stateful, ops.bodies(proto))
         self.producers.extend([node] * len(node.outputs))
         return node
+
+    def _adopt_loop(self, drain: Node) -> None:
+        source = self.producers[drain.inputs[0]]
+        if source and source.op == "TakeWhileDataset":
+            source = self.producers[source.inputs[0]]
+        if source and ops.is_dataset_loop(source.proto):
+            drain.scan, drain.bodies = source, source.bodies
 
     def predecessors(self, node: Node) -> Iterator[Node]:
         yield from filter(None, (self.producers[slot] for slot in node.inputs))

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import functools
-import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from tf_dap.tape.events import Breakpoints, Event, Tape
 from tf_dap.tape.snapshots import Ref, RefFinder
 from tf_dap.tf_internals import execution
 from tf_dap.walk import ops, xla
-from tf_dap.walk.definition import Definition
-from tf_dap.walk.stretch import Stretch
-
-T = TypeVar("T")
+from tf_dap.walk.cache import Cache
+from tf_dap.walk.definition import Definition, Node
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,7 @@ class Recording:
     arguments: Sequence[str] = ()
     nodes: Sequence[tuple[int, str]] = ()
     captures: Mapping[Ref, str] = field(default_factory=dict)
+    constants: frozenset[str] = frozenset()  # the arguments that are captured eager tensors
 
 
 @dataclass(frozen=True)
@@ -40,28 +38,30 @@ class Outline:
     differs_under_xla: bool
 
 
-class Function:
+class Function(Cache):
     def __init__(self, library: Library, name: str, recording: Recording) -> None:
+        super().__init__()
         self.library = library
         self.name = name
         self.recording = recording
         self.has_run = False
         self.is_broken = False  # planning it failed once
         self._armed: tuple[Breakpoints, bool] | None = None
-        self._cache: dict[Hashable, Any] = {}
-        self._lock = threading.RLock()
 
     @property
     def events(self) -> list[Event]:
         return self.recording.tape.events
 
+    def _proto(self) -> Any:
+        return execution.definition_of(self.name)
+
     @functools.cached_property
     def outline(self) -> Outline:
-        proto = execution.definition_of(self.name)
+        proto = self._proto()
         nodes = list(proto.node_def)
         return Outline(
             [name for node in nodes for name in ops.bodies(node)],
-            {name: node.op for node in nodes if not ops.bodies(node) for name in ops.functions(node)},
+            {f.name: node.op for node in nodes if not ops.bodies(node) for f in ops.function_attributes(node)},
             frozenset(node.op for node in nodes),
             any(map(ops.is_seeded, nodes)),
             execution.must_compile(proto),
@@ -70,7 +70,7 @@ class Function:
 
     @functools.cached_property
     def definition(self) -> Definition:
-        return Definition(execution.definition_of(self.name))
+        return Definition(self._proto(), [name for _, name in self.recording.nodes])
 
     @functools.cached_property
     def bodies(self) -> list[Function]:
@@ -81,8 +81,6 @@ class Function:
         """Why this function cannot be cut, if it cannot."""
         if not self.outline.op_types.isdisjoint(ops.DATAFLOW_CONTROL):
             return "its graph uses TensorFlow 1 control flow inside a function"
-        if any(map(ops.is_collective, self.outline.op_types)):
-            return "its graph has collective ops, which would hang if it were cut"
         return None
 
     @functools.cached_property
@@ -92,21 +90,41 @@ class Function:
             return []
         return list(dict.fromkeys([self, *(member for body in self.bodies for member in body.family)]))
 
+    @functools.cached_property
+    def pipelines(self) -> list[Function]:
+        """The functions that the family hands to tf.data, and those that they hand on."""
+        named = (pair for member in self.family for pair in member.outline.handed_over.items())
+        direct = [self.library[name] for name, op in named if ops.is_pipeline(op)]
+        return list(dict.fromkeys(inner for function in direct for inner in (function, *function.pipelines)))
+
+    @functools.cached_property
+    def takes_datasets(self) -> bool:
+        return any("Dataset" in op or op == "MakeIterator" for f in self.descendants() for op in f.outline.op_types)
+
+    @functools.cached_property
+    def has_source(self) -> bool:
+        return any(member.events for root in (self, *self.pipelines) for member in root.family)
+
+    @functools.cached_property
+    def has_collectives(self) -> bool:
+        return any(map(ops.is_collective, self.outline.op_types)) or any(b.has_collectives for b in self.bodies)
+
     def out_of_reach(self) -> Iterator[tuple[Function, str]]:
         """The functions that run with this one but that a walk cannot enter, each with the reason."""
         if self.obstacle:
-            yield from ((function, self.obstacle) for function in self._descendants())
+            yield from ((function, self.obstacle) for function in self.descendants())
             return
         for name, op in self.outline.handed_over.items():
-            reason = f"TensorFlow runs this function inside its {op} op"
-            yield from ((function, reason) for function in self.library[name]._descendants())
+            if not ops.is_pipeline(op):
+                reason = f"TensorFlow runs this function inside its {op} op"
+                yield from ((function, reason) for function in self.library[name].descendants())
         for body in self.bodies:
             yield from body.out_of_reach()
 
-    def _descendants(self) -> Iterator[Function]:
+    def descendants(self) -> Iterator[Function]:
         yield self
         for name in {*self.outline.bodies, *self.outline.handed_over}:
-            yield from self.library[name]._descendants()
+            yield from self.library[name].descendants()
 
     @functools.cached_property
     def is_seeded(self) -> bool:
@@ -121,17 +139,18 @@ class Function:
 
     @functools.cached_property
     def has_effects(self) -> bool:
-        return any(
-            any(self.library[name].has_effects for name in node.bodies)
-            if node.bodies
-            else node.stateful and node.op not in ops.READS
-            for node in self.definition.nodes
-        )
+        return any(map(self.is_effect, self.definition.nodes))
+
+    def is_effect(self, node: Node) -> bool:
+        """Running it a second time could be noticed."""
+        if node.bodies and node.op != "ReduceDataset":
+            return any(self.library[name].has_effects for name in node.bodies)
+        return node.stateful and node.op not in ops.READS
 
     @functools.cached_property
     def distinct_events(self) -> list[Event]:
         """One for each statement, however often it was traced."""
-        return list({(e.kind, e.call.routine, e.statement): e for e in self.events}.values())
+        return list({(e.kind, e.call.routine, e.statement, e.is_first): e for e in self.events}.values())
 
     @functools.cached_property
     def outer_refs(self) -> frozenset[Ref]:
@@ -144,24 +163,14 @@ class Function:
     def is_armed(self, breakpoints: Breakpoints) -> bool:
         known = self._armed
         if known is None or known[0] is not breakpoints:
-            events = (event for member in self.family for event in member.distinct_events)
-            known = self._armed = breakpoints, any(map(breakpoints.arm, events))
+            members = (member for root in (self, *self.pipelines) for member in root.family)
+            known = self._armed = breakpoints, any(member._holds(breakpoints) for member in members)
         return known[1]
 
-    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Plans and stretches live as long as the function, and are made once even under threads."""
-        if key not in self._cache:
-            with self._lock:
-                if key not in self._cache:
-                    self._cache[key] = make()
-        made: T = self._cache[key]
-        return made
-
-    def release(self) -> None:
-        for made in list(self._cache.values()):
-            if isinstance(made, Stretch):
-                execution.unregister(made.name)
-        self._cache.clear()
+    def _holds(self, breakpoints: Breakpoints) -> bool:
+        if any(map(breakpoints.arm, self.distinct_events)):
+            return True
+        return bool(breakpoints.names) and any(breakpoints.on_node(n.name, n.op) for n in self.definition.nodes)
 
 
 def shown_refs(event: Event, finder: RefFinder) -> Iterator[Ref]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
-from tf_dap.tape.events import Breakpoints, Event, Kind
+from tf_dap.tape.events import Event, Kind
 from tf_dap.tape.snapshots import Ref, RefFinder
+from tf_dap.walk import ops, xla
 from tf_dap.walk.definition import Node, Slot
 from tf_dap.walk.functions import Function, shown_refs
 from tf_dap.walk.stretch import Stretch, compile_nodes
@@ -25,14 +26,16 @@ class Plan:
         self.steps: list[Node | Event] = []
         self.index: dict[Node, int] = {}
         self.sites: dict[Node, Event | None] = {}
-        """For each node that runs other functions, where the user's stack stands meanwhile."""
-        self.cuts: dict[bool, tuple[Breakpoints, list[int]]] = {}
-        """The walker's latest cuts, with and without XLA."""
+        """Where the user's stack stands while each node runs."""
+        self.cuts: dict[bool, tuple[object, list[int]]] = {}
+        """The walker's latest cuts, with and without XLA, and what was armed for them."""
         self._arguments = {name: slot for slot, name in enumerate(recording.arguments)}
-        self._nodes: dict[str, Node] = {}
-        if function.events or recording.nodes:
-            self._nodes = {name: node for (_, name), node in zip(recording.nodes, definition.nodes, strict=True)}
-        self._lay_out([position for position, _ in recording.nodes] or [0] * len(definition.nodes))
+        self.nodes = {node.name: node for node in definition.nodes}
+        positions = [position for position, _ in recording.nodes] or [0] * len(definition.nodes)
+        self.positions = dict(zip(definition.nodes, positions, strict=True))
+        self._lay_out()
+        self.joined = self._joined_steps() if function.has_collectives else frozenset()
+        self.irreplaceable = self._irreplaceable_slots()
         self._needed_until = self._last_needs()
         self._awaited_until = {
             earlier: at for node, at in self.index.items() if node in self.live for earlier in node.after
@@ -44,12 +47,24 @@ class Plan:
 
     def slot_of(self, ref: Ref) -> Slot | None:
         recording = self.function.recording
+        if ref.slot is not None:
+            return ref.slot if ref.tape == recording.tape.serial else None
         name = ref.name if ref.tape == recording.tape.serial else recording.captures.get(ref)
         if name is None or name in self._arguments:
             return None if name is None else self._arguments[name]
         node_name, _, output = name.rpartition(":")
-        node = self._nodes.get(node_name)
+        node = self.nodes.get(node_name)
         return node.outputs[int(output)] if node and int(output) < len(node.outputs) else None
+
+    def ref_of(self, slot: Slot) -> Ref:
+        return Ref(self.function.recording.tape.serial, self.name_of(slot), slot)
+
+    def name_of(self, slot: Slot) -> str:
+        """As the graph spells it: `dense/MatMul:0`."""
+        if node := self.definition.producers[slot]:
+            return f"{node.name}:{slot - node.outputs.start}"
+        arguments = self.function.recording.arguments
+        return arguments[slot] if arguments else f"{self.definition.spellings[slot]}:0"
 
     def stretch(self, start: int, stop: int, fed: frozenset[Slot], results: bool = False) -> Stretch | None:
         """The live nodes among steps[start:stop]. With `results` it gives the function's own outputs."""
@@ -58,14 +73,40 @@ class Plan:
 
     def _compile(self, start: int, stop: int, fed: frozenset[Slot], results: bool) -> Stretch | None:
         nodes = [s for s in self.steps[start:stop] if isinstance(s, Node) and s in self.live and s.op != "Const"]
-        wanted = [slot for node in nodes for slot in node.outputs if self._needed_until.get(slot, -1) >= stop]
+        kept = self.irreplaceable if stop < len(self.steps) else ()
+        made = (slot for node in nodes for slot in node.outputs)
+        wanted = [slot for slot in made if slot in kept or self.is_needed(slot, stop)]
         must_run = {n for n in nodes if n in self.definition.must_run or self._awaited_until.get(n, -1) >= stop}
         if not (results or wanted or must_run):
             return None
         return compile_nodes(self.definition, nodes, self.definition.results if results else wanted, must_run, fed)
 
-    def spent(self, slots: Iterable[Slot], position: int) -> list[Slot]:
-        return [slot for slot in slots if self._needed_until.get(slot, -1) < position]
+    def is_needed(self, slot: Slot, position: int) -> bool:
+        return self._needed_until.get(slot, -1) >= position
+
+    def spent(self, slots: Iterable[Slot], position: int, for_good: bool = False) -> list[Slot]:
+        kept = () if for_good or position == len(self.steps) else self.irreplaceable
+        return [slot for slot in slots if not (slot in kept or self.is_needed(slot, position))]
+
+    def _irreplaceable_slots(self) -> frozenset[Slot]:
+        """From these, every other tensor can be computed again. Asking for an unused one would revive dead ops."""
+        used = {slot for node in self.live for slot in node.inputs}
+        sources = (node for node in self.live if node.stateful or node.bodies or xla.needs_xla(node.op))
+        made = (slot for node in sources for slot in node.outputs if slot in used)
+        return frozenset([*range(self.definition.argument_count), *made])
+
+    def _joined_steps(self) -> frozenset[int]:
+        """A collective op waits for its partners on the other devices, so no cut may fall among them."""
+        by_device: dict[str, list[int]] = {}
+        for node, at in self.index.items():
+            if ops.is_collective(node.op) or any(self.function.library[n].has_collectives for n in node.bodies):
+                by_device.setdefault(node.proto.device, []).append(at)
+        sequences = [steps for device, steps in by_device.items() if device]
+        if len(sequences) < 2:
+            return frozenset()
+        in_step = len(set(map(len, sequences))) == 1
+        groups = zip(*sequences, strict=True) if in_step else [tuple(at for steps in sequences for at in steps)]
+        return frozenset(at for group in groups for at in range(min(group), max(group) + 1))
 
     def _live_nodes(self) -> set[Node]:
         definition = self.definition
@@ -80,10 +121,10 @@ class Plan:
                 todo.extend(definition.predecessors(node))
         return live
 
-    def _lay_out(self, positions: Collection[int]) -> None:
+    def _lay_out(self) -> None:
         events = self.function.events[::-1]
         site: Event | None = None
-        for position, node in zip(positions, self.definition.nodes, strict=True):
+        for node, position in self.positions.items():
             while events and events[-1].ops_before <= position:
                 self.steps.append(event := events.pop())
                 site = event.caller if event.kind is Kind.RETURN else event
@@ -100,8 +141,7 @@ class Plan:
             elif todo.pop() not in self.index:
                 self.index[node] = len(self.steps)
                 self.steps.append(node)
-                if node.bodies:
-                    self.sites[node] = site
+                self.sites[node] = site
 
     def _last_needs(self) -> dict[Slot, int]:
         """The last step that uses or shows each tensor. Going backwards, the first need found is the last."""
@@ -130,7 +170,7 @@ class Plan:
                 for name in step.bodies:
                     need(map(self.slot_of, self.function.library[name].outer_refs), at)
             if step in self.live or step.bodies:
-                need(step.inputs, at)
+                need(step.operands, at)
             if step not in self.live:  # computed only when looked at, so its inputs must last as long
                 need(step.inputs, max((needs.get(slot, -1) for slot in step.outputs), default=-1))
         return needs

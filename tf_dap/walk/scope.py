@@ -10,21 +10,26 @@ import tensorflow as tf
 from tf_dap.tape.events import Event
 from tf_dap.tape.snapshots import NotAvailable, Ref, Refused
 from tf_dap.tf_internals import execution
-from tf_dap.walk import ops
+from tf_dap.walk import ops, xla
 from tf_dap.walk.definition import Node, Slot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.stretch import Stretch, compile_nodes
 
 
 class Scope:
-    def __init__(self, plan: Plan, inputs: Sequence[Any], parent: Scope | None, site: Event | None) -> None:
+    def __init__(self, plan: Plan, inputs: Sequence[Any], parent: Scope | None = None, via: Node | None = None) -> None:
+        """`via` is the parent's node that runs this function."""
         self.plan = plan
         self.parent = parent
-        self._site = site
+        self.via = via
         self.values: dict[Slot, Any] = dict(enumerate(inputs))
         self.position = 0
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.iteration = 0  # of the loop whose body this is
         self.edited_constants: frozenset[Slot] = frozenset()
         self.call_number: int = parent.call_number if parent else plan.function.recording.tape.calls
+        self.under_xla: bool = plan.function.outline.jit or bool(parent and parent.under_xla)
+        self._edits: dict[Slot, int] = {}  # and the position at the time
 
     def chain(self) -> Iterator[Scope]:
         scope: Scope | None = self
@@ -35,7 +40,7 @@ class Scope:
     def stack(self, top: Event | None) -> list[tuple[Event, Scope]]:
         """The user's frames, innermost first."""
         own = [(event, self) for event in top.with_callers()] if top else []
-        below = self.parent.stack(self._site) if self.parent else []
+        below = self.parent.stack(self.parent.plan.sites[self.via]) if self.parent and self.via else []
         if own and below and own[-1][0].call is below[0][0].call:  # a branch or loop of that same function
             return own + below[1:]
         return own + below
@@ -57,51 +62,73 @@ class Scope:
             raise
 
     def value(self, slot: Slot) -> Any:
-        if slot not in self.values:
-            self.values[slot] = self._compute(slot)
-        return self.values[slot]
-
-    def _compute(self, slot: Slot) -> Any:
-        """Constants, and dead ops, which a plain run prunes."""
+        """What no stretch gave out is computed again, or ahead of time, if nobody could tell."""
+        if slot in self.values:
+            return self.values[slot]
         definition, function = self.plan.definition, self.plan.function
         if definition.is_constant(slot):
-            return function.cached(("constant", slot), lambda: self.run(self._compiled(slot, ()))[0])
+            return function.cached(("constant", slot), lambda: self.run(self._compiled([slot], ()))[0])
+        (value,) = self.compute([slot])
+        if (node := definition.producers[slot]) and node not in self.plan.live and self.has_passed(node):
+            self.values[slot] = value
+        return value
+
+    def has_passed(self, node: Node) -> bool:
+        return self.plan.index[node] < self.position
+
+    def compute(self, slots: Sequence[Slot]) -> Sequence[Any]:
+        nodes = self._missing_nodes(slots)
+        try:
+            return self.run(self._compiled(slots, nodes))
+        except tf.errors.OpError as error:
+            cause = error.message.rpartition("}} ")[2].partition("\n")[0]
+            raise NotAvailable(f"{self._why_missing(nodes[-1])}, and computing it fails: {cause}") from None
+
+    def _missing_nodes(self, slots: Sequence[Slot]) -> list[Node]:
+        definition = self.plan.definition
         nodes: set[Node] = set()
-        todo = [slot]
+        todo = list(slots)
         while todo:
             source = todo.pop()
             node = definition.producers[source]
             if source in self.values or definition.is_constant(source) or node in nodes:
                 continue
-            if node is None or node in self.plan.live:
-                raise NotAvailable("the graph has not computed it yet, or has let go of it")
-            self._check_harmless(node)
+            if node is None:
+                raise NotAvailable("the graph has let go of it")
+            if objection := self._objection(node):
+                raise NotAvailable(f"{self._why_missing(node)}, and {objection}")
             nodes.add(node)
             todo.extend(node.inputs)
-        try:
-            return self.run(self._compiled(slot, sorted(nodes, key=self.plan.index.__getitem__)))[0]
-        except tf.errors.OpError as error:
-            cause = error.message.rpartition("}} ")[2].partition("\n")[0]
-            raise NotAvailable(f"the graph never uses it, and computing it fails: {cause}") from None
+        return sorted(nodes, key=self.plan.index.__getitem__)
 
-    def _compiled(self, slot: Slot, nodes: Sequence[Node]) -> Stretch:
+    def _why_missing(self, node: Node) -> str:
+        if node not in self.plan.live:
+            return "the graph never uses it"
+        return "the graph has let go of it" if self.has_passed(node) else "the graph has not computed it yet"
+
+    def _objection(self, node: Node) -> str | None:
+        plan, at = self.plan, self.plan.index[node]
+        if plan.function.is_effect(node) or ops.is_collective(node.op) or node.op in ops.DATAFLOW_CONTROL:
+            return f"its {node.op} op cannot be run on the side"
+        if self.under_xla and (node.bodies or xla.needs_xla(node.op)) and node in plan.live:
+            return f"its {node.op} op would differ outside XLA"
+        if any(self._edits.get(slot, -1) > at for slot in node.inputs):
+            return "you have since changed a tensor that it came from"
+        resources = {slot for slot in node.inputs if plan.definition.dtypes[slot] == tf.resource}
+        for step in plan.steps[min(at, self.position) : max(at, self.position)] if resources else ():
+            shares = isinstance(step, Node) and step in plan.live and not resources.isdisjoint(step.inputs)
+            if shares and isinstance(step, Node) and plan.function.is_effect(step):
+                return "the variable that it reads is written in between"
+        return None
+
+    def _compiled(self, slots: Sequence[Slot], nodes: Sequence[Node]) -> Stretch:
         fed = self.edited_constants
+        inside = (slot for node in nodes for slot in node.outputs)
+        known = frozenset(slot for slot in inside if slot in self.values)
         return self.plan.function.cached(
-            ("on demand", slot, tuple(nodes), fed),
-            lambda: compile_nodes(self.plan.definition, nodes, [slot], fed=fed),
+            ("on demand", tuple(slots), tuple(nodes), fed | known),
+            lambda: compile_nodes(self.plan.definition, nodes, slots, fed=fed | known),
         )
-
-    def _check_harmless(self, node: Node) -> None:
-        if not node.stateful:
-            return
-        library = self.plan.function.library
-        if any(library[name].has_effects for name in node.bodies) if node.bodies else node.op not in ops.READS:
-            raise NotAvailable(f"the graph never uses it, and running its {node.op} op would change state")
-        resources = {slot for slot in node.inputs if self.plan.definition.dtypes[slot] == tf.resource}
-        for step in self.plan.steps[self.plan.index[node] : self.position]:
-            may_write = isinstance(step, Node) and step in self.plan.live and step.op not in ops.READS
-            if may_write and isinstance(step, Node) and not resources.isdisjoint(step.inputs):
-                raise NotAvailable("the graph never uses it, and the variable that it reads has changed since")
 
     def _holders(self, ref: Ref) -> list[tuple[Scope, Slot]]:
         """The graph that made a tensor, and those that captured it. Only running graphs count."""
@@ -111,6 +138,8 @@ class Scope:
         return found
 
     def tensor(self, ref: Ref) -> Any:
+        if ref.is_variable and self.parent:
+            return self.parent.tensor(ref)
         scope, slot = self._holders(ref)[0]
         return scope.value(slot)
 
@@ -138,6 +167,7 @@ class Scope:
     def replace(self, ref: Ref, tensor: Any) -> None:
         for scope, slot in self._holders(ref):
             scope.values[slot] = tensor
+            scope._edits[slot] = scope.position
             if scope.plan.definition.is_constant(slot):
                 scope.edited_constants |= {slot}
 
@@ -148,13 +178,16 @@ class Scope:
             facts["inside"] = " > ".join(scope.plan.function.recording.tape.name for scope in scopes[-2::-1])
         if event.call.layer:
             facts["layer"] = event.call.layer
-        facts["device"] = self._device(event)
+        if event.call.replica is not None:
+            facts["replica"] = str(event.call.replica)
+        facts["device"] = self.device(self.plan.steps[self.position : self.position + 2])
         return facts
 
-    def _device(self, event: Event) -> str:
-        """Where the line's first op was asked to run, or else where the latest values are."""
-        following = self.plan.steps[self.plan.steps.index(event) + 1 :][:1]
-        asked = [step.proto.device for step in following if isinstance(step, Node)]
+    def device(self, steps: Sequence[Node | Event]) -> str:
+        """Where the first op among `steps` was asked to run, or else where the latest values are."""
+        asked = [step.proto.device for step in steps if isinstance(step, Node)]
+        for scope in self.chain():
+            asked += [scope.via.proto.device] if scope.via else []
         held = [tensor.device for scope in self.chain() for tensor in reversed(scope.values.values())]
         device = tf.DeviceSpec.from_string(next(filter(None, asked + held), "/device:CPU:0"))
-        return f"{device.device_type}:{device.device_index or 0}"
+        return f"{device.device_type or 'CPU'}:{device.device_index or 0}"

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tf_dap.tf_internals import execution
+from tf_dap.walk import ops
 from tf_dap.walk.definition import Definition, Node, Slot
 
 _serials = itertools.count()
@@ -35,7 +36,7 @@ def compile_nodes(
     def spell(slot: Slot) -> str:
         if slot not in spellings:
             producer = source.producers[slot]
-            if producer in inside:
+            if producer in inside and slot not in fed:
                 spellings[slot] = source.spellings[slot]
             elif producer and producer.op == "Const" and slot not in fed:
                 builder.copy(producer, [])
@@ -50,10 +51,12 @@ def compile_nodes(
     return builder.register([(slot, spell(slot)) for slot in outputs])
 
 
-def compile_alone(source: Definition, node: Node, xla: bool = False) -> Stretch:
-    """One node, taking an argument for each of its inputs."""
+def compile_alone(source: Definition, node: Node, xla: bool = False, renamed: Mapping[str, str] = {}) -> Stretch:
+    """One node, taking an argument for each of its inputs, with other functions in place of those `renamed`."""
     builder = _Builder(source)
     builder.copy(node, [builder.argument(slot, shaped=False) for slot in node.inputs], must_run=True)
+    for function in ops.function_attributes(builder.proto.node_def[0]) if renamed else ():
+        function.name = renamed.get(function.name, function.name)
     if xla:
         builder.proto.attr[execution.XLA_ATTRIBUTE].b = True
     return builder.register([(slot, source.spellings[slot]) for slot in node.outputs])

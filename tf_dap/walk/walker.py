@@ -5,165 +5,199 @@ from __future__ import annotations
 import bisect
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+import itertools
+from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from tf_dap.tape.events import Breakpoints, Event
 from tf_dap.tape.snapshots import NotAvailable
-from tf_dap.walk import ops, xla
+from tf_dap.tf_internals import pipelines
+from tf_dap.walk import dataset_loops, ops, xla
+from tf_dap.walk.cache import Cache
 from tf_dap.walk.definition import Node
 from tf_dap.walk.functions import Function
+from tf_dap.walk.pilot import Follows, Pilot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
 from tf_dap.walk.stretch import compile_alone
 
 Tensors = Sequence[Any]
-Follows = Callable[[Event], bool]
-
-
-class Pilot(Protocol):
-    """Says where a walk must pause, and is given those places."""
-
-    def breakpoints(self) -> Breakpoints: ...
-
-    def follows(self) -> Follows | None:
-        """The events that a step in progress needs to see."""
-
-    def reached(self, event: Event, scope: Scope) -> None: ...
-
-    def came_back(self, site: Event | None, scope: Scope) -> None:
-        """A node that was entered has finished."""
-
-    def warn(self, message: str) -> None: ...
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class _Route:
+class Route:
     """How the walk got into a function."""
 
     nodes: tuple[Node, ...] = ()  # TensorFlow inlines calls, so each route has its own random streams
     under_xla: bool = False
     pruned: bool = False
 
+    def through(self, node: Node, pruned: bool = False) -> Route:
+        return Route((*self.nodes, node), self.under_xla, self.pruned or pruned)
+
 
 class Walk:
     """One call of `root` from Python."""
 
-    def __init__(self, root: Function, pilot: Pilot) -> None:
+    def __init__(self, root: Function, pilot: Pilot, streams: Cache | None = None) -> None:
+        """`streams` keeps the kernels of seeded random ops, for as long as TensorFlow would keep the originals."""
         self._root = root
         self._pilot = pilot
+        self._streams = streams or root
 
     def is_needed(self) -> bool:
-        return self._enters(self._root, _Route(), self._pilot.breakpoints(), self._pilot.follows())
+        return self._enters(self._root, Route(), self._pilot.breakpoints(), self._pilot.follows())
 
     def prepare(self) -> None:
         """Whatever can go wrong in planning should do so while the original can still be called instead."""
         self._root.cached("prepared", lambda: [Plan.of(member) for member in self._root.family])
 
     def run(self, inputs: Tensors) -> Tensors:
-        return self._function(self._root, inputs, None, None, _Route())
+        return self._function(Scope(Plan.of(self._root), inputs), Route())
 
-    def _enters(self, function: Function, route: _Route, breakpoints: Breakpoints, follows: Follows | None) -> bool:
-        if function.is_armed(breakpoints):
+    def _enters(self, function: Function, route: Route, breakpoints: Breakpoints, follows: Follows | None) -> bool:
+        if function.obstacle:
+            return False
+        if function.is_armed(breakpoints) or any(map(self._pilot.wants_twin, function.pipelines)):
             return True
         if not route.pruned and (function.differs_under_xla if route.under_xla else function.is_seeded):
             return True
-        return follows is not None and any(follows(e) for member in function.family for e in member.events)
+        if follows is None:
+            return False
+        return follows.ops_at(len(route.nodes)) or any(follows.event(e) for f in function.family for e in f.events)
 
-    def _is_cut(
-        self, plan: Plan, step: Node | Event, route: _Route, breakpoints: Breakpoints, follows: Follows | None
-    ) -> bool:
+    def _is_cut(self, plan: Plan, at: int, route: Route, breakpoints: Breakpoints, follows: Follows | None) -> bool:
+        step = plan.steps[at]
+        if at in plan.joined:
+            return False
         if isinstance(step, Event):
-            return breakpoints.arm(step) or (follows is not None and follows(step))
+            return breakpoints.arm(step) or (follows is not None and follows.event(step))
+        library, is_live = plan.function.library, step in plan.live
         if step.bodies:
-            inner = dataclasses.replace(route, pruned=step not in plan.live)
-            return any(self._enters(plan.function.library[name], inner, breakpoints, follows) for name in step.bodies)
-        return step in plan.live and (xla.differs(step.op) if route.under_xla else ops.is_seeded(step.proto))
+            inner = route.through(step, pruned=not is_live)
+            if any(self._enters(library[name], inner, breakpoints, follows) for name in step.bodies):
+                return True
+        if not is_live or step.op == "Const":
+            return False
+        if breakpoints.on_node(step.name, step.op) or (follows and follows.ops_at(len(route.nodes))):
+            return True
+        return self._twinned(step, plan) != [] or (
+            xla.differs(step.op) if route.under_xla else ops.is_seeded(step.proto)
+        )
 
-    def _next_cut(self, plan: Plan, start: int, route: _Route) -> int:
-        breakpoints, follows, steps = self._pilot.breakpoints(), self._pilot.follows(), plan.steps
+    def _twinned(self, node: Node, plan: Plan) -> list[Function]:
+        if not ops.is_pipeline(node.op) or node.bodies or ops.is_dataset_loop(node.proto):
+            return []
+        handed = (plan.function.library[function.name] for function in ops.function_attributes(node.proto))
+        return [function for function in handed if self._pilot.wants_twin(function)]
+
+    def _next_cut(self, plan: Plan, start: int, route: Route) -> int:
+        breakpoints, follows, end = self._pilot.breakpoints(), self._pilot.follows(), len(plan.steps)
         if follows:
-            ahead = range(start, len(steps))
-            return next((at for at in ahead if self._is_cut(plan, steps[at], route, breakpoints, follows)), len(steps))
+            return next((at for at in range(start, end) if self._is_cut(plan, at, route, breakpoints, follows)), end)
         known = plan.cuts.get(route.under_xla)
         if known is None or known[0] is not breakpoints:
-            cuts = [at for at, step in enumerate(steps) if self._is_cut(plan, step, route, breakpoints, None)]
-            known = plan.cuts[route.under_xla] = breakpoints, [*cuts, len(steps)]
+            cuts = [at for at in range(end) if self._is_cut(plan, at, route, breakpoints, None)]
+            known = plan.cuts[route.under_xla] = breakpoints, [*cuts, end]
         return known[1][bisect.bisect_left(known[1], start)]
 
-    def _function(
-        self, function: Function, inputs: Tensors, parent: Scope | None, site: Event | None, route: _Route
-    ) -> Tensors:
-        if function.outline.jit and not route.under_xla:
+    def _function(self, scope: Scope, route: Route) -> Tensors:
+        plan = scope.plan
+        if scope.under_xla and not route.under_xla:
             route = dataclasses.replace(route, under_xla=True)
-            self._pilot.warn(xla.notice(function.recording.tape.name))
-        plan = Plan.of(function, route.pruned)
-        scope = Scope(plan, inputs, parent, site)
-        while True:
-            cut = self._next_cut(plan, scope.position, route)
-            # A GradientTape tells tensors apart by identity, so the caller must get fresh ones.
-            is_last = cut == len(plan.steps) and parent is None
-            if stretch := plan.stretch(scope.position, cut, scope.edited_constants, results=is_last):
-                if is_last:
-                    return scope.run(stretch)
-                scope.values.update(zip(stretch.outputs, scope.run(stretch), strict=True))
-                for slot in plan.spent(stretch.inputs, cut):
-                    del scope.values[slot]
-            scope.position = cut
-            if cut == len(plan.steps):
-                return [scope.value(slot) for slot in plan.definition.results]
+            self._pilot.warn(xla.notice(plan.function.recording.tape.name))
+        while (cut := self._next_cut(plan, scope.position, route)) < len(plan.steps):
+            self._advance(scope, cut)
             self._step(plan.steps[cut], scope, route)
             scope.position = cut + 1
+        return self._finish(scope)
 
-    def _step(self, step: Node | Event, scope: Scope, route: _Route) -> None:
+    def _advance(self, scope: Scope, cut: int) -> None:
+        if stretch := scope.plan.stretch(scope.position, cut, scope.edited_constants):
+            scope.values.update(zip(stretch.outputs, scope.run(stretch), strict=True))
+            for slot in scope.plan.spent(stretch.inputs, cut):
+                scope.values.pop(slot, None)
+        scope.position = cut
+
+    def _finish(self, scope: Scope) -> Tensors:
+        plan, end = scope.plan, len(scope.plan.steps)
+        # A variable is updated in place only if nothing holds on to what was read from it.
+        for slot in plan.spent(plan.irreplaceable, scope.position, for_good=True):
+            scope.values.pop(slot, None)
+        # A GradientTape tells tensors apart by identity, so the caller must get fresh ones.
+        if scope.parent is None and (last := plan.stretch(scope.position, end, scope.edited_constants, results=True)):
+            return scope.run(last)
+        self._advance(scope, end)
+        return [scope.value(slot) for slot in plan.definition.results]
+
+    def _step(self, step: Node | Event, scope: Scope, route: Route) -> None:
         if isinstance(step, Event):
             self._pilot.reached(step, scope)
             return
         if step in scope.plan.live:
-            inputs = [scope.value(slot) for slot in step.inputs]
-            run = self._control if step.bodies else self._alone
-            scope.values.update(zip(step.outputs, run(step, inputs, scope, route), strict=True))
+            self._pilot.before(step, scope)
+            self._node(step, scope, route)
+            if self._pilot.breakpoints().on_node(step.name, step.op):
+                scope.position += 1
+                self._pilot.ran(step, scope)
         else:
             self._dead_control(step, scope, dataclasses.replace(route, pruned=True))
         if step.bodies:
             self._pilot.came_back(scope.plan.sites[step], scope)
 
-    def _dead_control(self, node: Node, scope: Scope, route: _Route) -> None:
+    def _node(self, node: Node, scope: Scope, route: Route) -> None:
+        inputs = [scope.value(slot) for slot in node.operands]
+        run = self._control if node.bodies else self._alone
+        scope.values.update(zip(node.outputs, run(node, inputs, scope, route), strict=True))
+
+    def _dead_control(self, node: Node, scope: Scope, route: Route) -> None:
         """A plain run prunes `if x > 0: print(x)`, but eager code would stop in it."""
         try:
-            inputs = [scope.value(slot) for slot in node.inputs]
+            inputs = [scope.value(slot) for slot in node.operands]
         except NotAvailable as reason:
-            self._pilot.warn(f"Cannot stop inside {node.proto.name}, because of one of its inputs: {reason}.")
+            self._pilot.warn(f"Cannot stop inside {node.name}, because of one of its inputs: {reason}.")
             return
         with contextlib.suppress(NotAvailable, tf.errors.OpError):  # nothing depends on the outcome
             scope.values.update(zip(node.outputs, self._control(node, inputs, scope, route), strict=True))
 
-    def _alone(self, node: Node, inputs: Tensors, scope: Scope, route: _Route) -> Tensors:
+    def _alone(self, node: Node, inputs: Tensors, scope: Scope, route: Route) -> Tensors:
         function = scope.plan.function
+        if twins := {twinned.name: self._pilot.twin(twinned) for twinned in self._twinned(node, scope.plan)}:
+            key = "twinned", node, *twins.values()
+            alone = function.cached(key, lambda: compile_alone(function.definition, node, renamed=twins))
+            return [pipelines.with_own_threads(made, ops.structure(node.proto)) for made in scope.run(alone, inputs)]
         if not route.under_xla:
+            if not ops.is_seeded(node.proto):
+                return _run_node(node, inputs, scope)
             # One kernel for the whole run, wherever the cuts fall, keeps the stream of a plain run.
-            key = "seeded", route.nodes, node
-            return scope.run(self._root.cached(key, lambda: compile_alone(function.definition, node)), inputs)
+            kernel = self._streams.cached(
+                ("seeded", route.nodes, node), lambda: compile_alone(function.definition, node)
+            )
+            return scope.run(kernel, inputs)
         if node.op in xla.IGNORED:
             return inputs[: len(node.outputs)]
         if not xla.needs_xla(node.op):
-            with contextlib.suppress(tf.errors.InvalidArgumentError):
+            with contextlib.suppress(*[tf.errors.InvalidArgumentError] * xla.differs(node.op)):
                 return _run_node(node, inputs, scope)
         return _run_node(node, inputs, scope, with_xla=True)
 
-    def _control(self, node: Node, inputs: Tensors, scope: Scope, route: _Route) -> Tensors:
-        route = dataclasses.replace(route, nodes=(*route.nodes, node))
+    def _control(self, node: Node, inputs: Tensors, scope: Scope, route: Route) -> Tensors:
+        route = route.through(node)
         bodies = [scope.plan.function.library[name] for name in node.bodies]
+        passes = itertools.count()
 
         def enters(body: Function) -> bool:
             return self._enters(body, route, self._pilot.breakpoints(), self._pilot.follows())
 
         def call(body: Function, arguments: Tensors, output_count: int = len(node.outputs)) -> Tensors:
-            if enters(body) or (route.pruned and body.has_effects):
-                return self._function(body, arguments, scope, scope.plan.sites[node], route)
-            return scope.call(body.name, arguments, output_count, body.name)
+            iteration = next(passes) if body is bodies[-1] else 0
+            if not (enters(body) or (route.pruned and body.has_effects)):
+                return self._compiled(body, arguments, output_count, scope, node)
+            inner = Scope(Plan.of(body, route.pruned), arguments, scope, node)
+            inner.iteration = iteration
+            return self._function(inner, route)
 
         with tf.device(node.proto.device) if node.proto.device else contextlib.nullcontext():
             if node.op in ops.CALLS:
@@ -173,11 +207,18 @@ class Walk:
             if node.op in ops.CASES:
                 index = int(inputs[0])
                 return call(bodies[index if 0 <= index < len(bodies) else -1], inputs[1:])
+            if node.op == "ReduceDataset":
+                dataset, *rest = inputs[len(node.inputs) :] if node.scan else inputs
+                size = len(node.outputs)
+                return dataset_loops.reduce(dataset, rest[:size], rest[size:], bodies[0], call)
             while route.pruned or any(map(enters, bodies)):
                 if not _is_true(call(bodies[0], inputs, 1)[0]):
                     return inputs
                 inputs = call(bodies[1], inputs)
         return _run_node(node, inputs, scope)  # disarmed midway: the remaining passes run compiled
+
+    def _compiled(self, body: Function, arguments: Tensors, output_count: int, scope: Scope, via: Node) -> Tensors:
+        return scope.call(body.name, arguments, output_count, body.name)
 
 
 def _run_node(node: Node, inputs: Tensors, scope: Scope, with_xla: bool = False) -> Tensors:

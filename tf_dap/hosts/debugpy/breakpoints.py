@@ -29,6 +29,13 @@ def install(db: Any, services: Services) -> None:
         ("handle_breakpoint_expression", 2),
     ):
         _notice_hits(db, method, position, services)
+    changed = db.on_breakpoints_changed
+
+    def changed_and_report(*args: Any, **kwargs: Any) -> None:
+        changed(*args, **kwargs)
+        services.on_breakpoints_changed()
+
+    db.on_breakpoints_changed = changed_and_report
 
 
 def _notice_hits(db: Any, method: str, frame_position: int, services: Services) -> None:

@@ -22,7 +22,7 @@ from _pydevd_bundle.pydevd_api import PyDevdAPI
 from tf_dap.hosts.debugpy import breakpoints
 from tf_dap.hosts.debugpy.requests import Requests
 from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
-from tf_dap.shadow.debugger import RUNNING, Motion, Step
+from tf_dap.shadow.debugger import RUNNING, Motion, Point, Step
 from tf_dap.shadow.frames import ShadowFrame
 from tf_dap.tape.events import Breakpoints
 
@@ -42,6 +42,10 @@ class DebugpyHost(Host):
         self._breakpoints = -1, Breakpoints({})
         self._muted_above: dict[int, FrameType | None] = {}
         self._requests = Requests(self._db)
+        self._one_stop_at_a_time = threading.RLock()
+        self._steps_by_op = False
+        for command in ("next", "stepIn", "stepOut", "continue"):
+            self._requests.answer(command, functools.partial(self._note_granularity, command))
         self.hide(OWN_FOLDER)
 
     def connect(self, services: Services) -> None:
@@ -60,6 +64,9 @@ class DebugpyHost(Host):
         self._share_breakpoint_hook(services)
         if not _MONITORING:
             self._spare_muted_frames()
+
+    def _note_granularity(self, command: str, arguments: dict[str, Any]) -> None:
+        self._steps_by_op = command != "stepOut" and arguments.get("granularity") == "instruction"
 
     def hide(self, path_prefix: str) -> None:
         hidden = self._db.dont_trace_external_files
@@ -92,7 +99,8 @@ class DebugpyHost(Host):
         revision, known = self._breakpoints
         if revision != (latest := self._db.mtime):
             lines = {path: frozenset(armed) for path, armed in self._db.breakpoints.copy().items() if armed}
-            known = known if lines == known.lines else Breakpoints(lines)
+            names = frozenset(self._db.function_breakpoint_name_to_breakpoint)
+            known = known if (lines, names) == (known.lines, known.names) else Breakpoints(lines, names)
             self._breakpoints = latest, known
         return known
 
@@ -124,24 +132,49 @@ class DebugpyHost(Host):
                 del self._muted_above[ident]
             self.settrace(tracer)
 
+    @contextlib.contextmanager
+    def unmuted(self) -> Iterator[None]:
+        if _MONITORING:
+            was_tracing = pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
+            pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
+            try:
+                yield
+            finally:
+                if not was_tracing:
+                    pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
+            return
+        tracer, ident = sys.gettrace(), threading.get_ident()
+        muted_above = self._muted_above.pop(ident, None)
+        self.settrace(self._db.get_thread_local_trace_func())
+        try:
+            yield
+        finally:
+            self.settrace(tracer)
+            if muted_above:
+                self._muted_above[ident] = muted_above
+
     def motion(self) -> Motion:
         info = _info()
         command, target = info.pydev_step_cmd, info.pydev_step_stop
         if info.pydev_state == pydevd_constants.STATE_SUSPEND or command == commands.CMD_THREAD_SUSPEND:
             return Motion(Step.PAUSE)
         if command in _INTO:
-            return Motion(Step.INTO)
+            return Motion(Step.INTO, by_op=self._steps_by_op)
         if command == -1 or not isinstance(target, ShadowFrame):
             return RUNNING
         if command in _OUT:
             return Motion(Step.OUT, target.call, target.calling_call())
-        return Motion(Step.OVER, target.call) if command in _OVER else Motion(Step.INTO)
+        return Motion(Step.OVER, target.call, by_op=self._steps_by_op) if command in _OVER else Motion(Step.INTO)
 
     def step_into(self) -> None:
         self._aim(commands.CMD_STEP_INTO_MY_CODE if self._db.get_use_libraries_filter() else commands.CMD_STEP_INTO)
 
-    def step_over(self, frame: ShadowFrame) -> None:
-        _info().pydev_original_step_cmd = commands.CMD_SET_BREAK  # the reason given for the stop
+    def step_by_op(self) -> None:
+        self._steps_by_op = True
+
+    def step_over(self, frame: ShadowFrame, is_new: bool = True) -> None:
+        if is_new:
+            _info().pydev_original_step_cmd = commands.CMD_SET_BREAK  # the reason given for the stop
         self._aim(commands.CMD_STEP_OVER_MY_CODE, frame)
 
     def _aim(self, command: int, target: object = None) -> None:
@@ -153,37 +186,41 @@ class DebugpyHost(Host):
             pydevd.pydevd_sys_monitoring.restart_events()
         self._db.set_trace_for_frame_and_parents(threading.get_ident(), sys._getframe())
 
-    def is_hit(self, frame: ShadowFrame, line: int) -> bool:
+    def is_hit(self, frame: ShadowFrame, point: Point) -> bool:
         db, info = self._db, _info()
-        if (point := self._breakpoint_at(frame, line)) is None:
+        if (found := self._breakpoint_at(frame, point)) is None:
             return False
-        if point.has_condition and not db.handle_breakpoint_condition(info, point, frame):
+        if found.has_condition and not db.handle_breakpoint_condition(info, found, frame):
             return False
-        if point.expression is not None:
-            db.handle_breakpoint_expression(point, info, frame)
-        if point.is_logpoint and info.pydev_message:
+        if found.expression is not None:
+            db.handle_breakpoint_expression(found, info, frame)
+        if found.is_logpoint and info.pydev_message:
             db.writer.add_command(db.cmd_factory.make_io_message(info.pydev_message + os.linesep, "1"))
-        return not point.is_logpoint
+        return not found.is_logpoint
 
-    def _breakpoint_at(self, frame: ShadowFrame, line: int | None) -> Any:
+    def _breakpoint_at(self, frame: ShadowFrame, point: Point | None) -> Any:
+        if isinstance(point, str):
+            return self._db.function_breakpoint_name_to_breakpoint.get(point)
         assert frame.call
-        return self._db.breakpoints.get(frame.call.routine.path, {}).get(line)
+        return self._db.breakpoints.get(frame.call.routine.path, {}).get(point)
 
-    def stop(self, frame: ShadowFrame, breakpoint_line: int | None) -> None:
+    def stop(self, frame: ShadowFrame, point: Point | None) -> None:
         db, info, thread = self._db, _info(), threading.current_thread()
         if info.pydev_state == pydevd_constants.STATE_SUSPEND:
             # Paused, or held for another thread's stop. A breakpoint still gets a stop of its own.
             self._wait(frame, "line", None)
-            if not self._breakpoint_at(frame, breakpoint_line):
+            if not self._breakpoint_at(frame, point):
                 return
-        if point := self._breakpoint_at(frame, breakpoint_line):
-            db.set_suspend(thread, commands.CMD_SET_BREAK, suspend_other_threads=point.suspend_policy == "ALL")
-            info.hit_breakpoint_ids = [point.breakpoint_id]
-        elif info.pydev_step_cmd != -1:
-            db.set_suspend(thread, info.pydev_step_cmd, original_step_cmd=info.pydev_original_step_cmd)
-        else:
-            return
-        self._wait(frame, "line", None)
+        with self._one_stop_at_a_time:  # pydevd would report two at once as one
+            if found := self._breakpoint_at(frame, point):
+                reason = commands.CMD_SET_FUNCTION_BREAK if isinstance(point, str) else commands.CMD_SET_BREAK
+                db.set_suspend(thread, reason, suspend_other_threads=found.suspend_policy == "ALL")
+                info.hit_breakpoint_ids = [found.breakpoint_id]
+            elif info.pydev_step_cmd != -1:
+                db.set_suspend(thread, info.pydev_step_cmd, original_step_cmd=info.pydev_original_step_cmd)
+            else:
+                return
+            self._wait(frame, "line", None)
 
     def _wait(self, frame: ShadowFrame, event: str, argument: object) -> None:
         self._db.do_wait_suspend(threading.current_thread(), frame, event, argument)

@@ -9,6 +9,7 @@ NAMES = {
         *("PyDB.do_stop_on_unhandled_exception", "PyDB.do_wait_suspend", "PyDB.set_suspend"),
         *("PyDB.handle_breakpoint_condition", "PyDB.handle_breakpoint_expression"),
         *("PyDB._internal_get_file_type", "PyDB.in_project_scope"),
+        *("PyDB.on_breakpoints_changed", "PyDB.get_thread_local_trace_func"),
         *("PyDB.in_project_roots_filename_uncached", "PyDB.set_trace_for_frame_and_parents"),
     ],
     "pydevd_file_utils": ["canonical_normalized_path", "get_abs_path_real_path_and_base_from_file"],

@@ -1,0 +1,1 @@
+"""Reaches the functions that tf.data calls by itself, past the hook on graph calls."""

@@ -1,0 +1,76 @@
+"""Makes a dataset again from the same inputs, with twins in place of some of its functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from tf_dap.datasets.twins import has_state
+from tf_dap.tf_internals import pipelines
+from tf_dap.tf_internals.pipelines import Recipe
+from tf_dap.walk.functions import Function, Library
+
+
+def functions_in(recipe: Recipe, library: Library) -> Iterator[Function]:
+    """Of the whole pipeline."""
+    todo, seen = [recipe], set()
+    while todo:
+        for value in _flat(todo.pop()):
+            if name := pipelines.function_name(value):
+                yield library[name]
+            elif (inner := pipelines.recipe_of(value)) and id(inner) not in seen:
+                seen.add(id(inner))
+                todo.append(inner)
+
+
+def _flat(recipe: Recipe) -> Iterator[Any]:
+    for value in recipe.arguments.values():
+        yield from value if isinstance(value, list | tuple) else [value]
+
+
+class Rebuilder:
+    def __init__(
+        self, library: Library, twin: Callable[[Function], str | None], in_order: Callable[[Function], bool]
+    ) -> None:
+        """Where `in_order` holds, elements are computed one at a time, as stepping through them needs."""
+        self._library = library
+        self._twin = twin
+        self._in_order = in_order
+        self._made: dict[int, Any] = {}
+        self._parallelizes = False
+
+    def dataset(self, dataset: Any) -> Any:
+        self._parallelizes = pipelines.parallelizes_maps(dataset)
+        return self.value(dataset)
+
+    def value(self, value: Any) -> Any:
+        """The value itself if nothing in it changes."""
+        if isinstance(value, list | tuple):
+            items = [self.value(item) for item in value]
+            return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+        if name := pipelines.function_name(value):
+            twin = self._twin(self._library[name])
+            return pipelines.function_attribute(twin) if twin else value
+        if recipe := pipelines.recipe_of(value):
+            if id(value) not in self._made:
+                self._made[id(value)] = self._remake(value, recipe)
+            return self._made[id(value)]
+        return value
+
+    def _remake(self, dataset: Any, recipe: Recipe) -> Any:
+        arguments = {name: self.value(value) for name, value in recipe.arguments.items()}
+        if all(arguments[name] is value for name, value in recipe.arguments.items()):
+            return dataset
+        has_twin = any(
+            pipelines.function_name(old) and arguments[key] is not old for key, old in recipe.arguments.items()
+        )
+        make, name = recipe.make, pipelines.function_name(recipe.arguments.get("f"))
+        if name and self._in_order(function := self._library[name]):
+            if self._parallelizes and pipelines.is_plain_map(recipe) and not has_state(function):
+                make, arguments = pipelines.as_parallel_map(arguments)  # as the optimizer would, but one at a time
+            if (calls := arguments.get("num_parallel_calls")) is not None:
+                arguments["num_parallel_calls"] = tf.ones_like(calls)
+        with tf.device(dataset.device):
+            return pipelines.with_own_threads(make(**arguments), arguments) if has_twin else make(**arguments)

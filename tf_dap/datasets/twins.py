@@ -1,0 +1,99 @@
+"""A twin has a function's signature. While its gate is open it calls back into Python, and otherwise the original."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_dap.tf_internals import callbacks, execution
+from tf_dap.walk import ops
+from tf_dap.walk.cache import Cache
+from tf_dap.walk.functions import Function
+
+Tensors = Sequence[Any]
+_serials = itertools.count()
+
+
+class Twin:
+    def __init__(self, function: Function, call: Callable[[Tensors], Tensors]) -> None:
+        self.function = function
+        self.name = f"{function.name}_twin_{next(_serials)}"
+        original = function.definition.proto
+        self._callback = callbacks.Callback(call, [result.type for result in original.signature.output_arg])
+        for proto in (self._calling_back(original), self._gated(original)):
+            execution.register(proto)
+            weakref.finalize(self, execution.unregister, proto.signature.name).atexit = False
+
+    def _calling_back(self, original: Any) -> Any:
+        proto = _with_signature(original, f"{self.name}_callback")
+        arguments = proto.signature.input_arg
+        self._callback.describe(proto.node_def.add(name="twin/body"), {a.name: a.type for a in arguments}.items())
+        return proto
+
+    def _gated(self, original: Any) -> Any:
+        proto = _with_signature(original, self.name)
+        # tf.data goes by this flag when it optimizes and when it checkpoints an iterator.
+        proto.signature.is_stateful = has_state(self.function)
+        gate = proto.node_def.add(name="twin/gate", op="VarHandleOp")
+        gate.attr["shared_name"].s = self.name.encode()
+        gate.attr["shape"].shape.SetInParent()
+        is_open = proto.node_def.add(name="twin/is_open", op="ReadVariableOp", input=["twin/gate:resource:0"])
+        choice = proto.node_def.add(name="twin/body", op="If", input=["twin/is_open:value:0"])
+        gate.attr["dtype"].type = is_open.attr["dtype"].type = choice.attr["Tcond"].type = tf.bool.as_datatype_enum
+        choice.input.extend(argument.name for argument in proto.signature.input_arg)
+        choice.attr["Tin"].list.type.extend(argument.type for argument in proto.signature.input_arg)
+        choice.attr["Tin"].list.SetInParent()
+        choice.attr["Tout"].list.type.extend(result.type for result in proto.signature.output_arg)
+        choice.attr["then_branch"].func.name = f"{self.name}_callback"
+        choice.attr["else_branch"].func.name = self.function.name
+        return proto
+
+
+def set_gate(twin_name: str, is_open: bool) -> None:
+    with execution.eagerly(), tf.device("CPU:0"):
+        gate = tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=[], shared_name=twin_name)
+        tf.raw_ops.AssignVariableOp(resource=gate, value=is_open)
+
+
+class Twins(Cache):
+    """Those of one iterator. TensorFlow gives each iterator its own seeded random streams, and so does this."""
+
+    def __init__(self, make: Callable[[Function, Twins], Twin]) -> None:
+        super().__init__()
+        self._make = make
+
+    def of(self, function: Function) -> Twin:
+        if is_seeded(function):
+            return self.cached(function, lambda: self._make(function, self))
+        return function.cached("twin", lambda: self._make(function, self))
+
+    def __del__(self) -> None:
+        self.release()
+
+
+def is_seeded(function: Function) -> bool:
+    return any(member.is_seeded for member in (function, *function.pipelines))
+
+
+def has_state(function: Function) -> bool:
+    """As tf.data judges it, which overlooks assertions."""
+    return any(
+        any(has_state(function.library[name]) for name in node.bodies)
+        if node.op in ops.IFS
+        else node.stateful and node.op != "Assert"
+        for node in function.definition.nodes
+    )
+
+
+def _with_signature(original: Any, name: str) -> Any:
+    """Its results are the outputs of a node called `twin/body`."""
+    proto = execution.FunctionDef(signature=original.signature, arg_attr=original.arg_attr, attr=original.attr)
+    proto.signature.name, proto.signature.is_stateful = name, True
+    del proto.signature.control_output[:]
+    for index, result in enumerate(proto.signature.output_arg):
+        proto.ret[result.name] = f"twin/body:output:{index}"
+    return proto

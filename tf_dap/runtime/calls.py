@@ -1,0 +1,100 @@
+"""Decides, for each call of a graph function, whether it is walked."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+from tf_dap.hosts.host import Host
+from tf_dap.record.tracers import Tracer
+from tf_dap.runtime.containment import contained
+from tf_dap.runtime.mirror import Mirror
+from tf_dap.runtime.pilot import Pilot
+from tf_dap.runtime.pipelines import Pipelines
+from tf_dap.runtime.verdicts import Verdicts
+from tf_dap.runtime.workers import Workers
+from tf_dap.tf_internals import callbacks, execution, hooks
+from tf_dap.walk.cache import Cache
+from tf_dap.walk.functions import Function, Library
+from tf_dap.walk.walker import Walk
+
+Tensors = Sequence[Any]
+
+
+class Calls:
+    def __init__(
+        self, host: Host, library: Library, verdicts: Verdicts, tracer: Tracer, mirror: Mirror, live_datasets: bool
+    ) -> None:
+        self._host = host
+        self._library = library
+        self._verdicts = verdicts
+        self._tracer = tracer
+        self._mirror = mirror
+        self._workers = Workers()
+        self._silent_calls: set[Pilot] = set()
+        self.pipelines = Pipelines(
+            host, library, self._workers, self._call, verdicts.on_iterator, self.unheard, live_datasets
+        )
+
+    def install(self) -> None:
+        hooks.replace_graph_calls(lambda name, inputs, count: self._call(self._library[name], inputs, count, None))
+        callbacks.around_user_callbacks(self._call_users_python)
+        callbacks.restore_carried_errors()
+        self.pipelines.install()
+
+    @contextlib.contextmanager
+    def unheard(self) -> Iterator[None]:
+        with self._host.muted(), self._tracer.sending_to(None):
+            yield
+
+    def pilot(self, caller: FrameType | None, streams: Cache | None = None) -> Pilot:
+        recorder = self._tracer.listener
+        top = recorder.top if recorder else None
+        return Pilot(self._host, lambda: self._mirror.of_stack(caller, top), self.pipelines, streams)
+
+    def _call(self, function: Function, inputs: Tensors, output_count: int, streams: Cache | None) -> Tensors:
+        pilot = self.pilot(sys._getframe(1), streams)
+        function.recording.tape.calls += not pilot.is_silent
+        if pilot.is_silent:
+            self._silent_calls.add(pilot)
+        try:
+            with self.unheard():
+                inputs = self.pipelines.with_twins(function, inputs)
+                if walk := self._plan_walk(function, pilot, streams):
+                    try:
+                        return walk.run(inputs)
+                    finally:
+                        pilot.finish()
+            return execution.call(function.name, inputs, output_count)
+        finally:
+            self._silent_calls.discard(pilot)
+
+    def _plan_walk(self, function: Function, pilot: Pilot, streams: Cache | None) -> Walk | None:
+        if function.is_broken:
+            return None
+        with contained(self._host, "planning a graph, so it runs undebugged"):
+            if not function.has_run:
+                function.has_run = True
+                self._verdicts.on_first_run(function)
+            walk = Walk(function, pilot, streams)
+            if not walk.is_needed():
+                return None
+            walk.prepare()
+            return walk
+        function.is_broken = True
+        return None
+
+    def _call_users_python(self, call: Callable[[], Any], on_own_thread: bool) -> Any:
+        """A stop in one that the console is waiting for could never be resumed."""
+        armed = self._host.breakpoints()
+        if self._silent_calls or not (armed.lines or armed.names):
+            return call()
+
+        def heard() -> Any:
+            with self._host.unmuted():
+                return call()
+
+        return self._workers.run("py_function", heard) if on_own_thread else heard()

@@ -1,0 +1,63 @@
+"""Python threads for the calls that arrive on TensorFlow's own.
+
+A debugger loses track of those between calls. The thread that finished last is used first, so a step that
+leaves one call goes on in the next.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_DRAIN_SECONDS = 5
+_Inbox = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]]
+
+
+class Workers:
+    def __init__(self) -> None:
+        self._idle: dict[str, list[_Inbox]] = {}
+        self._busy: set[Future[Any]] = set()
+        self._is_exiting = False
+        atexit.register(self._drain)
+
+    def run(self, name: str, job: Callable[[], T]) -> T:
+        if self._is_exiting:
+            raise StopIteration("the program is ending")
+        idle = self._idle.setdefault(name, [])
+        try:
+            inbox = idle.pop()
+        except IndexError:
+            inbox = _Inbox()
+            threading.Thread(target=_serve, args=(inbox,), name=name, daemon=True).start()
+        outcome: Future[T] = Future()
+        self._busy.add(outcome)
+        inbox.put((job, outcome))
+        try:
+            return outcome.result()
+        finally:
+            self._busy.discard(outcome)
+            idle.append(inbox)
+            del outcome  # an exception's traceback would hold it in a cycle
+
+    def _drain(self) -> None:
+        """Python ends a thread that needs it during shutdown, which aborts the process if that is TensorFlow's."""
+        self._is_exiting = True
+        for outcome in list(self._busy):
+            with contextlib.suppress(TimeoutError):
+                outcome.exception(_DRAIN_SECONDS)
+
+
+def _serve(inbox: _Inbox) -> None:
+    while True:
+        job, outcome = inbox.get()
+        try:
+            outcome.set_result(job())
+        except BaseException as error:
+            outcome.set_exception(error)
+        del job, outcome

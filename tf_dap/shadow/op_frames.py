@@ -1,0 +1,41 @@
+"""A frame for one op, whose locals are its inputs and outputs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tf_dap.shadow.graph_frame import Execution, GraphFrame
+from tf_dap.tape.events import Call, Event, Kind, Routine, Statement
+from tf_dap.tape.snapshots import Items, Ref
+
+
+class Op(NamedTuple):
+    name: str
+    type: str
+    inputs: list[Ref]
+    outputs: list[Ref]
+    site: Event | None
+
+
+def frame_of(op: Op, execution: Execution, below: Callable[[], Any], is_users: Callable[[str], bool]) -> GraphFrame:
+    """It is shown on the user's innermost line, which without source is the one that called the graph."""
+    if stack := execution.stack(op.site):
+        event = stack[0][0]
+        code, line, module = event.call.routine.code, event.statement.line, event.call.globals
+    else:
+        frame = below()
+        while frame and not is_users(frame.f_code.co_filename):
+            frame = frame.f_back
+        module = frame.f_globals if frame else vars(sys.modules["__main__"])
+        code = frame.f_code if frame else compile("", module.get("__file__", "<graph>"), "exec")
+        line = frame.f_lineno if frame else 1
+    routine = Routine(code.replace(co_name=op.name, co_qualname=op.name), code.co_filename)
+    names = {"op": op.type, "inputs": _tensors(op.inputs), "outputs": _tensors(op.outputs)}
+    own = Event(Kind.POSITION, Call(routine, module, direct=True), Statement.at(line), 0, op.site, names, {})
+    return GraphFrame(own, execution, below)
+
+
+def _tensors(refs: list[Ref]) -> Items:
+    return Items(list, list(refs), len(refs), bool(refs))

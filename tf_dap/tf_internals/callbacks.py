@@ -1,0 +1,73 @@
+"""Calls from a running graph into Python."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context, core
+from tensorflow.python.ops import script_ops
+
+Tensors = Sequence[Any]
+_CARRIED = re.compile(r"<op error (\d+) ([0-9a-f]*)>")
+
+
+class Callback(script_ops.EagerFunc):  # type: ignore[misc]
+    """Graphs can call it for as long as it is alive."""
+
+    def __init__(self, call: Callable[[Tensors], Tensors], result_types: Sequence[int]) -> None:
+        super().__init__(call, [tf.as_dtype(dtype) for dtype in result_types], is_grad_func=False)
+        self._token = script_ops._py_funcs.insert(self)
+
+    def describe(self, node: Any, inputs: Iterable[tuple[str, int]]) -> None:
+        """Fill in a NodeDef that calls this with the inputs, which are given with their dtypes."""
+        node.op = "EagerPyFunc"
+        node.attr["token"].s = self._token.encode()
+        node.attr["Tin"].list.SetInParent()
+        node.attr["Tout"].list.SetInParent()
+        node.attr["Tout"].list.type.extend(dtype.as_datatype_enum for dtype in self._out_dtypes)
+        for name, dtype in inputs:
+            node.input.append(name)
+            node.attr["Tin"].list.type.append(dtype)
+
+    def __call__(self, device: str | None, token: str, args: Tensors) -> Any:
+        try:
+            with context.eager_mode():
+                results = self._func(args)
+                return [script_ops._maybe_copy_to_context_device(t, device or "CPU:0") for t in results] or None
+        except tf.errors.OutOfRangeError as error:
+            raise StopIteration(error.message) from None
+        except tf.errors.OpError as error:
+            # The kernel would report any of these as unknown. `restore_carried_errors` undoes this.
+            raise RuntimeError(f"<op error {error.error_code} {error.message.encode().hex()}>") from None
+
+
+def restore_carried_errors() -> None:
+    to_exception = core._status_to_exception
+
+    def restored(status: Any) -> Any:
+        while found := _CARRIED.search(status.message):
+            message = bytes.fromhex(found[2]).decode()
+            status = SimpleNamespace(code=int(found[1]), message=message, payloads=status.payloads)
+        return to_exception(status)
+
+    core._status_to_exception = restored
+
+
+def around_user_callbacks(run: Callable[[Callable[[], Any], bool], Any]) -> None:
+    """`run` is handed each call that a graph makes of a py_function, a numpy_function or a generator.
+
+    It is also told whether the call came on one of TensorFlow's own threads.
+    """
+    dispatch = script_ops.FuncRegistry.__call__
+
+    def dispatch_through(registry: Any, token: str, device: str | None, args: Tensors) -> Any:
+        if isinstance(registry.get(token), Callback):
+            return dispatch(registry, token, device, args)
+        return run(lambda: dispatch(registry, token, device, args), sys._getframe().f_back is None)
+
+    script_ops.FuncRegistry.__call__ = dispatch_through
