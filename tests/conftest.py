@@ -29,6 +29,7 @@ def shared_sessions():
 def session(shared_sessions):
     session = shared_sessions()
     yield session
+    print(session.output(), session.is_idle and session.value("outcome and outcome['error']"))  # shown on a failure
     assert "tf-dap: Internal" not in session.output()
     if not session.is_idle and session.stop:
         session.finish()

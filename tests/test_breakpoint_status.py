@@ -68,3 +68,22 @@ def test_a_line_that_only_inferred_shapes_says_so_until_python_runs_it(session, 
     assert "infer shapes" in point["message"]
     assert session.go() == "peek"
     assert latest(session, point)["verified"]
+
+
+def test_a_vectorized_body_says_why_it_cannot_stop_and_runs_unchanged(session, program):
+    vectorized = program("""
+        def double(row):
+            return row * 2  # @body
+
+        @tf.function
+        def run(rows):
+            doubled = tf.vectorized_map(double, rows)
+            return doubled  # @after
+
+        result = run(tf.constant([1.0, 2.0]))
+    """)
+    assert session.start(vectorized, "body", "after") == "after"
+    status = session.bodies("breakpoint")[-1]["breakpoint"]
+    assert not status["verified"]
+    assert "vectorized_map" in status["message"]
+    assert session.finish()["result"] == [2, 4]

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import queue
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from support import schema
 TF_DAP = (sys.executable, "-m", "tf_dap")
 DEBUGPY = (sys.executable, "-m", "debugpy.adapter")
 QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONDONTWRITEBYTECODE": "1"}
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = float(os.environ.get("TF_DAP_TEST_PATIENCE", "120"))
 
 
 class RequestFailed(Exception):

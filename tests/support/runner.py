@@ -11,6 +11,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.autograph.impl import api as autograph
 
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
 job = None
 outcome = None
 visits = []

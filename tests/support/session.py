@@ -60,6 +60,9 @@ class Session(Client):
         self._armed_paths.add(path or self.program.path)
         return self.set_breakpoints(path or self.program.path, points)
 
+    def arm_names(self, *points):
+        return self.request("setFunctionBreakpoints", breakpoints=list(points))
+
     def go(self, how="continue"):
         """The mark or number of the line where it stops next, or None when the program is over."""
         self.resume(how)
@@ -87,7 +90,9 @@ class Session(Client):
         return found
 
     def value(self, expression, depth=0):
-        return json.loads(bytes.fromhex(self.evaluate(f"encoded({expression})", "clipboard", depth)["result"][1:-1]))
+        text = self.evaluate(f"encoded(({expression}))", "clipboard", depth)["result"]
+        assert text.startswith("'"), text
+        return json.loads(bytes.fromhex(text[1:-1]))
 
     def text(self, expression, context="hover"):
         return self.evaluate(expression, context)["result"]
@@ -103,6 +108,7 @@ class Session(Client):
     def disarm(self):
         while self._armed_paths:
             self.set_breakpoints(self._armed_paths.pop(), [])
+        self.arm_names()
         self.request("setExceptionBreakpoints", filters=[])
 
     def finish(self):

@@ -24,20 +24,18 @@ class Twin:
         self.name = f"{function.name}_twin_{next(_serials)}"
         original = function.definition.proto
         self._callback = callbacks.Callback(call, [result.type for result in original.signature.output_arg])
-        for proto in (self._calling_back(original), self._gated(original)):
+        for proto in (self._calling_back(), self._gated()):
             execution.register(proto)
             weakref.finalize(self, execution.unregister, proto.signature.name).atexit = False
 
-    def _calling_back(self, original: Any) -> Any:
-        proto = _with_signature(original, f"{self.name}_callback")
+    def _calling_back(self) -> Any:
+        proto = _with_signature(self.function, f"{self.name}_callback")
         arguments = proto.signature.input_arg
         self._callback.describe(proto.node_def.add(name="twin/body"), {a.name: a.type for a in arguments}.items())
         return proto
 
-    def _gated(self, original: Any) -> Any:
-        proto = _with_signature(original, self.name)
-        # tf.data goes by this flag when it optimizes and when it checkpoints an iterator.
-        proto.signature.is_stateful = has_state(self.function)
+    def _gated(self) -> Any:
+        proto = _with_signature(self.function, self.name)
         gate = proto.node_def.add(name="twin/gate", op="VarHandleOp")
         gate.attr["shared_name"].s = self.name.encode()
         gate.attr["shape"].shape.SetInParent()
@@ -89,10 +87,12 @@ def has_state(function: Function) -> bool:
     )
 
 
-def _with_signature(original: Any, name: str) -> Any:
+def _with_signature(function: Function, name: str) -> Any:
     """Its results are the outputs of a node called `twin/body`."""
+    original = function.definition.proto
     proto = execution.FunctionDef(signature=original.signature, arg_attr=original.arg_attr, attr=original.attr)
-    proto.signature.name, proto.signature.is_stateful = name, True
+    # tf.data goes by this flag when it optimizes a pipeline and when it checkpoints an iterator.
+    proto.signature.name, proto.signature.is_stateful = name, has_state(function)
     del proto.signature.control_output[:]
     for index, result in enumerate(proto.signature.output_arg):
         proto.ret[result.name] = f"twin/body:output:{index}"

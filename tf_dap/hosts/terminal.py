@@ -233,8 +233,8 @@ class TerminalHost(Host):
     def step_into(self) -> None:
         self._pdb.set_step()
 
-    def step_by_op(self) -> None:
-        self._pdb.steps_by_op = True
+    def step_by_op(self, by_op: bool) -> None:
+        self._pdb.steps_by_op = by_op
 
     def step_over(self, frame: Any, is_new: bool = True) -> None:
         self._pdb.set_next(frame)
@@ -262,7 +262,7 @@ def _first_statement(filename: str, line: int, function_name: str) -> int:
         for node in ast.walk(ast.parse("".join(linecache.getlines(filename)))):
             if isinstance(node, ast.FunctionDef) and node.name == function_name:
                 first = node.body[1 if ast.get_docstring(node) and node.body[1:] else 0]
-                if min(part.lineno for part in (node, *node.decorator_list)) <= line <= first.lineno:
+                if min([node.lineno, *(part.lineno for part in node.decorator_list)]) <= line <= first.lineno:
                     return first.lineno
     return line
 

@@ -43,6 +43,7 @@ class Activation:
         self.caller: Activation | None = None
         self.python_only_in: Any = ABSENT  # the graph in which a `build` or `__init__` began
         self.statement = Statement.at(call.routine.code.co_firstlineno)
+        self.obstacle: str | None = None  # why no graph can stop in it
         self.started = False
         self.is_first = False  # its statement is the first
         self.is_python_only = False  # that statement is not going into a graph

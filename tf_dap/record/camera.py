@@ -30,7 +30,7 @@ from tf_dap.tape.snapshots import (
     instance_dict,
     stored_attribute,
 )
-from tf_dap.tf_internals import graphs
+from tf_dap.tf_internals import graphs, replicas
 
 MAX_ITEMS = 50_000
 MAX_ARRAY_BYTES = 1 << 20
@@ -190,6 +190,7 @@ class Camera:
         handle = last.handle if last else Handle(value)
         tensors = any(map(has_tensors, attributes.values()))
         self._instances[id(value)] = made = Instance(type(value), handle, attributes, tensors, too_large)
+        made.replica = replicas.component_of(value)
         return made
 
 

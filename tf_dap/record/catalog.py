@@ -65,6 +65,7 @@ class Catalog:
         self._all_conversions: dict[tuple[str, str], _Conversion] = {}
         self._scripts: dict[tuple[str, CodeType], Script] = {}  # code equality ignores the file
         self._armed_files: frozenset[str] = frozenset()
+        self._users_files: dict[str, bool] = {}
         self.recorded_files: dict[str, bool] = {}
         self.passed_over: set[str] = set()
         """Library files that ran in a trace while they had no breakpoint."""
@@ -87,6 +88,13 @@ class Catalog:
 
     def routines(self) -> Iterator[Routine]:
         return (script.routine for script in list(self._scripts.values()))
+
+    def is_users(self, code: CodeType) -> bool:
+        conversion = self._conversions.get(code.co_filename)
+        filename = (conversion.original if conversion else code).co_filename
+        if filename not in self._users_files:
+            self._users_files[filename] = self._rules.is_users(filename)
+        return self._users_files[filename]
 
     def is_generated(self, code: CodeType) -> bool:
         return code.co_filename in self._conversions

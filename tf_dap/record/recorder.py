@@ -15,7 +15,7 @@ from tf_dap.record.converted import Block
 from tf_dap.record.tapes import tape_of
 from tf_dap.tape.events import Call, Event, Kind, Statement, Tape
 from tf_dap.tape.snapshots import Ref, Snapshot, has_tensors
-from tf_dap.tf_internals import graphs
+from tf_dap.tf_internals import graphs, replicas
 
 MAX_EVENTS = 500_000
 
@@ -34,13 +34,14 @@ class Onlooker(Protocol):
 class Recorder:
     """Listens for as long as one thread is inside its outermost graph or converted function."""
 
-    def __init__(self, catalog: Catalog, onlooker: Onlooker) -> None:
+    def __init__(self, catalog: Catalog, onlooker: Onlooker, below: Activation | None = None) -> None:
+        """`below` is the function that waits for this thread, if it traces one replica."""
         self._catalog = catalog
         self._onlooker = onlooker
         self._camera = Camera(tape_of)
         self._tapes: set[Tape] = set()
         self._broken = False
-        self.top: Activation | None = None
+        self.top = below
 
     def finish(self) -> None:
         self.top = None
@@ -78,10 +79,21 @@ class Recorder:
         """False if the call came from no code that is being followed."""
         if not (activation := self.top):
             return False
-        if not activation.is_python_only:
+        if not (activation.is_python_only or activation.obstacle):
             self._guarded(self._write, Kind.BREAK, activation, graphs.graph_being_built())
         self._onlooker.called_breakpoint(activation, activation.is_python_only)
         return True
+
+    def write_aside(self, call: Call, statement: Statement, values: Mapping[str, object]) -> None:
+        """For a line that Python ran earlier, and whose ops have only now been made."""
+        graph = graphs.graph_being_built()
+        if graph is None or not graph.building_function or (tape := tape_of(graph)).abandoned:
+            return
+        call.routine.traced.add(statement)
+        call.replica = replicas.current()
+        caller = self.top.latest.get(tape) if self.top else None
+        names = self._camera.take(values, frozenset())
+        tape.events.append(Event(Kind.LINE, call, statement, graphs.op_count(graph), caller, names, {}))
 
     def _guarded(self, step: Callable[..., Any], *args: Any) -> Any:
         """An exception that left a trace function would surface in the user's code."""
@@ -117,8 +129,9 @@ class Recorder:
         outer = caller.levels[-1].frame if caller else None
         between = surroundings.frames_between(frame.f_back, outer)
         direct = outer is not None and all(surroundings.is_plumbing(inner, outer) for inner in between)
-        call = Call(script.routine, frame.f_globals, direct)
+        call = Call(script.routine, frame.f_globals, direct, replica=replicas.current())
         activation = Activation(call, script, role.converted, Level(frame, graph))
+        activation.obstacle = (caller and caller.obstacle) or surroundings.obstacle(frame, outer)
         if caller and outer:
             activation.caller, activation.python_only_in = caller, caller.python_only_in
             activation.call_site = outer.f_code, outer.f_lasti
@@ -199,6 +212,8 @@ class Recorder:
         python_only = activation.is_python_only = self._is_python_only(activation, graph)
         if python_only:
             routine.ran_as_python.update(statement.binds)
+        elif activation.obstacle:
+            routine.obstacles[statement] = activation.obstacle
         else:
             routine.traced.add(statement)
             self._write(kind, activation, graph, unless)

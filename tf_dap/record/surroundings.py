@@ -27,6 +27,17 @@ def is_plumbing(frame: FrameType, caller: FrameType) -> bool:
     return generated_code.is_autograph_module(module) or frame.f_code.co_filename == caller.f_code.co_filename
 
 
+def obstacle(frame: FrameType, outer: FrameType | None) -> str | None:
+    """Why the ops that a function makes are not the ones that will run, if they are not."""
+    for inner in frames_between(frame.f_back, outer):
+        if generated_code.is_vectorizer(inner):
+            return (
+                "tf.vectorized_map and jacobians trace this code for one imaginary element and then run other ops "
+                "for the whole batch. To stop here, use tf.map_fn or experimental_use_pfor=False"
+            )
+    return None
+
+
 def is_layer(value: object) -> bool:
     return hasattr(type(value), "add_weight") and hasattr(type(value), "call")
 

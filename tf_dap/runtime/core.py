@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-from collections.abc import Iterator
-from types import CodeType, TracebackType
+import functools
+from collections.abc import Callable, Iterator
+from types import CodeType, ModuleType, TracebackType
 from typing import Any
 
 from tf_dap.hosts.host import OWN_FOLDER, Host, Verdict
 from tf_dap.record.catalog import Catalog
+from tf_dap.record.functional import FunctionalLines
 from tf_dap.record.recorder import Recorder
 from tf_dap.record.tapes import tape_of
 from tf_dap.record.tracers import best_tracer
 from tf_dap.runtime.calls import Calls
 from tf_dap.runtime.containment import contained
+from tf_dap.runtime.imports import when_imported
 from tf_dap.runtime.mirror import Mirror
 from tf_dap.runtime.start import Options
 from tf_dap.runtime.trace_time import TraceTime
 from tf_dap.runtime.verdicts import Verdicts
 from tf_dap.shadow.frames import ShadowFrame
 from tf_dap.tape.snapshots import Ref
-from tf_dap.tf_internals import generated_code, graphs, hooks
+from tf_dap.tf_internals import generated_code, graphs, hooks, keras_graphs, replicas
 from tf_dap.values import tensors
 from tf_dap.walk.functions import Library, Recording
 
@@ -49,8 +52,23 @@ class Runtime:
         hooks.on_conversion(self._calls.unheard, self._catalog.add_conversion)
         hooks.on_function_added(self._add_function)
         hooks.on_function_removed(self._library.remove)
+        replicas.hand_down(lambda: self._tracer.listener and self._tracer.listener.top)
         self._calls.install()
+        lines = FunctionalLines(self._catalog, lambda: self._tracer.listener, self._noting_a_layer)
+        for name, hook in keras_graphs.HOOKS.items():
+            when_imported(name, self._host, functools.partial(self._hook_keras, hook, lines))
         atexit.register(self._verdicts.review, at_exit=True)
+
+    def _hook_keras(self, hook: Callable[[ModuleType, Any], None], lines: FunctionalLines, module: ModuleType) -> None:
+        try:
+            hook(module, lines)
+        except (AttributeError, ImportError) as error:
+            self._host.say(f"With this Keras, Functional API lines stop only while the model is built: {error}")
+
+    @contextlib.contextmanager
+    def _noting_a_layer(self) -> Iterator[None]:
+        with self._calls.unheard(), contained(self._host, "recording a Functional API line"):
+            yield
 
     @contextlib.contextmanager
     def _recording(self) -> Iterator[None]:
@@ -58,7 +76,7 @@ class Runtime:
             yield
             return
         onlooker = TraceTime(self._host, self._tracer, self._mirror, self._options.stop_while_tracing)
-        recorder = Recorder(self._catalog, onlooker)
+        recorder = Recorder(self._catalog, onlooker, replicas.inherited())
         with self._host.muted():
             try:
                 with self._tracer.sending_to(recorder):

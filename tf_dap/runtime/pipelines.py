@@ -86,7 +86,9 @@ class Pipelines:
         if reducer and self._is_watched(body := self._library[reducer]):
             streams, parts = Twins(self._make), ("input_dataset", "initial_state", "other_arguments")
             dataset, state, captured = (arguments[part] for part in parts)
-            return dataset_loops.reduce(dataset, state, captured, body, lambda *call: self._call(*call, streams))
+            return dataset_loops.reduce(
+                dataset, state, captured, body, lambda f, given, count: self._call(f, given, count, streams)
+            )
         return start.make(**arguments)
 
     def _rebuilt(self, dataset: Any, iterator: Any) -> Any:

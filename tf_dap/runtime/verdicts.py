@@ -59,8 +59,7 @@ class Verdicts:
         for function, reason in (pair for one in roots for pair in one.out_of_reach()):
             self._obstacles.update(dict.fromkeys(_places(function), f"No stop is possible here: {reason}."))
         self._running |= places
-        if places or self._obstacles:
-            self.review()
+        self.review()
 
     def on_iterator(self, root: Function, has_twin: bool) -> None:
         places = {place for one in (root, *root.pipelines) for member in one.family for place in _places(member)}
@@ -105,6 +104,9 @@ class Verdicts:
             return Verdict(running[0].line, True, None if self._iterating_unarmed.isdisjoint(places) else NEXT_ITERATOR)
         if (path, line) in self._hit_by_python or any(line in routine.ran_as_python for routine in routines):
             return Verdict(line)
+        obstacles = (why for r in routines for statement, why in r.obstacles.copy().items() if line in statement.binds)
+        if not self._stop_while_tracing and (why := next(obstacles, None)):
+            return Verdict(line, False, f"No stop is possible here: {why}.")
         if places:
             reason = None if self._stop_while_tracing else self._why_not_running(places, at_exit)
         else:

@@ -68,6 +68,8 @@ class Restorer:
 
     def _instance(self, snapshot: Instance, path: str) -> Any:
         original = snapshot.handle.get()
+        if snapshot.replica is not None and original is not ABSENT:
+            return original.values[snapshot.replica]
         changes = {}
         for name, attribute in snapshot.attributes.items():
             now = ABSENT if original is ABSENT else stored_attribute(original, name)

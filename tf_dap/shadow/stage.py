@@ -68,9 +68,12 @@ class Stage:
         following = self.follows()
         if following and following.ops_at(execution.depth):
             if self._op_has_run:
+                frame = self.frame_at(op(), execution)
                 with self._debugger.evaluating():
-                    self._debugger.stop(self.frame_at(op(), execution), None)
+                    self._debugger.stop(frame, None)
                 self._stopped_in(execution)
+                if not execution.stack(op().site):
+                    self._step_from_op(frame)
             self._op_has_run = True
 
     def ran(self, op: Op, execution: Execution) -> None:
@@ -80,10 +83,15 @@ class Stage:
         if not arrive(self._debugger, frame, frame.event.statement._replace(binds=frozenset()), False, names):
             return
         self._stopped_in(execution)
+        self._op_has_run = True
+        self._step_from_op(frame)
+
+    def _step_from_op(self, frame: GraphFrame) -> None:
+        """An op's frame has no next line. A step goes on in the user's frame, or by op if there is none."""
         motion = self._debugger.motion()
         if motion.step in (Step.OVER, Step.INTO) and not motion.by_op:
             if not isinstance(frame.f_back, GraphFrame):
-                self._debugger.step_by_op()
+                self._debugger.step_by_op(True)
             elif motion.step is Step.OVER:
                 self._shown.add(frame.f_back.event.call)
                 self._debugger.step_over(frame.f_back, is_new=False)

@@ -31,6 +31,7 @@ class Routine:
     code: CodeType
     path: str  # spelled as the debugger spells it
     traced: set[Statement] = field(default_factory=set)
+    obstacles: dict[Statement, str] = field(default_factory=dict)
     ran_as_python: set[int] = field(default_factory=set)
     compiled: bool = False  # some trace of it became a function, which a scratch graph never does
 

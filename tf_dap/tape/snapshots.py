@@ -97,6 +97,7 @@ class Instance:
     attributes: dict[str, Snapshot]
     has_tensors: bool
     too_large: bool = False  # its contents were not recorded
+    replica: int | None = None  # of a distributed variable, the copy that the line uses
 
 
 def has_tensors(snapshot: Snapshot) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import tempfile
+from types import FrameType
 from typing import NamedTuple
 
 
@@ -27,6 +28,10 @@ def file_prefix() -> str:
 
 def is_autograph_module(name: str) -> bool:
     return name.startswith("tensorflow.python.autograph.")
+
+
+def is_vectorizer(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "_pfor_impl" and str(frame.f_globals.get("__name__")).startswith("tensorflow.")
 
 
 def operator_name(node: ast.AST) -> str | None:

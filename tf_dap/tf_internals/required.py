@@ -8,6 +8,8 @@ PACKAGE = "tensorflow.python."
 NAMES = {
     "autograph.impl.api": ["_convert_actual", "StackTraceMapper"],
     "autograph.operators.variables": ["Undefined", "UndefinedReturnValue"],
+    "distribute.mirrored_run": ["_MirroredReplicaThread"],
+    "distribute.values": ["DistributedVariable"],
     "eager.context": [
         "context",
         "Context.add_function_def",

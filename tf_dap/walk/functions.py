@@ -35,7 +35,7 @@ class Outline:
     op_types: frozenset[str]
     seeded: bool
     jit: bool
-    differs_under_xla: bool
+    differing_under_xla: frozenset[str]
 
 
 class Function(Cache):
@@ -65,7 +65,7 @@ class Function(Cache):
             frozenset(node.op for node in nodes),
             any(map(ops.is_seeded, nodes)),
             execution.must_compile(proto),
-            any(xla.differs(node.op) for node in nodes),
+            xla.differing_nodes(nodes),
         )
 
     @functools.cached_property
@@ -81,6 +81,8 @@ class Function(Cache):
         """Why this function cannot be cut, if it cannot."""
         if not self.outline.op_types.isdisjoint(ops.DATAFLOW_CONTROL):
             return "its graph uses TensorFlow 1 control flow inside a function"
+        if not self.outline.op_types.isdisjoint(ops.CLUSTER_MARKS):
+            return "its graph marks a cluster of ops for TPUs or tf.xla.experimental.compile"
         return None
 
     @functools.cached_property
@@ -135,7 +137,7 @@ class Function(Cache):
 
     @functools.cached_property
     def differs_under_xla(self) -> bool:
-        return any(member.outline.differs_under_xla for member in self.family)
+        return any(member.outline.differing_under_xla for member in self.family)
 
     @functools.cached_property
     def has_effects(self) -> bool:

@@ -20,6 +20,8 @@ DATAFLOW_CONTROL = frozenset(
 )
 """TensorFlow 1 control flow. Its dead tensors cannot leave a function, so it cannot be cut."""
 
+CLUSTER_MARKS = frozenset({"XlaClusterOutput", "TPUReplicateMetadata"})
+
 
 def bodies(node: Any) -> list[str]:
     """The functions that a node runs and that the walk can enter."""

@@ -83,9 +83,11 @@ class Walk:
             return False
         if breakpoints.on_node(step.name, step.op) or (follows and follows.ops_at(len(route.nodes))):
             return True
-        return self._twinned(step, plan) != [] or (
-            xla.differs(step.op) if route.under_xla else ops.is_seeded(step.proto)
-        )
+        if self._twinned(step, plan):
+            return True
+        if route.under_xla:
+            return step.proto.name in plan.function.outline.differing_under_xla
+        return ops.is_seeded(step.proto)
 
     def _twinned(self, node: Node, plan: Plan) -> list[Function]:
         if not ops.is_pipeline(node.op) or node.bodies or ops.is_dataset_loop(node.proto):
@@ -178,8 +180,12 @@ class Walk:
             return scope.run(kernel, inputs)
         if node.op in xla.IGNORED:
             return inputs[: len(node.outputs)]
+        if node.proto.name not in function.outline.differing_under_xla:
+            return _run_node(node, inputs, scope)
+        if node.op == "StridedSlice":
+            return _run_node(node, xla.clamp_subscripts(node.proto, inputs), scope)
         if not xla.needs_xla(node.op):
-            with contextlib.suppress(*[tf.errors.InvalidArgumentError] * xla.differs(node.op)):
+            with contextlib.suppress(tf.errors.InvalidArgumentError):
                 return _run_node(node, inputs, scope)
         return _run_node(node, inputs, scope, with_xla=True)
 

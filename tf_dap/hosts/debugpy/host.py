@@ -169,8 +169,8 @@ class DebugpyHost(Host):
     def step_into(self) -> None:
         self._aim(commands.CMD_STEP_INTO_MY_CODE if self._db.get_use_libraries_filter() else commands.CMD_STEP_INTO)
 
-    def step_by_op(self) -> None:
-        self._steps_by_op = True
+    def step_by_op(self, by_op: bool) -> None:
+        self._steps_by_op = by_op
 
     def step_over(self, frame: ShadowFrame, is_new: bool = True) -> None:
         if is_new:

@@ -1,0 +1,98 @@
+"""Writes a tape event for a Functional API line, once the layer that it wired has been traced."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import tensorflow as tf
+
+from tf_dap.record.catalog import Catalog
+from tf_dap.record.recorder import Recorder
+from tf_dap.record.surroundings import frames_between
+from tf_dap.record.wiring import Wiring
+from tf_dap.tape.events import Call
+
+
+@dataclass
+class _ModelCall:
+    tensors: dict[int, Any] = field(default_factory=dict)
+    calls: dict[tuple[object, int], Call] = field(default_factory=dict)
+    pending: Wiring | None = None  # of the layer that is being traced
+
+
+class _Running(threading.local):
+    def __init__(self) -> None:
+        self.models: list[_ModelCall] = []
+
+
+class FunctionalLines:
+    def __init__(
+        self,
+        catalog: Catalog,
+        recorder: Callable[[], Recorder | None],
+        contained: Callable[[], contextlib.AbstractContextManager[None]],
+    ) -> None:
+        self._catalog = catalog
+        self._recorder = recorder
+        self._contained = contained
+        self._wirings: weakref.WeakKeyDictionary[object, Wiring] = weakref.WeakKeyDictionary()
+        self._latest: weakref.ref[object] | None = None
+        self._running = _Running()
+
+    def wired(self, node: object, inputs: Sequence[object], outputs: Sequence[object]) -> None:
+        with self._contained():
+            if not (frame := self._line_that_wired(inputs)):
+                return
+            wiring = Wiring.at(frame, self._catalog.script(frame.f_code), outputs)
+            latest = self._latest and self._latest()
+            if latest and (earlier := self._wirings.get(latest)) and wiring.continues(earlier):
+                del self._wirings[latest]  # a line stops once, after its last layer
+            self._wirings[node], self._latest = wiring, weakref.ref(node)
+
+    def _line_that_wired(self, inputs: Sequence[object]) -> FrameType | None:
+        """None if Keras did it on its own, as Sequential and load_model do."""
+        callee = None
+        for frame in frames_between(sys._getframe(), None):
+            if self._catalog.is_users(frame.f_code):
+                break
+            if frame.f_code.co_name == "__init__":
+                return None
+            callee = frame
+        else:
+            return None
+        if callee is None or self._catalog.is_generated(frame.f_code):
+            return None
+        passed = {id(value) for value in tf.nest.flatten(list(callee.f_locals.values()))}
+        return frame if not passed.isdisjoint(map(id, inputs)) else None
+
+    @contextlib.contextmanager
+    def model_running(self) -> Iterator[dict[int, Any]]:
+        model = _ModelCall()
+        self._running.models.append(model)
+        try:
+            yield model.tensors
+            self._write(model)
+        finally:
+            self._running.models.pop()
+
+    def node_starting(self, node: object, tensors: Callable[[], Mapping[int, Any]]) -> None:
+        if self._running.models and self._recorder():
+            model = self._running.models[-1]
+            model.tensors.update(tensors())
+            self._write(model)
+            model.pending = self._wirings.get(node)
+
+    def _write(self, model: _ModelCall) -> None:
+        wiring, model.pending = model.pending, None
+        if wiring and (recorder := self._recorder()):
+            with self._contained():
+                fresh = Call(wiring.script.routine, wiring.globals, direct=False)
+                call = model.calls.setdefault((wiring.script, wiring.activation), fresh)
+                recorder.write_aside(call, wiring.statement, wiring.values(model.tensors))

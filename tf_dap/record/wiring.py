@@ -1,0 +1,108 @@
+"""Remembers a Functional API line, such as `h = Dense(8)(x)`, so that it can stop when that layer runs."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import itertools
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from tf_dap.record.catalog import Script
+from tf_dap.tape.events import Statement
+from tf_dap.tape.snapshots import ABSENT, Unknown
+from tf_dap.tf_internals.keras_graphs import is_keras_tensor
+
+_MAX_ITEMS = 200
+_PLAIN = (type(None), bool, int, float, str, bytes)
+
+
+@dataclass(frozen=True)
+class Wiring:
+    script: Script
+    activation: int  # tells apart the calls of a function that wires layers
+    offset: int
+    statement: Statement
+    globals: dict[str, Any]
+    names: dict[str, Any]  # they hold only weak references, or no model would ever be freed
+
+    @classmethod
+    def at(cls, frame: FrameType, script: Script, outputs: Sequence[object]) -> Wiring:
+        """Names are as the line found them, but for those that it assigns and does not read."""
+        values = {**frame.f_locals, **_assigned(frame, script, outputs)}
+        is_module = frame.f_locals is frame.f_globals
+        names = {
+            name: held
+            for name, value in values.items()
+            if (held := _hold(value)) is not ABSENT and (_has_tensors(value) or not is_module)
+        }
+        statement = script.source.statement(frame.f_lineno)
+        return cls(script, id(frame), frame.f_lasti, statement, frame.f_globals, names)
+
+    def continues(self, earlier: Wiring) -> bool:
+        """Whether one execution of a line made both."""
+        same_line = (self.script, self.activation, self.statement) == (
+            earlier.script,
+            earlier.activation,
+            earlier.statement,
+        )
+        return same_line and self.offset > earlier.offset
+
+    def values(self, tensors: Mapping[int, Any]) -> dict[str, object]:
+        return {name: _release(held, tensors) for name, held in self.names.items()}
+
+
+def _assigned(frame: FrameType, script: Script, outputs: Sequence[object]) -> dict[str, object]:
+    _, end_line, start, end = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    for clause in script.source.clauses(frame.f_lineno):
+        if not isinstance(clause, ast.Assign) or (clause.value.end_lineno, clause.value.end_col_offset) != (
+            end_line,
+            end,
+        ):
+            continue
+        if not (isinstance(clause.value, ast.Call) or clause.value.col_offset == start):
+            continue
+        read = {node.id for node in ast.walk(clause.value) if isinstance(node, ast.Name)}
+        target = clause.targets[0]
+        parts = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
+        if len(parts) == len(outputs):
+            pairs = zip(parts, outputs, strict=True)
+            return {part.id: output for part, output in pairs if isinstance(part, ast.Name) and part.id not in read}
+    return {}
+
+
+def _is_small_container(value: Any) -> bool:
+    return type(value) in (list, tuple, dict) and len(value) <= _MAX_ITEMS
+
+
+def _has_tensors(value: Any, depth: int = 3) -> bool:
+    if depth and _is_small_container(value):
+        return any(_has_tensors(item, depth - 1) for item in (value.values() if type(value) is dict else value))
+    return is_keras_tensor(value)
+
+
+def _hold(value: Any, depth: int = 3) -> Any:
+    if depth and _is_small_container(value):
+        if type(value) is dict:
+            return {key: _hold(item, depth - 1) for key, item in value.items() if type(key) in _PLAIN}
+        return type(value)(_hold(item, depth - 1) for item in value)
+    with contextlib.suppress(TypeError):
+        return value if type(value) in _PLAIN else weakref.ref(value)
+    return ABSENT
+
+
+def _release(held: Any, tensors: Mapping[int, Any]) -> object:
+    if type(held) is dict:
+        return {key: _release(item, tensors) for key, item in held.items()}
+    if type(held) in (list, tuple):
+        return type(held)(_release(item, tensors) for item in held)
+    if type(held) in _PLAIN:
+        return held
+    if (value := None if held is ABSENT else held()) is None:
+        return Unknown("it was not kept once the model was built")
+    if is_keras_tensor(value):
+        return tensors.get(id(value), Unknown("this call of the model has not computed it"))
+    return value

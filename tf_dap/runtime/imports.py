@@ -1,0 +1,47 @@
+"""Waits for the program to import a module. We never import one first."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from tf_dap.hosts.host import Host
+
+
+def when_imported(name: str, host: Host, then: Callable[[ModuleType], None]) -> None:
+    if name in sys.modules:
+        then(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _AfterImport(name, host, then))
+
+
+class _AfterImport:
+    def __init__(self, name: str, host: Host, then: Callable[[ModuleType], None]) -> None:
+        self._name = name
+        self._host = host
+        self._then = then
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name != self._name:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        loader: Any = spec and spec.loader
+        if loader:  # the caller may only be asking whether it is installed, so nothing happens yet
+            execute = loader.exec_module
+            loader.exec_module = lambda module: self._load(execute, module)
+        return spec
+
+    def _load(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+        # A trace function slows the import badly, for the sake of code that the user cannot stop in.
+        is_idle = sys.gettrace() and not self._host.can_stop_in(str(module.__file__))
+        with self._host.muted() if is_idle else contextlib.nullcontext():
+            execute(module)
+        if module.__name__ == self._name and self in sys.meta_path:
+            sys.meta_path.remove(self)
+            with self._host.muted():
+                self._then(module)
