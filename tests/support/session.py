@@ -97,6 +97,9 @@ class Session(Client):
     def text(self, expression, context="hover"):
         return self.evaluate(expression, context)["result"]
 
+    def fault(self):
+        return self.request("exceptionInfo", threadId=self.thread_id)["description"]
+
     def stack(self):
         frames = [frame for frame in self.frames() if Path(frame["source"]["path"]) != RUNNER]
         return [(frame["name"], self.program.name_of(frame["line"])) for frame in frames]

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from tf_dap.adapter import launch
+from tf_dap.adapter import capabilities, launch
 from tf_dap.adapter.wire import FramingError, Message, Outlet, read_message
 
 # debugpy never answers a request that it knows of but does not implement.
@@ -24,7 +24,7 @@ _SUPPORTED = frozenset(
     """initialize launch configurationDone disconnect terminate setBreakpoints setFunctionBreakpoints
     setExceptionBreakpoints continue next stepIn stepInTargets stepOut pause goto gotoTargets threads
     stackTrace scopes variables setVariable setExpression evaluate completions exceptionInfo source modules
-    setDebuggerProperty setPydevdSourceMap pydevdSystemInfo debugpySystemInfo""".split()  # noqa: SIM905
+    disassemble setDebuggerProperty setPydevdSourceMap pydevdSystemInfo debugpySystemInfo""".split()  # noqa: SIM905
 )
 _SHUTDOWN_SECONDS = 3
 _BOOT = Path(__file__).parent.parent / "runtime" / "boot.py"
@@ -81,9 +81,13 @@ class Proxy:
                 self._refuse(message, str(error))
                 return
             arguments = self._launch.for_debugpy
+        elif command == "setExceptionBreakpoints":
+            arguments = capabilities.with_plain_filters(arguments)
         self._backend.send({**message, "arguments": arguments}, lambda response: self._answer(message, response))
 
     def _answer(self, request: Message, response: Message) -> None:
+        if request.get("command") == "initialize" and response["success"]:
+            response = {**response, "body": capabilities.extended(response["body"])}
         required: Message = {} if response["success"] else {"body": {}}  # debugpy leaves it out of some errors
         self._client.send({**required, **response, "request_seq": request["seq"]})
 

@@ -24,11 +24,11 @@ class Twin:
         self.name = f"{function.name}_twin_{next(_serials)}"
         original = function.definition.proto
         self._callback = callbacks.Callback(call, [result.type for result in original.signature.output_arg])
-        for proto in (self._calling_back(), self._gated()):
+        for proto in (self.calling_back(), self._gated()):
             execution.register(proto)
             weakref.finalize(self, execution.unregister, proto.signature.name).atexit = False
 
-    def _calling_back(self) -> Any:
+    def calling_back(self) -> Any:
         proto = _with_signature(self.function, f"{self.name}_callback")
         arguments = proto.signature.input_arg
         self._callback.describe(proto.node_def.add(name="twin/body"), {a.name: a.type for a in arguments}.items())

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from tf_dap.shadow.debugger import Debugger
 from tf_dap.shadow.frames import ShadowFrame
+from tf_dap.tape.events import FaultFilters
 
 if TYPE_CHECKING:  # it imports NumPy, which the program must be the first to do
     from tf_dap.values.views import View
@@ -54,6 +55,7 @@ class _ThreadState(threading.local):
 class Host(Debugger, abc.ABC):
     def __init__(self) -> None:
         self._thread = _ThreadState()
+        self.fault_filters = FaultFilters()
         self._said: set[str] = set()
         self.settrace: Callable[[Any], None] = sys.settrace
 

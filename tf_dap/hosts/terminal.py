@@ -24,18 +24,23 @@ from tf_dap.shadow.graph_frame import GraphFrame
 from tf_dap.tape.events import Breakpoints
 
 
-class Quit(BaseException):
+class Quit(SystemExit):
     """The user typed `quit`. Unlike BdbQuit, it passes the program's `except Exception`."""
 
 
 class _Pdb(pdb.Pdb):
     currentbp: int
+    steps_by_op = False
+    _host: TerminalHost
+    _prompt: threading.RLock
 
-    def __init__(self, host: TerminalHost) -> None:
-        self._host = host
-        self._prompt = threading.RLock()
-        self.steps_by_op = False
-        super().__init__(nosigint=True)
+    @classmethod
+    def made_of(cls, debugger: pdb.Pdb, host: TerminalHost) -> _Pdb:
+        """The same object, since a pdb that is running is already some frames' trace function."""
+        adopted: Any = debugger
+        adopted.__class__ = cls if type(debugger) is pdb.Pdb else type("Pdb", (cls, type(debugger)), {})
+        adopted._host, adopted._prompt = host, threading.RLock()
+        return adopted  # type: ignore[no-any-return]
 
     def canonic(self, filename: str) -> str:
         return self._host.canonical(filename)
@@ -64,7 +69,7 @@ class _Pdb(pdb.Pdb):
             sys.stdout.flush()
             os._exit(1)  # the main thread is waiting inside TensorFlow
         if self.quitting:
-            raise Quit
+            raise Quit(1)
         if self._host.services:
             self._host.services.on_breakpoints_changed()
 
@@ -122,7 +127,7 @@ class _Pdb(pdb.Pdb):
 class TerminalHost(Host):
     step_over_ends_on_return = False
 
-    def __init__(self) -> None:
+    def __init__(self, running: pdb.Pdb | None = None) -> None:
         super().__init__()
         self.services: Services | None = None
         self._hidden = (OWN_FOLDER, "<")
@@ -132,23 +137,41 @@ class TerminalHost(Host):
         self.names: frozenset[str] = frozenset()
         """Function breakpoints."""
         self._muted: set[int] = set()
-        self._pdb = _Pdb(self)
-        self._pdb.reset()
+        self._pdb = _Pdb.made_of(running or pdb.Pdb(nosigint=True), self)
+        if not running:
+            self._pdb.reset()
+
+    @classmethod
+    def of_running_pdb(cls) -> TerminalHost | None:
+        running = getattr(sys.gettrace(), "__self__", None)
+        return cls(running) if isinstance(running, pdb.Pdb) else None
+
+    @classmethod
+    def standing_by(cls) -> TerminalHost:
+        """For a program that has already begun."""
+        host, bottom = cls(), sys._getframe()
+        while bottom.f_back:
+            bottom = bottom.f_back
+        host._begin(bottom)
+        return host
 
     def add_breakpoint(self, path: str, line: int) -> None:
         self._pdb.set_break(path, line)
 
     def run(self, program: Callable[[], object]) -> None:
         """Run until the first breakpoint."""
-        self._pdb.botframe = sys._getframe()
-        if not os.environ.get("PYTHONBREAKPOINT"):
-            sys.breakpointhook = self._on_breakpoint_call
-        self._pdb.set_continue()
-        self._resume_tracing()
+        self._begin(sys._getframe())
         try:
             program()
         finally:
             self.settrace(None)
+
+    def _begin(self, bottom: FrameType) -> None:
+        self._pdb.botframe = bottom
+        if not os.environ.get("PYTHONBREAKPOINT"):
+            sys.breakpointhook = self._on_breakpoint_call
+        self._pdb.set_continue()
+        self._resume_tracing()
 
     def _on_breakpoint_call(self, *args: object, **kwargs: object) -> None:
         if not (self.services and self.services.on_breakpoint_call()):
@@ -217,8 +240,9 @@ class TerminalHost(Host):
 
     def breakpoints(self) -> Breakpoints:
         lines = {path: frozenset(armed) for path, armed in self._pdb.breaks.items()}
-        if (lines, self.names) != (self._breakpoints.lines, self._breakpoints.names):
-            self._breakpoints = Breakpoints(lines, self.names)
+        known = self._breakpoints
+        if (lines, self.names, self.fault_filters) != (known.lines, known.names, known.faults):
+            self._breakpoints = Breakpoints(lines, self.names, self.fault_filters)
         return self._breakpoints
 
     def motion(self) -> Motion:
@@ -254,6 +278,10 @@ class TerminalHost(Host):
         return found is not None
 
     def stop(self, frame: Any, point: Point | None) -> None:
+        self._pdb.user_line(frame)
+
+    def stop_at_fault(self, frame: Any) -> None:
+        self.say(f"{frame.fault.title}: {frame.fault.description}")
         self._pdb.user_line(frame)
 
 

@@ -30,7 +30,7 @@ from tf_dap.tape.snapshots import (
     instance_dict,
     stored_attribute,
 )
-from tf_dap.tf_internals import graphs, replicas
+from tf_dap.tf_internals import graphs, replicas, sessions
 
 MAX_ITEMS = 50_000
 MAX_ARRAY_BYTES = 1 << 20
@@ -96,6 +96,8 @@ class Camera:
     def _taker_for(self, kind: type) -> Callable[[Any, int], Snapshot]:
         if issubclass(kind, graphs.SymbolicTensor):
             return self._tensor
+        if issubclass(kind, tf.Variable):
+            return self._variable
         if issubclass(kind, _IMMUTABLE):
             return lambda value, depth: value
         if kind in graphs.WRAPPED_CONTAINERS or issubclass(kind, _CONTAINERS):
@@ -106,6 +108,14 @@ class Camera:
         if id(tensor) not in self._refs:
             self._refs[id(tensor)] = tensor, Ref(self._tape_of(tensor.graph).serial, tensor.name)
         return self._refs[id(tensor)][1]
+
+    def _variable(self, variable: Any, depth: int) -> Snapshot:
+        holder = sessions.variable_op(variable)
+        return (
+            Ref(self._tape_of(holder.graph).serial, holder.name, is_variable=True)
+            if holder
+            else self._object(variable, depth)
+        )
 
     def _array(self, array: Any, depth: int) -> Snapshot:
         if array.nbytes > MAX_ARRAY_BYTES or array.dtype.hasobject:

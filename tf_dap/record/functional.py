@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import sys
 import threading
 import weakref
@@ -17,7 +18,7 @@ from tf_dap.record.catalog import Catalog
 from tf_dap.record.recorder import Recorder
 from tf_dap.record.surroundings import frames_between
 from tf_dap.record.wiring import Wiring
-from tf_dap.tape.events import Call
+from tf_dap.tape.events import Call, Kind
 
 
 @dataclass
@@ -53,7 +54,7 @@ class FunctionalLines:
             wiring = Wiring.at(frame, self._catalog.script(frame.f_code), outputs)
             latest = self._latest and self._latest()
             if latest and (earlier := self._wirings.get(latest)) and wiring.continues(earlier):
-                del self._wirings[latest]  # a line stops once, after its last layer
+                self._wirings[latest] = dataclasses.replace(earlier, is_last=False)
             self._wirings[node], self._latest = wiring, weakref.ref(node)
 
     def _line_that_wired(self, inputs: Sequence[object]) -> FrameType | None:
@@ -88,11 +89,19 @@ class FunctionalLines:
             model.tensors.update(tensors())
             self._write(model)
             model.pending = self._wirings.get(node)
+            self._write_event(Kind.POSITION, model, model.pending)
 
     def _write(self, model: _ModelCall) -> None:
         wiring, model.pending = model.pending, None
+        if wiring and wiring.is_last:
+            self._write_event(Kind.LINE, model, wiring)
+        self._write_event(Kind.GAP, model, wiring)
+
+    def _write_event(self, kind: Kind, model: _ModelCall, wiring: Wiring | None) -> None:
         if wiring and (recorder := self._recorder()):
             with self._contained():
                 fresh = Call(wiring.script.routine, wiring.globals, direct=False)
                 call = model.calls.setdefault((wiring.script, wiring.activation), fresh)
-                recorder.write_aside(call, wiring.statement, wiring.values(model.tensors))
+                recorder.write_aside(
+                    kind, call, wiring.statement, {} if kind is Kind.GAP else wiring.values(model.tensors)
+                )

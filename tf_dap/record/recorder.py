@@ -84,7 +84,7 @@ class Recorder:
         self._onlooker.called_breakpoint(activation, activation.is_python_only)
         return True
 
-    def write_aside(self, call: Call, statement: Statement, values: Mapping[str, object]) -> None:
+    def write_aside(self, kind: Kind, call: Call, statement: Statement, values: Mapping[str, object]) -> None:
         """For a line that Python ran earlier, and whose ops have only now been made."""
         graph = graphs.graph_being_built()
         if graph is None or not graph.building_function or (tape := tape_of(graph)).abandoned:
@@ -93,7 +93,7 @@ class Recorder:
         call.replica = replicas.current()
         caller = self.top.latest.get(tape) if self.top else None
         names = self._camera.take(values, frozenset())
-        tape.events.append(Event(Kind.LINE, call, statement, graphs.op_count(graph), caller, names, {}))
+        tape.events.append(Event(kind, call, statement, graphs.op_count(graph), caller, names, {}))
 
     def _guarded(self, step: Callable[..., Any], *args: Any) -> Any:
         """An exception that left a trace function would surface in the user's code."""

@@ -28,6 +28,7 @@ class Wiring:
     statement: Statement
     globals: dict[str, Any]
     names: dict[str, Any]  # they hold only weak references, or no model would ever be freed
+    is_last: bool = True  # a line stops once, after its last layer
 
     @classmethod
     def at(cls, frame: FrameType, script: Script, outputs: Sequence[object]) -> Wiring:

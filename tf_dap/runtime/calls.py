@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from types import FrameType
 from typing import Any
 
+from tf_dap.faults.guarded import GuardedWalk
 from tf_dap.hosts.host import Host
 from tf_dap.record.tracers import Tracer
 from tf_dap.runtime.containment import contained
+from tf_dap.runtime.fault_stops import FaultMemory, FaultStops
 from tf_dap.runtime.mirror import Mirror
 from tf_dap.runtime.pilot import Pilot
 from tf_dap.runtime.pipelines import Pipelines
@@ -34,6 +37,7 @@ class Calls:
         self._tracer = tracer
         self._mirror = mirror
         self._workers = Workers()
+        self.fault_memory = FaultMemory()
         self._silent_calls: set[Pilot] = set()
         self.pipelines = Pipelines(
             host, library, self._workers, self._call, verdicts.on_iterator, self.unheard, live_datasets
@@ -50,10 +54,16 @@ class Calls:
         with self._host.muted(), self._tracer.sending_to(None):
             yield
 
+    def in_background(self, job: Callable[[], Any]) -> Future[Any]:
+        return self._workers.start("Session.run", job)
+
     def pilot(self, caller: FrameType | None, streams: Cache | None = None) -> Pilot:
         recorder = self._tracer.listener
         top = recorder.top if recorder else None
         return Pilot(self._host, lambda: self._mirror.of_stack(caller, top), self.pipelines, streams)
+
+    def fault_stops(self, pilot: Pilot) -> FaultStops:
+        return FaultStops(self._host, self.fault_memory, pilot.show_fault)
 
     def _call(self, function: Function, inputs: Tensors, output_count: int, streams: Cache | None) -> Tensors:
         pilot = self.pilot(sys._getframe(1), streams)
@@ -74,12 +84,17 @@ class Calls:
 
     def _plan_walk(self, function: Function, pilot: Pilot, streams: Cache | None) -> Walk | None:
         if function.is_broken:
+            if pilot.breakpoints().faults:
+                self._host.say_once(f"{function.recording.tape.name} is not checked for faults.")
             return None
         with contained(self._host, "planning a graph, so it runs undebugged"):
             if not function.has_run:
                 function.has_run = True
                 self._verdicts.on_first_run(function)
             walk = Walk(function, pilot, streams)
+            if filters := pilot.breakpoints().faults:
+                stops = self.fault_stops(pilot)
+                walk = GuardedWalk(function, pilot, streams, filters, stops, stops.contained)
             if not walk.is_needed():
                 return None
             walk.prepare()

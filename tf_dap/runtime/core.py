@@ -10,15 +10,18 @@ from types import CodeType, ModuleType, TracebackType
 from typing import Any
 
 from tf_dap.hosts.host import OWN_FOLDER, Host, Verdict
+from tf_dap.record import gradients
 from tf_dap.record.catalog import Catalog
 from tf_dap.record.functional import FunctionalLines
 from tf_dap.record.recorder import Recorder
 from tf_dap.record.tapes import tape_of
 from tf_dap.record.tracers import best_tracer
+from tf_dap.runtime import fault_stops
 from tf_dap.runtime.calls import Calls
 from tf_dap.runtime.containment import contained
 from tf_dap.runtime.imports import when_imported
 from tf_dap.runtime.mirror import Mirror
+from tf_dap.runtime.sessions import Sessions
 from tf_dap.runtime.start import Options
 from tf_dap.runtime.trace_time import TraceTime
 from tf_dap.runtime.verdicts import Verdicts
@@ -42,6 +45,7 @@ class Runtime:
         self._library = Library()
         self._verdicts = Verdicts(host, self._catalog, self._library, options.stop_while_tracing)
         self._calls = Calls(host, self._library, self._verdicts, self._tracer, self._mirror, options.live_datasets)
+        self.sessions = Sessions(host, self._catalog, self._library, self._verdicts, self._calls)
 
     def install(self) -> None:
         self._host.hide(generated_code.file_prefix())
@@ -50,14 +54,22 @@ class Runtime:
         hooks.around_graph_building(self._recording)
         hooks.around_converted_calls(self._recording_if_users)
         hooks.on_conversion(self._calls.unheard, self._catalog.add_conversion)
+        hooks.around_gradients(gradients.noting)
         hooks.on_function_added(self._add_function)
         hooks.on_function_removed(self._library.remove)
         replicas.hand_down(lambda: self._tracer.listener and self._tracer.listener.top)
         self._calls.install()
+        self.sessions.install()
         lines = FunctionalLines(self._catalog, lambda: self._tracer.listener, self._noting_a_layer)
         for name, hook in keras_graphs.HOOKS.items():
             when_imported(name, self._host, functools.partial(self._hook_keras, hook, lines))
-        atexit.register(self._verdicts.review, at_exit=True)
+        fault_stops.hint_at_uncaught_op_errors(self._host, self._library)
+        atexit.register(self._at_exit)
+
+    def _at_exit(self) -> None:
+        self._verdicts.review(at_exit=True)
+        if self._host.breakpoints().faults and not self._calls.fault_memory.has_checked:
+            self._host.say("No graph ran, so nothing was checked for faults. Eager ops are not checked.")
 
     def _hook_keras(self, hook: Callable[[ModuleType, Any], None], lines: FunctionalLines, module: ModuleType) -> None:
         try:

@@ -78,9 +78,13 @@ class Mirror:
         if first is None:
             return frame
         shown: Any = frames[first].f_back
+        block: FrameType | None = None  # the library frames that lead to a function's own block are left out
         for inner in frames[first:]:
             if activation := running.get(inner):
                 shown = MirrorFrame(inner, activation.statement.line, shown, activation)
+                block = activation.levels[-1].frame if activation.levels[1:] else None
+            elif block:
+                block = None if inner is block else block
             elif not self._is_autographs(inner):
                 shown = MirrorFrame(inner, inner.f_lineno, shown)
         return shown

@@ -6,9 +6,12 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tf_dap.faults.fault import Fault
 from tf_dap.hosts.host import Host
 from tf_dap.runtime.containment import contained
 from tf_dap.runtime.pipelines import Pipelines
+from tf_dap.runtime.tensor_filters import TensorFilters, first_passed
+from tf_dap.shadow.frames import FaultText
 from tf_dap.shadow.op_frames import Op
 from tf_dap.shadow.stage import Stage
 from tf_dap.tape.events import NO_STOPS, Breakpoints, Event
@@ -29,12 +32,26 @@ class Pilot:
         self._pipelines = pipelines
         self._streams = streams
         self.is_silent = host.is_evaluating()
+        self.tensor_filters: TensorFilters = {}
 
     def breakpoints(self) -> Breakpoints:
         return NO_STOPS if self.is_silent else self._host.breakpoints()
 
     def follows(self) -> Follows | None:
         return None if self.is_silent else self._stage.follows()
+
+    def step_by_line(self) -> None:
+        if self._host.motion().by_op:
+            self._host.say_once("In a Session.run, steps go by line. Set a function breakpoint to stop at an op.")
+            self._host.step_by_op(False)
+
+    def show_fault(self, fault: Fault) -> None:
+        scope, shown_in = fault.scope, fault.shown_in or fault.scope
+        forward = shown_in.plan.nodes.get(fault.gradient.name) if fault.gradient and shown_in is not scope else None
+        in_forward_pass = shown_in.standing_at(forward) if forward else contextlib.nullcontext()
+        with self._showing(), scope.standing_at(fault.node), in_forward_pass:
+            op = _op(fault.node, scope)._replace(site=fault.site)
+            self._stage.fault(FaultText(fault.title, fault.describe()), op, scope, shown_in)
 
     def reached(self, event: Event, scope: Scope) -> None:
         with self._showing():
@@ -47,7 +64,12 @@ class Pilot:
 
     def ran(self, node: Node, scope: Scope) -> None:
         with self._showing():
-            self._stage.ran(_op(node, scope), scope)
+            with self._host.evaluating():
+                passed = first_passed(self.tensor_filters, node, scope)
+            if passed:
+                self._host.say(passed)
+                self._host.step_into()
+            self._stage.ran(_op(node, scope), scope, ends_step=bool(passed))
 
     def came_back(self, site: Event | None, scope: Scope) -> None:
         if not self.is_silent:

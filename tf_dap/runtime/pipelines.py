@@ -59,10 +59,18 @@ class Pipelines:
         if not isinstance(streams, Twins):
             streams = Twins(self._make)
             if is_seeded(function):  # nothing says when the graph's iterator ends
-                function.cached(streams, lambda: None)
+                function.own(streams)
         twin = streams.of(function)
         set_gate(twin.name, True)
         return twin.name
+
+    def ungated_twin(self, function: Function) -> Any | None:
+        """A FunctionDef for a session, which cannot see a gate."""
+        if not self.wants_twin(function):
+            return None
+        streams = Twins(self._make)
+        function.own(streams)
+        return streams.of(function).calling_back()
 
     def on_breakpoints_changed(self) -> None:
         for twin in list(self._twins):

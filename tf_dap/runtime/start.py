@@ -1,9 +1,11 @@
-"""Waits for the program to import TensorFlow, and only then starts the runtime."""
+"""Finds the debugger, waits for the program to import TensorFlow, and only then starts the runtime."""
 
 from __future__ import annotations
 
+import sys
 import traceback
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tf_dap import private_names
 from tf_dap.hosts.debugpy import required as debugpy_names
@@ -11,11 +13,28 @@ from tf_dap.hosts.host import Host
 from tf_dap.runtime.imports import when_imported
 from tf_dap.tf_internals import required as tensorflow_names
 
+if TYPE_CHECKING:
+    from tf_dap.runtime.core import Runtime
+
 
 @dataclass(frozen=True)
 class Options:
     stop_while_tracing: bool = False
     live_datasets: bool = False
+
+
+@dataclass
+class Started:
+    host: Host
+    runtime: Runtime | None = None
+    is_unasked: bool = False  # there was no debugger, so we brought pdb
+
+
+_started: list[Started] = []
+
+
+def current() -> Started | None:
+    return _started[0] if _started else None
 
 
 def under_debugpy(options: Options) -> None:
@@ -26,11 +45,27 @@ def under_debugpy(options: Options) -> None:
     under(DebugpyHost(), options)
 
 
-def under(host: Host, options: Options) -> None:
-    when_imported("tensorflow", host, lambda _: _install(host, options))
+def under_any_debugger(options: Options, or_terminal: bool) -> None:
+    if _started:
+        return
+    constants = sys.modules.get("_pydevd_bundle.pydevd_constants")
+    if constants and constants.get_global_debugger():
+        under_debugpy(options)
+        return
+    from tf_dap.hosts.terminal import TerminalHost
+
+    if (host := TerminalHost.of_running_pdb()) or or_terminal:
+        under(host or TerminalHost.standing_by(), options).is_unasked = host is None
 
 
-def _install(host: Host, options: Options) -> None:
+def under(host: Host, options: Options) -> Started:
+    _started.append(started := Started(host))
+    when_imported("tensorflow", host, lambda _: _install(started, options))
+    return started
+
+
+def _install(started: Started, options: Options) -> None:
+    host = started.host
     if absent := private_names.missing(tensorflow_names.NAMES, tensorflow_names.PACKAGE):
         host.say(
             f"This TensorFlow has no {absent[0]}, so breakpoints will not stop in graphs. "
@@ -40,6 +75,8 @@ def _install(host: Host, options: Options) -> None:
     try:
         from tf_dap.runtime.core import Runtime
 
-        Runtime(host, options).install()
+        runtime = Runtime(host, options)
+        runtime.install()
+        started.runtime = runtime
     except Exception:
         host.say(f"Could not start, so breakpoints will not stop in graphs.\n{traceback.format_exc()}")

@@ -7,7 +7,7 @@ import runpy
 import sys
 from collections.abc import Iterable, Sequence
 
-from tf_dap.hosts.terminal import Quit, TerminalHost
+from tf_dap.hosts.terminal import TerminalHost
 from tf_dap.runtime import start
 
 
@@ -28,8 +28,6 @@ def run(
     path = os.path.abspath(program)
     try:
         host.run(lambda: runpy.run_path(path, run_name="__main__"))
-    except Quit:
-        return 1
     except Exception as error:
         traceback = error.__traceback__
         while traceback and traceback.tb_frame.f_code.co_filename != path:

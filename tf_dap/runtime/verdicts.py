@@ -43,6 +43,7 @@ class Verdicts:
         self._stop_while_tracing = stop_while_tracing
         self._running: set[_Place] = set()
         self._iterating_unarmed: set[_Place] = set()
+        self._blocked: dict[_Place, str] = {}  # even though a graph runs them
         self._obstacles: dict[_Place, str] = {}
         self._hit_by_python: set[tuple[str, int]] = set()
         self._reported: dict[tuple[str, int], Verdict] = {}
@@ -69,6 +70,12 @@ class Verdicts:
             self.on_first_run(root)
         elif places:
             self.review()
+
+    def on_obstacle(self, root: Function, reason: str) -> None:
+        self._blocked.update(
+            {place: f"No stop is possible here: {reason}." for f in root.descendants() for place in _places(f)}
+        )
+        self.review()
 
     def on_python_hit(self, path: str, line: int) -> None:
         if (path, line) not in self._hit_by_python:
@@ -100,6 +107,8 @@ class Verdicts:
     def _judge(self, path: str, line: int, at_exit: bool) -> Verdict:
         routines = [routine for routine in self._catalog.routines() if routine.path == path]
         places = [(r, statement) for r in routines for statement in r.traced.copy() if line in statement.binds]
+        if blocked := next(filter(None, map(self._blocked.get, places)), None):
+            return Verdict(line, False, blocked)
         if running := [statement for routine, statement in places if (routine, statement) in self._running]:
             return Verdict(running[0].line, True, None if self._iterating_unarmed.isdisjoint(places) else NEXT_ITERATOR)
         if (path, line) in self._hit_by_python or any(line in routine.ran_as_python for routine in routines):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import queue
 import threading
 from collections.abc import Callable
@@ -29,21 +30,20 @@ class Workers:
     def run(self, name: str, job: Callable[[], T]) -> T:
         if self._is_exiting:
             raise StopIteration("the program is ending")
+        return self.start(name, job).result()
+
+    def start(self, name: str, job: Callable[[], T]) -> Future[T]:
         idle = self._idle.setdefault(name, [])
         try:
             inbox = idle.pop()
         except IndexError:
             inbox = _Inbox()
-            threading.Thread(target=_serve, args=(inbox,), name=name, daemon=True).start()
+            threading.Thread(target=_serve, args=(inbox, idle), name=name, daemon=True).start()
         outcome: Future[T] = Future()
         self._busy.add(outcome)
+        outcome.add_done_callback(self._busy.discard)
         inbox.put((job, outcome))
-        try:
-            return outcome.result()
-        finally:
-            self._busy.discard(outcome)
-            idle.append(inbox)
-            del outcome  # an exception's traceback would hold it in a cycle
+        return outcome
 
     def _drain(self) -> None:
         """Python ends a thread that needs it during shutdown, which aborts the process if that is TensorFlow's."""
@@ -53,11 +53,13 @@ class Workers:
                 outcome.exception(_DRAIN_SECONDS)
 
 
-def _serve(inbox: _Inbox) -> None:
+def _serve(inbox: _Inbox, idle: list[_Inbox]) -> None:
     while True:
         job, outcome = inbox.get()
         try:
-            outcome.set_result(job())
+            settle = functools.partial(outcome.set_result, job())
         except BaseException as error:
-            outcome.set_exception(error)
-        del job, outcome
+            settle = functools.partial(outcome.set_exception, error)
+        idle.append(inbox)
+        settle()
+        del job, outcome, settle

@@ -56,6 +56,7 @@ class Debugger(Protocol):
     def stop(self, frame: ShadowFrame, point: Point | None) -> None:
         """Returns once the user resumes."""
 
+    def stop_at_fault(self, frame: ShadowFrame) -> None: ...
     def say(self, message: str) -> None: ...
 
 

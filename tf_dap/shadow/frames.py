@@ -5,9 +5,14 @@ from __future__ import annotations
 import builtins
 from collections.abc import Mapping, MutableMapping
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tf_dap.tape.events import Call
+
+
+class FaultText(NamedTuple):
+    title: str
+    description: str
 
 
 class ShadowFrame:
@@ -17,6 +22,7 @@ class ShadowFrame:
     f_trace_lines = True
     f_trace_opcodes = False
     has_facts = False
+    fault: FaultText | None = None
 
     def __init__(self, code: CodeType, line: int, call: Call | None) -> None:
         self.f_code = code

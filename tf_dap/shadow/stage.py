@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tf_dap.shadow import op_frames
 from tf_dap.shadow.debugger import Debugger, Motion, Step, arrive, ends_step_at_line
+from tf_dap.shadow.frames import FaultText
 from tf_dap.shadow.graph_frame import Execution, GraphFrame
 from tf_dap.shadow.op_frames import Op
 from tf_dap.tape.events import Call, Event, Kind
@@ -76,11 +77,13 @@ class Stage:
                     self._step_from_op(frame)
             self._op_has_run = True
 
-    def ran(self, op: Op, execution: Execution) -> None:
+    def ran(self, op: Op, execution: Execution, ends_step: bool) -> None:
+        names = self._debugger.breakpoints().on_node(op.name, op.type)
+        if not (names or ends_step):
+            return
         frame = op_frames.frame_of(op, execution, self._below, self._debugger.is_users)
         self._shown.add(frame.event.call)
-        names = self._debugger.breakpoints().on_node(op.name, op.type)
-        if not arrive(self._debugger, frame, frame.event.statement._replace(binds=frozenset()), False, names):
+        if not arrive(self._debugger, frame, frame.event.statement._replace(binds=frozenset()), ends_step, names):
             return
         self._stopped_in(execution)
         self._op_has_run = True
@@ -95,6 +98,14 @@ class Stage:
             elif motion.step is Step.OVER:
                 self._shown.add(frame.f_back.event.call)
                 self._debugger.step_over(frame.f_back, is_new=False)
+
+    def fault(self, text: FaultText, op: Op, execution: Execution, shown_in: Execution) -> None:
+        """A fault in a gradient is shown in the forward pass."""
+        frame = self.frame_at(op, shown_in if shown_in.stack(op.site) else execution)
+        frame.fault, frame.innermost = text, execution
+        with self._debugger.evaluating():
+            self._debugger.stop_at_fault(frame)
+        self._stopped_in(execution)
 
     def frame_at(self, op: Op, execution: Execution) -> GraphFrame:
         """The user's frame that an op belongs to, or a frame for the op itself if it has none."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import enum
 import itertools
 from collections.abc import Iterator, Mapping
@@ -44,7 +45,7 @@ class Call:
     globals: dict[str, Any]
     direct: bool  # called by the user's code itself, with no library in between
     layer: str | None = None
-    replica: int | None = None
+    replica: tuple[int, str] | None = None  # its number and device
     cells: Mapping[str, CellType] = field(default_factory=dict)  # closure variables that Python may rebind
 
 
@@ -53,6 +54,7 @@ class Kind(enum.Enum):
     POSITION = enum.auto()  # no stop of its own: where a frame stands while something it calls runs
     BREAK = enum.auto()  # breakpoint() was called
     RETURN = enum.auto()
+    GAP = enum.auto()  # like a return, but only in that the ops which follow are not this call's
 
 
 @dataclass(eq=False, slots=True)
@@ -68,6 +70,10 @@ class Event:
     resumes_caller: bool = True  # False if a library calls the user's code again before it returns
     is_first: bool = False  # of its call
 
+    @property
+    def site_after(self) -> Event | None:
+        return self.caller if self.kind in (Kind.RETURN, Kind.GAP) else self
+
     def with_callers(self) -> Iterator[Event]:
         event: Event | None = self
         while event:
@@ -79,9 +85,10 @@ class Gradient(NamedTuple):
     """Some ops of a graph that together are the gradient of one op, which may be in another graph."""
 
     positions: range
-    forward: Ref  # with the op's name
+    tape: Tape  # of that op
+    position: int
+    name: str
     op: str
-    line: Event | None
 
 
 _serials = itertools.count()
@@ -97,6 +104,14 @@ class Tape:
     gradients: list[Gradient] = field(default_factory=list)
     calls: int = 0
     abandoned: bool = False
+
+    def site_of(self, position: int) -> Event | None:
+        """Where the user's stack stood when the op at this position was made."""
+        at = bisect.bisect_right(self.events, position, key=lambda event: event.ops_before)
+        return self.events[at - 1].site_after if at else None
+
+    def gradient_at(self, position: int) -> Gradient | None:
+        return next((gradient for gradient in self.gradients if position in gradient.positions), None)
 
     def abandon(self) -> None:
         """An incomplete tape would show wrong values, so the graph runs undebugged."""

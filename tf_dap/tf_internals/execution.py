@@ -26,6 +26,10 @@ def definition_of(name: str) -> Any:
     return context.context().get_function_def(name)
 
 
+def registered_op(op_type: str) -> Any | None:
+    return op_def_registry.get(op_type)
+
+
 def signature_of(op_type: str) -> Any:
     """A node can also name a function as its op."""
     return op_def_registry.get(op_type) or definition_of(op_type).signature

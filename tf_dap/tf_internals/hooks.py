@@ -8,10 +8,12 @@ from contextlib import AbstractContextManager
 from types import CodeType
 from typing import Any
 
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.autograph.impl import api as autograph
-from tensorflow.python.eager import context
+from tensorflow.python.eager import backprop, context
 from tensorflow.python.eager.polymorphic_function import atomic_function
-from tensorflow.python.framework import func_graph
+from tensorflow.python.framework import func_graph, ops
+from tensorflow.python.ops import gradients_util
 from tensorflow.python.util import traceback_utils
 
 
@@ -92,6 +94,40 @@ def replace_graph_calls(call: Callable[[str, Sequence[Any], int], Sequence[Any]]
         return call(name.decode(), tensor_inputs, num_outputs) or None
 
     context.Context.call_function = call_function
+
+
+class _NameScope(str):
+    """A tape hands the forward op's name scope back to the gradient function, so it can carry the op too."""
+
+    op: Any
+
+
+def around_gradients(scope: Callable[[Any], AbstractContextManager[object]]) -> None:
+    """`scope` gets the op of a graph whose gradient is about to be built."""
+    record, by_tape, by_graph = (
+        pywrap_tfe.TFE_Py_RecordGradient,
+        backprop._gradient_function,
+        gradients_util._MaybeCompile,
+    )
+
+    def record_with_op(op_type: str, inputs: Any, attrs: Any, outputs: Any, name_scope: Any = None) -> Any:
+        if outputs and isinstance(outputs[0], ops.SymbolicTensor):
+            name_scope = _NameScope(name_scope or "")
+            name_scope.op = outputs[0].op
+        return record(op_type, inputs, attrs, outputs, name_scope)
+
+    def gradient_by_tape(*args: Any) -> Any:
+        if type(args[-1]) is not _NameScope:
+            return by_tape(*args)
+        with scope(args[-1].op):
+            return by_tape(*args)
+
+    def gradient_by_graph(name_scope: str, op: Any, *args: Any) -> Any:
+        with scope(op):
+            return by_graph(name_scope, op, *args)
+
+    pywrap_tfe.TFE_Py_RecordGradient, gradients_util._MaybeCompile = record_with_op, gradient_by_graph
+    pywrap_tfe.TFE_Py_RegisterGradientFunction(gradient_by_tape)
 
 
 def hide_from_tracebacks(folder: str) -> None:

@@ -12,9 +12,10 @@ _Thread = mirrored_run._MirroredReplicaThread
 _INHERITED = "_tf_dap_inherited"
 
 
-def current() -> int | None:
+def current() -> tuple[int, str] | None:
+    """The number and device of the replica that is being traced."""
     thread: Any = threading.current_thread()
-    return thread.replica_id_in_sync_group if isinstance(thread, _Thread) else None
+    return (thread.replica_id_in_sync_group, thread.devices[thread.replica_id]) if isinstance(thread, _Thread) else None
 
 
 def component_of(variable: object) -> int | None:

@@ -8,6 +8,8 @@ PACKAGE = "tensorflow.python."
 NAMES = {
     "autograph.impl.api": ["_convert_actual", "StackTraceMapper"],
     "autograph.operators.variables": ["Undefined", "UndefinedReturnValue"],
+    "client.pywrap_tf_session": ["ExtendSession", "TF_GraphImportGraphDefWithResults", "TF_NewSessionRef"],
+    "client.session": ["BaseSession._call_tf_sessionrun", "BaseSession._Callable", "BaseSession._extend_graph"],
     "distribute.mirrored_run": ["_MirroredReplicaThread"],
     "distribute.values": ["DistributedVariable"],
     "eager.context": [
@@ -17,6 +19,8 @@ NAMES = {
         "Context.get_function_def",
         "Context.remove_function",
     ],
+    "eager.backprop": ["_gradient_function"],
+    "ops.gradients_util": ["_MaybeCompile"],
     "eager.core": ["_status_to_exception"],
     "ops.gen_dataset_ops": ["anonymous_memory_cache", "anonymous_seed_generator", "get_options", "make_iterator"],
     "ops.script_ops": ["EagerFunc", "FuncRegistry.__call__", "_maybe_copy_to_context_device", "_py_funcs"],
@@ -25,8 +29,17 @@ NAMES = {
     "framework.composite_tensor": ["CompositeTensor"],
     "framework.func_graph": ["FuncGraph.as_default"],
     "framework.op_def_registry": ["get"],
-    "framework.ops": ["EagerTensor", "SymbolicTensor", "Graph.num_operations"],
+    "framework.ops": [
+        "EagerTensor",
+        "SymbolicTensor",
+        "Graph.num_operations",
+        "Graph._add_new_tf_operations",
+        "Graph._create_op_from_tf_operation",
+        "Graph._create_op_helper",
+    ],
     "pywrap_tfe": [
+        "TFE_Py_RecordGradient",
+        "TFE_Py_RegisterGradientFunction",
         "TFE_Py_TapeSetIsStopped",
         "TFE_Py_TapeSetRestartOnThread",
         "TFE_Py_TapeSetStopOnThread",

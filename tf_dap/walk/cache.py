@@ -25,6 +25,10 @@ class Cache:
         made: T = self._cache[key]
         return made
 
+    def own(self, made: object) -> None:
+        """Keep it until the release."""
+        self._cache[id(made)] = made
+
     def release(self) -> None:
         for made in list(self._cache.values()):
             if isinstance(made, Stretch):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from tf_dap.tf_internals import execution
 from tf_dap.walk import ops
 
+SignatureOf: TypeAlias = Callable[[str], Any]
 Slot: TypeAlias = int
 """A tensor of one function. The arguments come first."""
 
@@ -31,7 +32,10 @@ class Node:
 
 
 class Definition:
-    def __init__(self, proto: Any, names: Sequence[str] = ()) -> None:
+    def __init__(
+        self, proto: Any, names: Sequence[str] = (), signature_of: SignatureOf = execution.signature_of
+    ) -> None:
+        self._signature_of = signature_of
         self.proto = proto
         self.name: str = proto.signature.name
         arguments = proto.signature.input_arg
@@ -39,6 +43,8 @@ class Definition:
         self.spellings: list[str] = [argument.name for argument in arguments]
         self.dtypes: list[int] = [argument.type for argument in arguments]
         self.producers: list[Node | None] = [None] * len(arguments)
+        self.references: set[Slot] = set()
+        """The outputs that are TensorFlow 1 variables themselves, not values."""
         self.nodes = [self._add(node) for node in proto.node_def]
         for node, name in zip(self.nodes, names, strict=False):
             node.name = name
@@ -61,14 +67,17 @@ class Definition:
                 node.bodies = []
 
     def _add(self, proto: Any) -> Node:
-        signature = execution.signature_of(proto.op)
+        signature = self._signature_of(proto.op)
         first = len(self.spellings)
         for output in signature.output_arg:
             for index, dtype in enumerate(_dtypes(proto, signature, output)):
+                if output.is_ref:
+                    self.references.add(len(self.spellings))
                 self.spellings.append(f"{proto.name}:{output.name}:{index}")
                 self.dtypes.append(dtype)
+        stateful = signature.is_stateful or any(argument.is_ref for argument in signature.input_arg)
         outputs = range(first, len(self.spellings))
-        node = Node(proto, proto.name, proto.op, outputs, signature.is_stateful, ops.bodies(proto))
+        node = Node(proto, proto.name, proto.op, outputs, stateful, ops.bodies(proto))
         self.producers.extend([node] * len(node.outputs))
         return node
 
@@ -86,6 +95,10 @@ class Definition:
     def is_constant(self, slot: Slot) -> bool:
         producer = self.producers[slot]
         return producer is not None and producer.op == "Const"
+
+
+def argument_dtypes(node: Any, signature: Any, arguments: Sequence[Any]) -> list[int]:
+    return [dtype for argument in arguments for dtype in _dtypes(node, signature, argument)]
 
 
 def _dtypes(node: Any, signature: Any, output: Any) -> list[int]:

@@ -70,7 +70,7 @@ class Function(Cache):
 
     @functools.cached_property
     def definition(self) -> Definition:
-        return Definition(self._proto(), [name for _, name in self.recording.nodes])
+        return Definition(self._proto(), [name for _, name in self.recording.nodes], self.library.signature_of)
 
     @functools.cached_property
     def bodies(self) -> list[Function]:
@@ -165,14 +165,15 @@ class Function(Cache):
     def is_armed(self, breakpoints: Breakpoints) -> bool:
         known = self._armed
         if known is None or known[0] is not breakpoints:
-            members = (member for root in (self, *self.pipelines) for member in root.family)
-            known = self._armed = breakpoints, any(member._holds(breakpoints) for member in members)
+            known = self._armed = breakpoints, any(root.holds(breakpoints) for root in (self, *self.pipelines))
         return known[1]
 
-    def _holds(self, breakpoints: Breakpoints) -> bool:
-        if any(map(breakpoints.arm, self.distinct_events)):
+    def holds(self, breakpoints: Breakpoints) -> bool:
+        """Unlike `is_armed`, this leaves out its pipelines."""
+        if any(breakpoints.arm(event) for member in self.family for event in member.distinct_events):
             return True
-        return bool(breakpoints.names) and any(breakpoints.on_node(n.name, n.op) for n in self.definition.nodes)
+        nodes = (node for member in self.family for node in member.definition.nodes)
+        return bool(breakpoints.names) and any(breakpoints.on_node(node.name, node.op) for node in nodes)
 
 
 def shown_refs(event: Event, finder: RefFinder) -> Iterator[Ref]:
@@ -186,6 +187,12 @@ class Library:
     def __getitem__(self, name: str) -> Function:
         found = self._functions.get(name)
         return found or self._functions.setdefault(name, Function(self, name, Recording(Tape(name))))
+
+    def get(self, name: str) -> Function | None:
+        return self._functions.get(name)
+
+    def signature_of(self, op: str) -> Any:
+        return execution.signature_of(op)
 
     def __iter__(self) -> Iterator[Function]:
         return iter(self._functions.copy().values())

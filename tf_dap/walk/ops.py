@@ -42,8 +42,8 @@ def is_dataset_loop(node: Any) -> bool:
 
 
 def function_attributes(node: Any) -> list[Any]:
-    """Every place where a node names a function."""
-    return [f for value in node.attr.values() for f in (value.func, *value.list.func) if f.name]
+    """Every place where a node names a function, in a fixed order."""
+    return [f for _, value in sorted(node.attr.items()) for f in (value.func, *value.list.func) if f.name]
 
 
 def structure(node: Any) -> dict[str, Any]:
@@ -63,6 +63,12 @@ def is_seeded(node: Any) -> bool:
     """Such an op keeps its place in the random stream inside its kernel, so a copy would start over."""
     has_seed = "seed2" in node.attr and any(node.attr[name].i for name in ("seed", "seed2") if name in node.attr)
     return has_seed and "shared_name" not in node.attr
+
+
+def writes_variable(op: str) -> bool:
+    plain = op.removeprefix("Resource")
+    is_update = plain.startswith(("Assign", "Apply", "SparseApply", "StridedSliceAssign"))
+    return is_update or (plain.startswith("Scatter") and plain not in ("ScatterNd", "ScatterNdNonAliasingAdd"))
 
 
 def is_collective(op: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 
-from tf_dap.tape.events import Event, Kind
+from tf_dap.tape.events import Event
 from tf_dap.tape.snapshots import Ref, RefFinder
 from tf_dap.walk import ops, xla
 from tf_dap.walk.definition import Node, Slot
@@ -35,6 +35,7 @@ class Plan:
         self.positions = dict(zip(definition.nodes, positions, strict=True))
         self._lay_out()
         self.joined = self._joined_steps() if function.has_collectives else frozenset()
+        self.used = {*definition.results, *(slot for node in self.live for slot in node.inputs)}
         self.irreplaceable = self._irreplaceable_slots()
         self._needed_until = self._last_needs()
         self._awaited_until = {
@@ -47,6 +48,8 @@ class Plan:
 
     def slot_of(self, ref: Ref) -> Slot | None:
         recording = self.function.recording
+        if ref.is_variable:
+            return None
         if ref.slot is not None:
             return ref.slot if ref.tape == recording.tape.serial else None
         name = ref.name if ref.tape == recording.tape.serial else recording.captures.get(ref)
@@ -90,9 +93,8 @@ class Plan:
 
     def _irreplaceable_slots(self) -> frozenset[Slot]:
         """From these, every other tensor can be computed again. Asking for an unused one would revive dead ops."""
-        used = {slot for node in self.live for slot in node.inputs}
         sources = (node for node in self.live if node.stateful or node.bodies or xla.needs_xla(node.op))
-        made = (slot for node in sources for slot in node.outputs if slot in used)
+        made = (slot for node in sources for slot in node.outputs if slot in self.used)
         return frozenset([*range(self.definition.argument_count), *made])
 
     def _joined_steps(self) -> frozenset[int]:
@@ -127,7 +129,7 @@ class Plan:
         for node, position in self.positions.items():
             while events and events[-1].ops_before <= position:
                 self.steps.append(event := events.pop())
-                site = event.caller if event.kind is Kind.RETURN else event
+                site = event.site_after
             self._place(node, site)
         self.steps.extend(reversed(events))
 

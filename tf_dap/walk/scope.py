@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -29,7 +30,8 @@ class Scope:
         self.edited_constants: frozenset[Slot] = frozenset()
         self.call_number: int = parent.call_number if parent else plan.function.recording.tape.calls
         self.under_xla: bool = plan.function.outline.jit or bool(parent and parent.under_xla)
-        self._edits: dict[Slot, int] = {}  # and the position at the time
+        self.overwritten: set[Slot] = set()  # variables that have been written out of source order
+        self.edits: dict[Slot, int] = {}  # and the position at the time
 
     def chain(self) -> Iterator[Scope]:
         scope: Scope | None = self
@@ -84,6 +86,32 @@ class Scope:
             cause = error.message.rpartition("}} ")[2].partition("\n")[0]
             raise NotAvailable(f"{self._why_missing(nodes[-1])}, and computing it fails: {cause}") from None
 
+    def recover(self, nodes: Iterable[Node]) -> None:
+        """Bring back, in one call, all that can be had of these nodes' outputs. They must be in order."""
+        coming: set[Slot] = set()
+        for node in nodes:
+            missing = [slot for slot in node.outputs if slot in self.plan.used and not self._is_at_hand(slot)]
+            is_ready = all(slot in coming or self._is_at_hand(slot) for slot in node.inputs)
+            if missing and is_ready and self.can_repeat(node):
+                coming.update(missing)
+        if slots := sorted(coming):
+            self.values.update(zip(slots, self.compute(slots), strict=True))
+
+    def can_repeat(self, node: Node) -> bool:
+        return self._objection(node) is None
+
+    def snapshot(self) -> Scope:
+        """For a later look at this moment. Nothing overwrites a tensor of this kind of scope."""
+        return self
+
+    @contextlib.contextmanager
+    def standing_at(self, node: Node) -> Iterator[None]:
+        position, self.position = self.position, self.plan.index[node]
+        try:
+            yield
+        finally:
+            self.position = position
+
     def _missing_nodes(self, slots: Sequence[Slot]) -> list[Node]:
         definition = self.plan.definition
         nodes: set[Node] = set()
@@ -91,7 +119,7 @@ class Scope:
         while todo:
             source = todo.pop()
             node = definition.producers[source]
-            if source in self.values or definition.is_constant(source) or node in nodes:
+            if self._is_at_hand(source) or node in nodes:
                 continue
             if node is None:
                 raise NotAvailable("the graph has let go of it")
@@ -100,6 +128,9 @@ class Scope:
             nodes.add(node)
             todo.extend(node.inputs)
         return sorted(nodes, key=self.plan.index.__getitem__)
+
+    def _is_at_hand(self, slot: Slot) -> bool:
+        return slot in self.values or self.plan.definition.is_constant(slot)
 
     def _why_missing(self, node: Node) -> str:
         if node not in self.plan.live:
@@ -112,9 +143,11 @@ class Scope:
             return f"its {node.op} op cannot be run on the side"
         if self.under_xla and (node.bodies or xla.needs_xla(node.op)) and node in plan.live:
             return f"its {node.op} op would differ outside XLA"
-        if any(self._edits.get(slot, -1) > at for slot in node.inputs):
+        if any(self.edits.get(slot, -1) > at for slot in node.inputs):
             return "you have since changed a tensor that it came from"
         resources = {slot for slot in node.inputs if plan.definition.dtypes[slot] == tf.resource}
+        if not resources.isdisjoint(self.overwritten):
+            return "the variable that it reads has changed since"
         for step in plan.steps[min(at, self.position) : max(at, self.position)] if resources else ():
             shares = isinstance(step, Node) and step in plan.live and not resources.isdisjoint(step.inputs)
             if shares and isinstance(step, Node) and plan.function.is_effect(step):
@@ -138,8 +171,6 @@ class Scope:
         return found
 
     def tensor(self, ref: Ref) -> Any:
-        if ref.is_variable and self.parent:
-            return self.parent.tensor(ref)
         scope, slot = self._holders(ref)[0]
         return scope.value(slot)
 
@@ -167,7 +198,7 @@ class Scope:
     def replace(self, ref: Ref, tensor: Any) -> None:
         for scope, slot in self._holders(ref):
             scope.values[slot] = tensor
-            scope._edits[slot] = scope.position
+            scope.edits[slot] = scope.position
             if scope.plan.definition.is_constant(slot):
                 scope.edited_constants |= {slot}
 
@@ -178,14 +209,14 @@ class Scope:
             facts["inside"] = " > ".join(scope.plan.function.recording.tape.name for scope in scopes[-2::-1])
         if event.call.layer:
             facts["layer"] = event.call.layer
-        if event.call.replica is not None:
-            facts["replica"] = str(event.call.replica)
-        facts["device"] = self.device(self.plan.steps[self.position : self.position + 2])
+        if replica := event.call.replica:
+            facts["replica"] = str(replica[0])
+        facts["device"] = self.device(self.plan.steps[self.position : self.position + 2], replica[1] if replica else "")
         return facts
 
-    def device(self, steps: Sequence[Node | Event]) -> str:
+    def device(self, steps: Sequence[Node | Event], default: str = "") -> str:
         """Where the first op among `steps` was asked to run, or else where the latest values are."""
-        asked = [step.proto.device for step in steps if isinstance(step, Node)]
+        asked = [step.proto.device for step in steps if isinstance(step, Node)] + [default]
         for scope in self.chain():
             asked += [scope.via.proto.device] if scope.via else []
         held = [tensor.device for scope in self.chain() for tensor in reversed(scope.values.values())]

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tf_dap.tf_internals import execution
-from tf_dap.walk import ops
+from tf_dap.walk import checksum, ops
 from tf_dap.walk.definition import Definition, Node, Slot
 
+CHECKSUM: Slot = -1
 _serials = itertools.count()
 
 
@@ -27,8 +28,12 @@ def compile_nodes(
     outputs: Sequence[Slot],
     must_run: Collection[Node] = (),
     fed: Collection[Slot] = (),
+    summed: Sequence[Slot] = (),
 ) -> Stretch:
-    """Constants are copied in, so that they still fold, unless they are among the `fed` slots."""
+    """Constants are copied in, so that they still fold, unless they are among the `fed` slots.
+
+    With `summed`, a last output is finite if all of those tensors are.
+    """
     builder = _Builder(source)
     inside = set(nodes)
     spellings: dict[Slot, str] = {}
@@ -48,7 +53,9 @@ def compile_nodes(
     for node in nodes:
         control = [f"^{earlier.proto.name}" for earlier in node.after if earlier in inside]
         builder.copy(node, [*map(spell, node.inputs), *control], must_run=node in must_run)
-    return builder.register([(slot, spell(slot)) for slot in outputs])
+    if summed:
+        spellings[CHECKSUM] = checksum.add_nodes(builder.proto, [(spell(slot), source.dtypes[slot]) for slot in summed])
+    return builder.register([(slot, spell(slot)) for slot in (*outputs, *[CHECKSUM] * bool(summed))])
 
 
 def compile_alone(source: Definition, node: Node, xla: bool = False, renamed: Mapping[str, str] = {}) -> Stretch:
@@ -90,7 +97,8 @@ class _Builder:
 
     def register(self, outputs: list[tuple[Slot, str]]) -> Stretch:
         for index, (slot, spelling) in enumerate(outputs):
-            self.proto.signature.output_arg.add(name=f"part_output_{index}", type=self._source.dtypes[slot])
+            dtype = checksum.DTYPE if slot == CHECKSUM else self._source.dtypes[slot]
+            self.proto.signature.output_arg.add(name=f"part_output_{index}", type=dtype)
             self.proto.ret[f"part_output_{index}"] = spelling
         execution.drop_outside_colocations(self.proto)
         execution.register(self.proto)

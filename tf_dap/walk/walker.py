@@ -48,7 +48,7 @@ class Walk:
         self._streams = streams or root
 
     def is_needed(self) -> bool:
-        return self._enters(self._root, Route(), self._pilot.breakpoints(), self._pilot.follows())
+        return self._enters_now(self._root, Route())
 
     def prepare(self) -> None:
         """Whatever can go wrong in planning should do so while the original can still be called instead."""
@@ -56,6 +56,9 @@ class Walk:
 
     def run(self, inputs: Tensors) -> Tensors:
         return self._function(Scope(Plan.of(self._root), inputs), Route())
+
+    def _enters_now(self, function: Function, route: Route) -> bool:
+        return self._enters(function, route, self._pilot.breakpoints(), self._pilot.follows())
 
     def _enters(self, function: Function, route: Route, breakpoints: Breakpoints, follows: Follows | None) -> bool:
         if function.obstacle:
@@ -172,7 +175,7 @@ class Walk:
             return [pipelines.with_own_threads(made, ops.structure(node.proto)) for made in scope.run(alone, inputs)]
         if not route.under_xla:
             if not ops.is_seeded(node.proto):
-                return _run_node(node, inputs, scope)
+                return run_node(node, inputs, scope)
             # One kernel for the whole run, wherever the cuts fall, keeps the stream of a plain run.
             kernel = self._streams.cached(
                 ("seeded", route.nodes, node), lambda: compile_alone(function.definition, node)
@@ -181,13 +184,13 @@ class Walk:
         if node.op in xla.IGNORED:
             return inputs[: len(node.outputs)]
         if node.proto.name not in function.outline.differing_under_xla:
-            return _run_node(node, inputs, scope)
+            return run_node(node, inputs, scope)
         if node.op == "StridedSlice":
-            return _run_node(node, xla.clamp_subscripts(node.proto, inputs), scope)
+            return run_node(node, xla.clamp_subscripts(node.proto, inputs), scope)
         if not xla.needs_xla(node.op):
             with contextlib.suppress(tf.errors.InvalidArgumentError):
-                return _run_node(node, inputs, scope)
-        return _run_node(node, inputs, scope, with_xla=True)
+                return run_node(node, inputs, scope)
+        return run_node(node, inputs, scope, with_xla=True)
 
     def _control(self, node: Node, inputs: Tensors, scope: Scope, route: Route) -> Tensors:
         route = route.through(node)
@@ -195,12 +198,12 @@ class Walk:
         passes = itertools.count()
 
         def enters(body: Function) -> bool:
-            return self._enters(body, route, self._pilot.breakpoints(), self._pilot.follows())
+            return self._enters_now(body, route)
 
         def call(body: Function, arguments: Tensors, output_count: int = len(node.outputs)) -> Tensors:
             iteration = next(passes) if body is bodies[-1] else 0
             if not (enters(body) or (route.pruned and body.has_effects)):
-                return self._compiled(body, arguments, output_count, scope, node)
+                return scope.call(body.name, arguments, output_count, body.name)
             inner = Scope(Plan.of(body, route.pruned), arguments, scope, node)
             inner.iteration = iteration
             return self._function(inner, route)
@@ -221,13 +224,10 @@ class Walk:
                 if not _is_true(call(bodies[0], inputs, 1)[0]):
                     return inputs
                 inputs = call(bodies[1], inputs)
-        return _run_node(node, inputs, scope)  # disarmed midway: the remaining passes run compiled
-
-    def _compiled(self, body: Function, arguments: Tensors, output_count: int, scope: Scope, via: Node) -> Tensors:
-        return scope.call(body.name, arguments, output_count, body.name)
+        return run_node(node, inputs, scope)  # disarmed midway: the remaining passes run compiled
 
 
-def _run_node(node: Node, inputs: Tensors, scope: Scope, with_xla: bool = False) -> Tensors:
+def run_node(node: Node, inputs: Tensors, scope: Scope, with_xla: bool = False) -> Tensors:
     function = scope.plan.function
     key = "alone", node, with_xla
     return scope.run(function.cached(key, lambda: compile_alone(function.definition, node, with_xla)), inputs)

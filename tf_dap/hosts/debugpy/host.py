@@ -19,7 +19,7 @@ from _pydevd_bundle import pydevd_constants, pydevd_vars
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 
-from tf_dap.hosts.debugpy import breakpoints
+from tf_dap.hosts.debugpy import breakpoints, faults
 from tf_dap.hosts.debugpy.requests import Requests
 from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
 from tf_dap.shadow.debugger import RUNNING, Motion, Point, Step
@@ -44,6 +44,7 @@ class DebugpyHost(Host):
         self._requests = Requests(self._db)
         self._one_stop_at_a_time = threading.RLock()
         self._steps_by_op = False
+        self._requests.answer("setExceptionBreakpoints", self._note_filters)
         for command in ("next", "stepIn", "stepOut", "continue"):
             self._requests.answer(command, functools.partial(self._note_granularity, command))
         self.hide(OWN_FOLDER)
@@ -54,6 +55,7 @@ class DebugpyHost(Host):
         variables.install(services)
         editing.install(self.say)
         breakpoints.install(self._db, services)
+        faults.install()
         for owner, name in (
             (self._db, "handle_breakpoint_condition"),
             (self._db, "handle_breakpoint_expression"),
@@ -64,6 +66,11 @@ class DebugpyHost(Host):
         self._share_breakpoint_hook(services)
         if not _MONITORING:
             self._spare_muted_frames()
+
+    def _note_filters(self, arguments: dict[str, Any]) -> None:
+        if (chosen := faults.filters_in(arguments)) != self.fault_filters:
+            self.fault_filters = chosen
+            self._db.on_breakpoints_changed()
 
     def _note_granularity(self, command: str, arguments: dict[str, Any]) -> None:
         self._steps_by_op = command != "stepOut" and arguments.get("granularity") == "instruction"
@@ -97,10 +104,11 @@ class DebugpyHost(Host):
 
     def breakpoints(self) -> Breakpoints:
         revision, known = self._breakpoints
-        if revision != (latest := self._db.mtime):
+        if revision != (latest := self._db.mtime) or known.faults is not self.fault_filters:
             lines = {path: frozenset(armed) for path, armed in self._db.breakpoints.copy().items() if armed}
             names = frozenset(self._db.function_breakpoint_name_to_breakpoint)
-            known = known if (lines, names) == (known.lines, known.names) else Breakpoints(lines, names)
+            if (lines, names) != (known.lines, known.names) or known.faults is not self.fault_filters:
+                known = Breakpoints(lines, names, self.fault_filters)
             self._breakpoints = latest, known
         return known
 
@@ -220,6 +228,15 @@ class DebugpyHost(Host):
                 db.set_suspend(thread, info.pydev_step_cmd, original_step_cmd=info.pydev_original_step_cmd)
             else:
                 return
+            self._wait(frame, "line", None)
+
+    def stop_at_fault(self, frame: ShadowFrame) -> None:
+        if _info().pydev_state == pydevd_constants.STATE_SUSPEND:
+            self._wait(frame, "line", None)
+        with self._one_stop_at_a_time:
+            self._db.set_suspend(
+                threading.current_thread(), commands.CMD_STEP_CAUGHT_EXCEPTION, suspend_other_threads=True
+            )
             self._wait(frame, "line", None)
 
     def _wait(self, frame: ShadowFrame, event: str, argument: object) -> None:

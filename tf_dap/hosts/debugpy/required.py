@@ -24,6 +24,7 @@ NAMES = {
         *("internal_get_variable_json", "internal_change_variable_json", "internal_set_expression_json"),
     ],
     "_pydevd_bundle.pydevd_constants": ["PYDEVD_USE_SYS_MONITORING", "get_global_debugger"],
+    "_pydevd_bundle.pydevd_frame_utils": ["create_frames_list_from_frame"],
     "_pydevd_bundle.pydevd_net_command": ["NetCommand"],
     "_pydevd_bundle.pydevd_process_net_command_json": [
         "PyDevJsonCommandProcessor.on_scopes_request",

@@ -1,0 +1,302 @@
+"""The filter `tf_nan_inf` stops at the op that made a NaN or Inf, before any variable takes it."""
+
+import math
+import random
+
+import pytest
+
+from support.compare import assert_close
+
+NAN = ["tf_nan_inf"]
+KERAS = "import keras\nimport numpy as np\nimport tensorflow as tf\nkeras.utils.set_random_seed(0)\n"
+
+
+@pytest.mark.core
+def test_it_stops_at_the_cause_with_the_state_of_that_line_and_then_stays_quiet(session, program):
+    training = program("""
+        total, before, after = tf.Variable(0.0), tf.Variable(0), tf.Variable(0)
+
+        @tf.function
+        def train(x):
+            before.assign_add(1)
+            logs = tf.math.log(x)  # @fault
+            after.assign_add(1)
+            total.assign_add(tf.reduce_sum(logs * [1.0, 0.0]))
+
+        for x in ([1.0, 1.0], [2.0, 0.0], [3.0, 0.0]):
+            train(tf.constant(x))
+        result = before, after
+    """)
+    assert session.start(training, filters=NAN) == "fault"
+    assert session.stop["reason"] == "exception"
+    assert session.value("x, total, before, after") == [[2, 0], 0, 2, 1]
+    assert "Log op Log made -inf at index [1] from finite inputs" in session.fault()
+    assert "input 0: x:0 = float32[2] [2.0, 0.0]" in session.fault()
+    assert session.go() is None
+    assert session.finish()["result"] == [3, 3]
+
+
+def test_mending_the_value_at_the_stop_saves_the_variable(session, program):
+    mended = program("""
+        total = tf.Variable(0.0)
+
+        @tf.function
+        def train(x):
+            total.assign_add(tf.sqrt(x))  # @fault
+
+        train(tf.constant(-4.0))
+        result = total
+    """)
+    session.start(mended, filters=NAN)
+    session.evaluate("x = -x", "repl")
+    assert session.finish()["result"] == 2
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_fit_stops_before_weights_or_batch_statistics_are_damaged(session, program, jit):
+    fitting = program(
+        f"""
+        def shift(t):
+            return tf.sqrt(t + 1)  # @fault
+
+        layers = keras.layers
+        model = keras.Sequential([keras.Input((1,)), layers.Lambda(shift), layers.BatchNormalization(), layers.Dense(1)])
+        model.compile("adam", "mse", jit_compile={jit})
+        x = np.array([[0.0], [3.0], [8.0], [-2.0]], "float32")
+        model.fit(x, x, batch_size=2, shuffle=False, verbose=0)
+        """,
+        imports=KERAS,
+    )
+    assert session.start(fitting, filters=NAN) == "fault"
+    assert session.value("t") == [[8], [-2]]
+    assert session.value("all(np.isfinite(v).all() for v in model.variables + model.optimizer.variables)", depth=1)
+    assert_close(session.value("model.layers[1].moving_mean, model.optimizer.iterations", depth=1), [[0.015], 1])
+    assert session.go() is None
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "y = root(x - 2)",
+        "y = tf.function(root)(x - 2)",
+        "y = x\n                for _ in tf.range(2): y = root(y - 2) + 2",
+    ],
+    ids=["plain", "nested", "loop"],
+)
+def test_a_fault_in_a_gradient_stops_at_the_forward_line(session, program, forward):
+    backward = program(f"""
+        def root(t):
+            shifted = t * 1.0
+            return tf.sqrt(shifted)  # @fault
+
+        @tf.function
+        def slope(x):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                {forward}
+            return tape.gradient(y, x)
+
+        slope(tf.constant(6.0))
+        slope(tf.constant(2.0))
+    """)
+    assert session.start(backward, filters=NAN) == "fault"
+    assert "In the gradient of this line's Sqrt op" in session.fault()
+    assert session.value("t, shifted") == [0, 0]
+    assert [name for name, _ in session.stack()] == ["root", "slope", "<module>"]
+
+
+def test_a_bad_batch_is_called_that_in_fit_and_predict(session, program):
+    predicting = program(
+        """
+        def double(t):
+            return t * 2  # @use
+
+        model = keras.Sequential([keras.Input((2,)), keras.layers.Lambda(double)])
+        model.predict(np.array([[1.0, 2.0], [3.0, np.nan]]), batch_size=1, verbose=0)
+        """,
+        imports=KERAS,
+    )
+    assert session.start(predicting, filters=NAN) == "use"
+    assert "came in with the batch" in session.fault()
+    assert "nan at index [0, 1]" in session.fault()
+
+
+def test_without_a_line_of_the_users_it_stops_at_the_call_and_names_the_op(session, program):
+    builtin = program(
+        """
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, activation="exponential", kernel_initializer="ones")])
+        model.predict(np.array([[1000.0]]), verbose=0)  # @call
+        """,
+        imports=KERAS,
+    )
+    assert session.start(builtin, filters=NAN) == "call"
+    assert session.value("op, inputs") == ["Exp", [[[1000]]]]
+
+
+def test_it_finds_the_pass_of_a_loop(session, program):
+    looping = program("""
+        @tf.function
+        def shrink(x):
+            history = tf.TensorArray(tf.float32, 5)
+            for i in tf.range(5):
+                x = x - 1
+                history = history.write(i, 1 / x)  # @fault
+            return history.stack()
+
+        shrink(tf.constant(3.0))
+    """)
+    assert session.start(looping, filters=NAN) == "fault"
+    assert session.value("i, x") == [2, 0]
+
+
+def test_it_stops_in_a_dataset_function(session, program):
+    mapping = program("""
+        def invert(x):
+            return 1 / x  # @fault
+
+        result = list(tf.data.Dataset.from_tensor_slices([2.0, 0.0, 4.0]).map(invert).as_numpy_iterator())
+    """)
+    assert session.start(mapping, filters=NAN) == "fault"
+    assert session.value("x") == 0
+    assert session.finish()["result"] == [0.5, math.inf, 0.25]
+
+
+def test_masks_constants_and_discarded_values_are_no_fault_but_a_fully_masked_row_is(session, program):
+    masking = program("""
+        best = tf.Variable(np.inf)
+
+        @tf.function
+        def attend(scores, keep, bias):
+            safe = tf.where(scores > 0, tf.math.log(scores), 0.0)
+            masked = tf.where(keep, safe, -np.inf) + bias
+            weights = tf.nn.softmax(masked)  # @row
+            best.assign(tf.minimum(best, tf.reduce_max(tf.where(keep, np.inf, masked))))
+            return weights, masked, tf.constant(np.nan)
+
+        scores, bias = tf.constant([[1.0, -1.0, 2.0]]), tf.constant([0.0, 0.0, -np.inf])
+        attend(scores, tf.constant([[True, False, True]]), bias)
+        attend(scores, tf.constant([[False, False, True]]), bias)
+    """)
+    assert session.start(masking, filters=NAN) == "row"
+    assert session.value("keep") == [[False, False, True]]
+    assert "such as a mask's" in session.fault()
+
+
+def test_a_discarded_nan_does_not_take_the_blame_for_another(session, program):
+    twice = program("""
+        @tf.function
+        def run(x):
+            y = tf.sqrt(x)
+            z = tf.math.log(tf.abs(y) - 5.0)  # @fault
+            return tf.where(x > 0, z, 0.0)
+
+        run(tf.constant([-1.0, 4.0]))
+    """)
+    assert session.start(twice, filters=NAN) == "fault"
+
+
+def test_a_masked_transformer_with_loss_scaling_trains_with_no_stop(session, stock, program):
+    transformer = program(
+        """
+        class Attention(keras.layers.Layer):
+            def build(self, shape):
+                self.project = keras.layers.Dense(24)
+
+            def call(self, x):
+                q, k, v = tf.split(self.project(x), 3, -1)
+                is_past = tf.linalg.band_part(tf.ones((4, 4), tf.bool), -1, 0)
+                scores = tf.where(is_past, tf.matmul(q, k, transpose_b=True), tf.cast(-np.inf, x.dtype))
+                return tf.nn.softmax(scores) @ v
+
+        keras.mixed_precision.set_global_policy("mixed_float16")
+        try:
+            layers = [keras.layers.Embedding(9, 8), Attention(), keras.layers.Dropout(0.1), keras.layers.Dense(1)]
+            model = keras.Sequential([keras.Input((4,)), *layers])
+            model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=2.0**19), "mse")
+            model.fit(np.arange(96).reshape(24, 4) % 9, np.ones((24, 4, 1)), batch_size=2, shuffle=False, verbose=0)
+            result = model.optimizer.dynamic_scale, model.optimizer.inner_optimizer.iterations
+        finally:
+            keras.mixed_precision.set_global_policy("float32")
+        """,
+        imports=KERAS,
+    )
+    assert session.start(transformer, filters=NAN) is None
+    scale, updates = session.finish()["result"]
+    assert scale < 2**19  # so some steps did overflow
+    assert [scale, updates] == stock.run(transformer)["result"]
+
+
+@pytest.mark.parametrize("exclusion", ["program.py:{line}", "op:Log", "Lo*, other"])
+def test_the_condition_excludes_lines_nodes_and_op_types(session, program, exclusion):
+    both = program("""
+        @tf.function
+        def run(x):
+            first = tf.math.log(x)  # @excluded
+            second = 1 / x  # @fault
+            return first, second
+
+        run(tf.constant(0.0))
+    """)
+    session.begin(both)
+    condition = exclusion.format(line=both.marks["excluded"])
+    session.request("setExceptionBreakpoints", filters=[], filterOptions=[{"filterId": NAN[0], "condition": condition}])
+    assert session.go() == "fault"
+
+
+def test_nothing_runs_twice_and_a_random_fault_is_found(session, stock, program):
+    drawing = program("""
+        tf.random.set_seed(2)
+        calls, count = [], tf.Variable(0)
+        items = iter(tf.data.Dataset.range(9))
+
+        @tf.function
+        def run():
+            item = next(items)
+            tf.py_function(lambda: calls.append(1), [], [])
+            count.assign_add(1)
+            draw = tf.random.normal([]) + tf.random.uniform([], seed=None) * 0
+            return item, draw, tf.sqrt(draw)  # @fault
+
+        result = [run()[:2] for _ in range(6)], len(calls), count
+    """)
+    assert session.start(drawing, filters=NAN) == "fault"
+    item, draw = session.value("item, draw")
+    result = session.finish()["result"]
+    assert draw < 0
+    assert result[0][item] == [item, draw]
+    assert_close(result, stock.run(drawing)["result"])
+
+
+OPS = ["{a} + {b}", "{a} * {b}", "tf.tanh({a})", "tf.where({a} > {b}, {a}, {b})", "tf.nn.softmax({a})", "{a} @ {b}"]
+PLANTS = ["tf.math.log({a} - {a})", "tf.sqrt(-1 - tf.abs({a}))", "{a} / ({b} * 0)", "tf.exp(tf.abs({a}) + 200)"]
+
+
+def generated(seed, planted):
+    """Every value reaches a variable, some through branches, loops and nested functions."""
+    rng, lines, count = random.Random(seed), [], 8
+    fault = rng.randrange(count) if planted else None
+    for k in range(count):
+        operands = {name: f"v{rng.randrange(k + 1)}" for name in "ab"}
+        expression = rng.choice(PLANTS if k == fault else OPS).format(**operands)
+        statement = f"v{k + 1} = {expression}" + "  # @fault" * (k == fault)
+        lines += rng.choice(
+            [
+                [statement],
+                [f"v{k + 1} = x", "if x[0, 0] > 0:", f"    {statement}"],
+                [f"v{k + 1} = x", "for _ in tf.range(2):", f"    {statement}"],
+                [f"v{k + 1} = x", "for _ in tf.range(2):", "    steps.assign_add(1)", f"    {statement}"],
+                ["@tf.function", "def inner():", f"    {statement}", f"    return v{k + 1}", f"v{k + 1} = inner()"],
+            ]
+        )
+    total = " + ".join(f"v{k + 1}" for k in range(count))
+    body = "".join(f"    {line}\n" for line in ["v0 = x", *lines, f"w.assign_add({total})"])
+    state = "w, steps = tf.Variable(tf.zeros([2, 2])), tf.Variable(0)"
+    return f"{state}\n@tf.function\ndef run(x):\n{body}run(tf.constant([[0.5, 0.25], [0.75, 0.125]]))\n"
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_planted_fault_is_found_and_a_clean_graph_is_left_alone(session, program, seed):
+    assert session.start(program(generated(seed, planted=True)), filters=NAN) == "fault"
+    assert session.value("w") == [[0, 0], [0, 0]]
+    session.finish()
+    assert session.start(program(generated(seed, planted=False), name="clean.py"), filters=NAN) is None

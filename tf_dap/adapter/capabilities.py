@@ -1,0 +1,41 @@
+"""What tf-dap can do beyond debugpy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+_EXCLUSIONS = "Do not stop at these, such as: model.py:12, op:Log, attention/*"
+_FILTERS = [
+    {
+        "filter": "tf_nan_inf",
+        "label": "TensorFlow: NaN or Inf",
+        "description": "Stop at the op that made a NaN or Inf, before it reaches a variable or a function's result.",
+    },
+    {
+        "filter": "tf_op_error",
+        "label": "TensorFlow: op errors",
+        "description": "Stop at the line of a graph op that fails, with its operands.",
+    },
+]
+
+
+def extended(capabilities: dict[str, Any]) -> dict[str, Any]:
+    ours = [
+        {**one, "default": False, "supportsCondition": True, "conditionDescription": _EXCLUSIONS} for one in _FILTERS
+    ]
+    return {
+        **capabilities,
+        "exceptionBreakpointFilters": [*ours, *capabilities.get("exceptionBreakpointFilters", [])],
+        "supportsExceptionFilterOptions": True,
+        "supportsDisassembleRequest": True,
+        "supportsSteppingGranularity": True,
+    }
+
+
+def with_plain_filters(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A client that knows of conditions puts every filter in `filterOptions`, where pydevd does not look."""
+    options = arguments.get("filterOptions")
+    named = (
+        [option.get("filterId") for option in options if isinstance(option, dict)] if isinstance(options, list) else []
+    )
+    return {**arguments, "filters": [*(arguments.get("filters") or ()), *named]}

@@ -1,0 +1,145 @@
+"""A fault, in words and with the place to show it at."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from tf_dap.faults import blame
+from tf_dap.faults.origins import Cause, Origin
+from tf_dap.tape.events import Breakpoints, Event, Gradient
+from tf_dap.tape.snapshots import NotAvailable
+from tf_dap.values import tensors
+from tf_dap.walk.definition import Node, Slot
+from tf_dap.walk.scope import Scope
+
+_MAX_INPUTS = 8
+
+
+@dataclass
+class Fault:
+    title: str
+    scope: Scope
+    node: Node
+    describe: Callable[[], str]
+    error: BaseException | None = None
+    cause: Cause | None = None
+    gradient: Gradient | None = None
+    shown_in: Scope | None = None  # for a gradient, the scope of the forward pass
+
+    @property
+    def site(self) -> Event | None:
+        own = self.scope.plan.sites[self.node]
+        return (self.gradient and self.gradient.tape.site_of(self.gradient.position)) or own
+
+    def line(self) -> Event | None:
+        stack = (self.shown_in or self.scope).stack(self.site)
+        return stack[0][0] if stack else None
+
+    def key(self) -> Hashable:
+        """The same for each pass of a loop, and after a retrace."""
+        if self.cause in (Cause.BATCH, Cause.VARIABLE):
+            return self.cause
+        line = self.line()
+        return (line.call.routine, line.statement.line) if line else self.node.name, self.node.op, bool(self.gradient)
+
+    def is_excluded(self, exclusions: str) -> bool:
+        """By a list of `FILE:LINE`, `LINE`, `op:TYPE` and node names, in which globs are allowed."""
+        line = self.line()
+        nodes = [(self.node.name, self.node.op), *([(self.gradient.name, self.gradient.op)] if self.gradient else [])]
+        for item in filter(None, map(str.strip, re.split(r"[,;]", exclusions))):
+            path, _, number = item.rpartition(":")
+            if line and number.isdecimal() and int(number) in line.statement.binds:
+                file = line.call.routine.path.replace(os.sep, "/")
+                if path in ("", "line") or f"/{file}".endswith(f"/{os.path.normcase(path).replace(os.sep, '/')}"):
+                    return True
+            if any(Breakpoints({}, frozenset(item.split())).on_node(*node) for node in nodes):
+                return True
+        return False
+
+
+class Reporter(Protocol):
+    variables_are_damaged: bool
+    """The user has continued past a NaN, so finding one in a variable is no news."""
+
+    def wants(self, fault: Fault) -> bool: ...
+    def stop_at(self, fault: Fault) -> None: ...
+    def warn(self, message: str) -> None: ...
+
+
+def of_origin(origin: Origin) -> Fault | None:
+    scope, slot = origin.scope, origin.slot
+    maker = scope.plan.definition.producers[slot]
+    is_from_outside = origin.cause in (Cause.BATCH, Cause.VARIABLE)
+    place = origin.user if is_from_outside and origin.user else (scope, maker) if maker else None
+    if place is None:
+        return None
+    gradient = None if is_from_outside else gradient_of(*place)
+
+    def describe() -> str:
+        array, name = blame.elements(scope.values[slot]), scope.plan.name_of(slot)
+        is_bad = np.isnan(array) if origin.cause is Cause.MASK else ~np.isfinite(array)
+        index = tuple(np.argwhere(is_bad if is_bad.any() else ~np.isfinite(array))[0])
+        first = f"{array[index]} at index {[int(at) for at in index]}" if index else f"{array[()]}"
+        op = _op_text(place[1], gradient)
+        summary = {
+            Cause.OP: f"{op} made {first} from finite inputs.",
+            Cause.MASK: f"{op} turned an Inf that was meant, such as a mask's, into {first}. Is a whole row masked?",
+            Cause.UNTRACED: f"{op} gave {first}. Its inputs are gone, so the cause may lie earlier.",
+            Cause.BATCH: f"The bad value came in with the batch: the input {name} has {first}. {op} takes it.",
+            Cause.VARIABLE: f"A variable already held {first} when {name} read it. {op} takes it.",
+        }[origin.cause]
+        output = [] if is_from_outside else [f"output: {_tensor_text(scope, slot)}"]
+        return "\n".join([summary, *_inputs_text(*place), *output])
+
+    return Fault("NaN or Inf", *place, describe, cause=origin.cause, gradient=gradient)
+
+
+def of_error(error: Any, scope: Scope, node: Node) -> Fault:
+    gradient = gradient_of(scope, node)
+
+    def describe() -> str:
+        message = re.sub(r"\{\{function_node \S+\}\} |\s*\[\[\{\{node .*", "", error.message, flags=re.DOTALL)
+        return "\n".join([f"{_op_text(node, gradient)} failed: {message}", *_inputs_text(scope, node)])
+
+    return Fault(type(error).__name__, scope, node, describe, error, gradient=gradient)
+
+
+def gradient_of(scope: Scope, node: Node) -> Gradient | None:
+    """None also for an op of the user's own backward function, which has a line of its own."""
+    site = scope.plan.sites[node]
+    found = scope.plan.function.recording.tape.gradient_at(scope.plan.positions[node])
+    if found and site and site.ops_before > found.positions.start:
+        return None
+    return found or (gradient_of(scope.parent, scope.via) if scope.parent and scope.via and not site else None)
+
+
+def _op_text(node: Node, gradient: Gradient | None) -> str:
+    op = f"{node.op} op {node.name}"
+    return f"In the gradient of this line's {gradient.op} op {gradient.name}, the {op}" if gradient else f"The {op}"
+
+
+def _inputs_text(scope: Scope, node: Node) -> list[str]:
+    lines = [f"input {index}: {_tensor_text(scope, slot)}" for index, slot in enumerate(node.inputs[:_MAX_INPUTS])]
+    return lines + [f"and {len(node.inputs) - _MAX_INPUTS} more inputs"] * (len(node.inputs) > _MAX_INPUTS)
+
+
+def _tensor_text(scope: Scope, slot: Slot) -> str:
+    try:
+        return f"{scope.plan.name_of(slot)} = {tensors.view_of(scope.value(slot))!r}"
+    except NotAvailable as reason:
+        return f"{scope.plan.name_of(slot)} is not available: {reason}"
+
+
+def failed_node_names(message: str) -> list[str]:
+    """TensorFlow puts the names of inlined calls and loops before a node's own, and may fuse it with others."""
+    return re.findall(r"\{\{node (\S+?)\}\}", message) + re.findall(r"Detected at node '?([^\s']+)", message)
+
+
+def is_named(node: Node, names: list[str]) -> bool:
+    return any(name == node.proto.name or name.endswith(f"/{node.proto.name}") for name in names)

@@ -1,0 +1,21 @@
+"""Notes which forward op each op of a backward pass comes from."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from tf_dap.record.tapes import tape_of
+from tf_dap.tape.events import Gradient
+from tf_dap.tf_internals import graphs, sessions
+
+
+@contextlib.contextmanager
+def noting(forward: Any) -> Iterator[None]:
+    graph = graphs.graph_being_built()
+    first = graphs.op_count(graph) if graph else 0
+    yield
+    if graph and (made := range(first, graphs.op_count(graph))):
+        gradient = Gradient(made, tape_of(forward.graph), sessions.position(forward), forward.name, forward.type)
+        tape_of(graph).gradients.append(gradient)

@@ -1,0 +1,171 @@
+"""Records a TensorFlow 1 graph from the stack at each new op, while the debugger goes on following Python."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from types import FrameType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from tf_dap.record import surroundings
+from tf_dap.record.activation import visible_values
+from tf_dap.record.camera import Camera
+from tf_dap.record.catalog import Catalog, Role, Script
+from tf_dap.record.converted import ConvertedFile
+from tf_dap.record.recorder import MAX_EVENTS
+from tf_dap.record.source import own_expressions
+from tf_dap.record.tapes import tape_of
+from tf_dap.tape.events import Call, Event, Kind, Statement
+from tf_dap.tape.snapshots import Snapshot, has_tensors
+
+
+@dataclass
+class _Place:
+    """Where one frame stands."""
+
+    frame: FrameType
+    offset: int
+    callee: FrameType | None
+    statement: Statement
+
+    def continues(self, earlier: _Place | None) -> bool:
+        """Whether this is still the same execution of the same line."""
+        if earlier is None or earlier.statement != self.statement:
+            return False
+        return self.offset > earlier.offset or (self.offset == earlier.offset and self.callee is earlier.callee)
+
+
+@dataclass
+class _Running:
+    """A function on the stack. AutoGraph gives it a further frame for each block."""
+
+    script: Script
+    converted: ConvertedFile | None
+    places: list[_Place]
+    latest: Event | None = None
+
+
+class GraphLines:
+    """For one graph. It holds on to the frames that it saw last, to tell them from new ones."""
+
+    def __init__(self, catalog: Catalog, graph: Any) -> None:
+        self._catalog = catalog
+        self._tape = tape_of(graph)
+        self._camera = Camera(tape_of)
+        self._stack: list[_Running] = []
+        self._settled = 0
+
+    def op_added(self, position: int, frame: FrameType | None) -> None:
+        if len(self._tape.events) >= MAX_EVENTS:
+            self._tape.abandon()
+        if self._tape.abandoned:
+            return
+        stack, shared = self._functions_under(frame), 0
+        for now, before in zip(stack, self._stack, strict=False):
+            if now.places[0].frame is not before.places[0].frame:
+                break
+            shared += 1
+        self._unwind(shared, position)
+        caller: _Running | None = None
+        for depth, now in enumerate(stack):
+            earlier = None
+            if depth < shared:
+                now.latest = self._stack[depth].latest
+                earlier = next((p for p in self._stack[depth].places if p.frame is now.places[-1].frame), None)
+            if not now.places[-1].continues(earlier):
+                self._write(Kind.LINE, now, caller, position)
+            elif now.latest and now.latest.statement != now.places[-1].statement:
+                self._write(Kind.POSITION, now, caller, position)  # back from a block
+            caller = now
+        self._stack = stack
+
+    def settle(self, op_count: int, frame: FrameType) -> None:
+        """Building is over for now, since `frame` is about to run the graph."""
+        # A line such as `main()` both builds and runs it. It shows as a caller of the run, not as part of the graph.
+        trunk = {
+            before.latest
+            for now, before in zip(self._functions_under(frame), self._stack, strict=False)
+            if now.places[-1].frame is before.places[-1].frame and now.places[-1].continues(before.places[-1])
+        }
+        self._unwind(0, op_count)
+        for event in self._tape.events[self._settled :]:
+            event.caller = None if event.caller in trunk else event.caller
+            event.kind = Kind.GAP if event in trunk else event.kind
+        self._settled = len(self._tape.events)
+        self._camera.finish()
+
+    def _unwind(self, depth: int, position: int) -> None:
+        while len(self._stack) > depth:
+            over = self._stack.pop()
+            caller, place = self._stack[-1] if self._stack else None, over.places[0]
+            # A frame that has returned still knows its last line, which need not have made an op.
+            last = self._statement(over.script, over.converted, place.frame)
+            if last != over.places[-1].statement and over.script.source.holds(last.line, ast.Return):
+                over.places = [_Place(place.frame, 0, None, last)]
+                self._write(Kind.LINE, over, caller, position)
+            self._write(Kind.RETURN, over, caller, position)
+
+    def _functions_under(self, frame: FrameType | None) -> list[_Running]:
+        found: list[tuple[Role, FrameType, FrameType | None]] = []
+        callee = None
+        self._catalog.refresh()
+        for outer in surroundings.frames_between(frame, None):
+            if role := self._catalog.role(outer):
+                found.append((role, outer, callee))
+            callee = outer
+        stack: list[_Running] = []
+        for role, outer, callee in reversed(found):
+            if isinstance(role.part, Script):
+                stack.append(_Running(role.part, role.converted, []))
+            elif not (stack and stack[-1].converted is role.converted):
+                continue
+            statement = self._statement(stack[-1].script, role.converted, outer)
+            stack[-1].places.append(_Place(outer, outer.f_lasti, callee, statement))
+        return stack
+
+    @staticmethod
+    def _statement(script: Script, converted: ConvertedFile | None, frame: FrameType) -> Statement:
+        line = converted.user_line(frame.f_lineno) if converted else frame.f_lineno
+        return script.lambda_body or script.source.statement(line or script.routine.code.co_firstlineno)
+
+    def _write(self, kind: Kind, running: _Running, caller: _Running | None, position: int) -> None:
+        frame, statement = running.places[0].frame, running.places[-1].statement
+        if running.latest:
+            call = running.latest.call
+        else:
+            outer = caller.places[-1].frame if caller else None
+            between = surroundings.frames_between(frame.f_back, outer)
+            direct = outer is not None and all(surroundings.is_plumbing(inner, outer) for inner in between)
+            layer = surroundings.layer_name(frame, outer) or (caller and caller.latest and caller.latest.call.layer)
+            call = Call(running.script.routine, frame.f_globals, direct, layer or None)
+        call.routine.ran_as_python.update(statement.binds)
+        names, used_globals = ({}, {}) if kind is Kind.RETURN else self._snapshots(running)
+        event = Event(kind, call, statement, position, caller.latest if caller else None, names, used_globals)
+        event.is_first = running.latest is None
+        running.latest = event
+        self._tape.events.append(event)
+
+    def _snapshots(self, running: _Running) -> tuple[dict[str, Snapshot], dict[str, Snapshot]]:
+        script, module = running.script, running.places[0].frame.f_globals
+        if script.routine.code.co_name != "<module>":
+            values = visible_values((place.frame for place in running.places), running.converted)
+            used = {name: module[name] for name in script.mentioned if name in module}
+            return self._camera.take(values, script.mentioned), self._camera.take(used, script.mentioned)
+        # A module goes on to run the session. Its other names, such as a step counter, must show as they are then.
+        clauses = script.source.clauses(running.places[-1].statement.line)
+        nodes = [node for clause in clauses for node in own_expressions(clause)]
+        read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+        attributes = frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute))
+        candidates = {
+            name: value
+            for name, value in module.items()
+            if not (
+                name.startswith("__")
+                or isinstance(value, ModuleType)
+                or (type(value) is np.ndarray and name not in read)
+            )
+        }
+        taken = self._camera.take(candidates, attributes)
+        return {name: snapshot for name, snapshot in taken.items() if name in read or has_tensors(snapshot)}, {}

@@ -1,0 +1,174 @@
+"""Records TensorFlow 1 graphs, and decides for each `Session.run` whether it is probed."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import tensorflow as tf
+
+from tf_dap.faults.sessions import SessionWatch
+from tf_dap.hosts.host import Host
+from tf_dap.record.catalog import Catalog
+from tf_dap.record.graph_lines import GraphLines
+from tf_dap.record.surroundings import frames_between
+from tf_dap.record.tapes import tape_of
+from tf_dap.runtime.calls import Calls
+from tf_dap.runtime.containment import contained
+from tf_dap.runtime.pilot import Pilot
+from tf_dap.runtime.tensor_filters import TensorFilters
+from tf_dap.runtime.verdicts import Verdicts
+from tf_dap.tape.events import Breakpoints
+from tf_dap.tf_internals import graphs, sessions
+from tf_dap.v1 import late
+from tf_dap.v1.copy import GraphCopy
+from tf_dap.v1.functions import RunFunction
+from tf_dap.v1.run import ProbedRun
+from tf_dap.walk.functions import Function, Library
+
+_LINES = "_tf_dap_lines"
+
+
+@dataclass
+class _Session:
+    copy: GraphCopy
+    is_adopted: bool = False
+    functions: dict[tuple[Any, ...], RunFunction] = field(default_factory=dict)
+    runs: int = 0
+    tensor_filters: TensorFilters = field(default_factory=dict)
+    stops_at_next_run: bool = False
+
+
+class Sessions:
+    def __init__(self, host: Host, catalog: Catalog, library: Library, verdicts: Verdicts, calls: Calls) -> None:
+        self._host = host
+        self._catalog = catalog
+        self._library = library
+        self._verdicts = verdicts
+        self._calls = calls
+        self._sessions: weakref.WeakKeyDictionary[Any, _Session] = weakref.WeakKeyDictionary()
+
+    def install(self) -> None:
+        sessions.on_op_added(self._op_added)
+        sessions.on_session(self._opened, self._extending)
+        sessions.around_runs(self._run)
+
+    def wrap(self, wrapped: Any, filters: TensorFilters, stop_at_first_run: bool) -> None:
+        session = sessions.innermost(wrapped)
+        if session not in self._sessions and sessions.is_local(session):
+            self._take_over(session)
+        if state := self._sessions.get(session):
+            state.tensor_filters, state.stops_at_next_run = filters, stop_at_first_run
+
+    def _take_over(self, session: Any) -> None:
+        def adopt() -> None:
+            self._opened(session)
+            self._extending(session)
+
+        moved = late.move(session, adopt)
+        self._host.say_once(
+            "This graph was built before tf_dap was imported, so breakpoints on its lines cannot stop. "
+            "Move the import to the top of the program."
+            + (" Node breakpoints and tensor filters work." if moved else " Until then, its runs are not debugged.")
+        )
+
+    def _op_added(self, op: Any, is_import: bool) -> None:
+        graph = op.graph
+        with self._calls.unheard(), contained(self._host, "recording a graph, so it runs undebugged"):
+            if not hasattr(graph, _LINES):
+                setattr(graph, _LINES, GraphLines(self._catalog, graph))
+            try:
+                getattr(graph, _LINES).op_added(sessions.position(op), None if is_import else sys._getframe())
+            except Exception:
+                tape_of(graph).abandon()
+                raise
+
+    def _opened(self, session: Any) -> None:
+        if sessions.is_local(session):
+            self._sessions[session] = _Session(GraphCopy(session.graph, self._library, self._twin))
+        elif not session.graph.building_function:
+            self._host.say_once(f"The session at {session.sess_str!r} runs in a server, so its runs cannot stop.")
+
+    def _twin(self, function: Function) -> Any | None:
+        eager = self._library.get(function.name)
+        if eager is None or tf.resource in eager.definition.dtypes[: eager.definition.argument_count]:
+            self._verdicts.on_obstacle(function, "this tf.data function uses a table or variable of the session")
+            return None
+        self._verdicts.on_iterator(eager, self._calls.pipelines.wants_twin(eager))
+        return self._calls.pipelines.ungated_twin(eager)
+
+    def _extending(self, session: Any) -> None:
+        state, graph = self._sessions.get(session), session.graph
+        if not state or (state.is_adopted and state.copy.op_count == graphs.op_count(graph)):
+            return
+        with self._calls.unheard(), state.copy.lock:
+            with contained(self._host, "recording a graph"):
+                if lines := getattr(graph, _LINES, None):
+                    lines.settle(graphs.op_count(graph), sys._getframe())
+            if state.is_adopted:
+                state.copy.catch_up()
+                return
+            with contained(self._host, "copying a graph, so its session runs undebugged"):
+                state.copy.catch_up()
+                state.copy.stand_in.adopt(session)
+                state.is_adopted = True
+            if not state.is_adopted:
+                del self._sessions[session]
+
+    def _run(self, session: Any, request: Callable[[], sessions.Request], as_usual: Callable[[], Any]) -> Any:
+        state = self._sessions.get(session)
+        if not (state and state.is_adopted) or self._host.is_evaluating():
+            return as_usual()
+        state.runs += 1
+        pilot = self._calls.pilot(sys._getframe(1))
+        pilot.tensor_filters = state.tensor_filters
+        if state.stops_at_next_run:
+            state.stops_at_next_run = False
+            self._stop_at_caller()
+        armed = pilot.breakpoints()
+        if armed.lines or armed.names or armed.faults or state.tensor_filters or pilot.follows():
+            with self._calls.unheard():
+                if planned := self._plan(session, state, request, pilot):
+                    stops = self._calls.fault_stops(pilot) if armed.faults else None
+                    watch = SessionWatch(armed.faults, stops, stops.contained) if stops else None
+                    try:
+                        return planned[0].run(session, planned[1], pilot, self._calls.in_background, watch)
+                    finally:
+                        pilot.finish()
+        return as_usual()
+
+    def _stop_at_caller(self) -> None:
+        frames = frames_between(sys._getframe(), None)
+        if caller := next((frame for frame in frames if self._catalog.is_users(frame.f_code)), None):
+            self._host.say(
+                "About to run the session. `break FILE:LINE` stops on a line of the graph, and `step` enters it."
+            )
+            with self._calls.unheard(), self._host.evaluating():
+                self._host.stop(cast(Any, caller), None)
+
+    def _plan(
+        self, session: Any, state: _Session, request: Callable[[], sessions.Request], pilot: Pilot
+    ) -> tuple[ProbedRun, sessions.Request] | None:
+        function = None
+        with contained(self._host, "planning a Session.run, so it runs undebugged"):
+            asked, armed, follows = request(), pilot.breakpoints(), pilot.follows()
+            if state.tensor_filters:
+                armed = Breakpoints(armed.lines, armed.names | {"*"}, armed.faults)
+            key = tuple(asked.feeds), tuple(asked.fetches), tuple(asked.targets)
+            if not (function := state.functions.get(key)):
+                function = state.functions[key] = RunFunction(state.copy.library, tape_of(session.graph), asked)
+                self._verdicts.on_first_run(function)
+            if function.is_broken or sessions.watches_tensors(asked):
+                return None
+            events = (event for member in function.family for event in member.distinct_events)
+            if not (armed.faults or function.holds(armed) or (follows and any(map(follows.event, events)))):
+                return None
+            function.recording.tape.calls = state.runs
+            variant = "probed", armed.names, armed.faults.nan, armed.faults.op_errors
+            return function.cached(variant, lambda: ProbedRun(function, armed, state.copy)), asked
+        if function:
+            function.is_broken = True
+        return None

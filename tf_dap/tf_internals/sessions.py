@@ -1,0 +1,204 @@
+"""TensorFlow 1 graphs and the sessions that run them."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2, rewriter_config_pb2
+from tensorflow.python.client import pywrap_tf_session as c_api
+from tensorflow.python.client import session as sessions
+from tensorflow.python.framework import c_api_util, ops
+
+GraphDef: Any = tf.compat.v1.GraphDef
+NodeDef: Any = tf.compat.v1.NodeDef
+VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
+_IS_OURS = "_tf_dap_is_ours"
+_run = sessions.BaseSession._call_tf_sessionrun
+
+
+class Request(NamedTuple):
+    """One run, by the names of tensors and ops."""
+
+    feeds: Mapping[str, Any]
+    fetches: Sequence[str]
+    targets: Sequence[str]
+    options: bytes = b""
+    metadata: Any = None  # a C buffer to fill
+
+
+Serve = Callable[[Any, Callable[[], Request], Callable[[], Any]], Any]
+
+
+def on_op_added(added: Callable[[Any, bool], None]) -> None:
+    """`added` gets each op of a graph that is no function, and whether it was imported."""
+    finish = ops.Graph._create_op_helper  # it runs once the op has its traceback, which so has no frame of ours
+
+    def finish_and_report(graph: Any, op: Any, *args: Any, **kwargs: Any) -> None:
+        finish(graph, op, *args, **kwargs)
+        if not (graph.building_function or hasattr(graph, _IS_OURS)):
+            added(op, sys._getframe(1).f_code.co_name == "_create_op_from_tf_operation")
+
+    ops.Graph._create_op_helper = finish_and_report
+
+
+def on_session(opened: Callable[[Any], None], extending: Callable[[Any], None]) -> None:
+    """`extending` is called before a session takes in its graph's new ops, which it tries on every run."""
+    initialize, extend = sessions.BaseSession.__init__, sessions.BaseSession._extend_graph
+
+    def initialize_and_report(session: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(session, *args, **kwargs)
+        opened(session)
+
+    def report_and_extend(session: Any) -> None:
+        extending(session)
+        extend(session)
+
+    sessions.BaseSession.__init__, sessions.BaseSession._extend_graph = initialize_and_report, report_and_extend
+
+
+def around_runs(serve: Serve) -> None:
+    """`serve` gets the session, a way to learn what is asked, and a way to run that as usual."""
+    base = sessions.BaseSession
+    make_callable, call = base._Callable.__init__, base._Callable.__call__
+
+    def run(session: Any, options: Any, feeds: Any, fetches: Any, targets: Any, metadata: Any) -> Any:
+        def request() -> Request:
+            fed = {_name(output): value for output, value in feeds.items()}
+            serialized = c_api.TF_GetBuffer(options) if options else b""
+            return Request(fed, [*map(_name, fetches)], [*map(c_api.TF_OperationName, targets)], serialized, metadata)
+
+        return serve(session, request, lambda: _run(session, options, feeds, fetches, targets, metadata))
+
+    def make_and_keep_options(made: Any, session: Any, options: Any) -> None:
+        make_callable(made, session, options)
+        made.tf_dap_options = options
+
+    def run_callable(made: Any, *args: Any, **kwargs: Any) -> Any:
+        options = getattr(made, "tf_dap_options", None)
+        if not options or options.tensor_connection or options.feed_devices or kwargs.get("run_metadata"):
+            return call(made, *args, **kwargs)
+
+        def request() -> Request:
+            feeds = dict(zip(map(tensor_name, options.feed), args, strict=True))
+            fetches = [*map(tensor_name, options.fetch)]
+            return Request(feeds, fetches, list(options.target), options.run_options.SerializeToString())
+
+        return serve(made._session, request, lambda: call(made, *args, **kwargs))
+
+    base._call_tf_sessionrun = run
+    base._Callable.__init__, base._Callable.__call__ = make_and_keep_options, run_callable
+
+
+def _name(output: Any) -> str:
+    return f"{c_api.TF_OperationName(output.oper)}:{output.index}"
+
+
+def tensor_name(spelling: str) -> str:
+    return spelling if ":" in spelling else f"{spelling}:0"
+
+
+def watches_tensors(request: Request) -> bool:
+    """tfdbg names the nodes to watch, and clones have other names."""
+    return bool(config_pb2.RunOptions.FromString(request.options).debug_options.debug_tensor_watch_opts)
+
+
+def position(op: Any) -> int:
+    """Among the ops of its graph."""
+    return int(op._id) - 1
+
+
+def functions_of(graph: Any) -> dict[str, Any]:
+    """Each FunctionDef by name, to be called for."""
+    return {
+        tf.compat.as_str(name): (lambda f=function: f.cached_definition) for name, function in graph._functions.items()
+    }
+
+
+def variable_op(variable: Any) -> Any | None:
+    """The op that holds a variable's value, if it lives in a session."""
+    attributes = vars(variable)
+    handle = attributes.get("_handle", attributes.get("_variable"))
+    is_held = isinstance(handle, ops.SymbolicTensor) and not handle.graph.building_function
+    return handle.op if is_held and handle.op.type in VARIABLE_OPS else None
+
+
+def innermost(session: Any) -> Any:
+    """The real session inside a MonitoredSession or a wrapper."""
+    while not isinstance(session, sessions.BaseSession) and hasattr(session, "_sess"):
+        session = session._sess
+    return session
+
+
+def is_local(session: Any) -> bool:
+    return isinstance(session, sessions.BaseSession) and not session._target and not session.graph.building_function
+
+
+class StandInGraph:
+    """A graph that a session can be moved to. The C API runs ops by name, so the user's own still address it."""
+
+    def __init__(self) -> None:
+        self._graph = tf.Graph()
+        setattr(self._graph, _IS_OURS, True)
+
+    def extend(self, addition: Any) -> None:
+        """Its nodes can have those that are already here as inputs."""
+        scoped = c_api_util.ScopedTFImportGraphDefOptions()
+        c_api.TF_ImportGraphDefOptionsSetValidateColocationConstraints(scoped.options, False)
+        added = {node.name for node in addition.node}
+        for source in {source for node in addition.node for source in node.input}:
+            name, _, index = source.lstrip("^").partition(":")
+            if name in added:
+                continue
+            existing = self._graph.get_operation_by_name(name)
+            if source.startswith("^"):
+                c_api.TF_ImportGraphDefOptionsRemapControlDependency(scoped.options, name, existing._c_op)
+            else:
+                output = existing._tf_output(int(index or 0))
+                c_api.TF_ImportGraphDefOptionsAddInputMapping(scoped.options, name, output.index, output)
+        with _buffer(addition.SerializeToString()) as serialized, self._graph._c_graph.get() as c_graph:
+            results = c_api.TF_GraphImportGraphDefWithResults(c_graph, serialized, scoped.options)
+        c_api_util.ScopedTFImportGraphDefResults(results)
+        self._graph._add_new_tf_operations(compute_devices=False)
+
+    def adopt(self, session: Any) -> None:
+        """Only before its first run, for its variables do not come along."""
+        config = config_pb2.ConfigProto()
+        config.CopyFrom(session._config)
+        # It takes a path through a ControlTrigger to make a branch's own control edge redundant.
+        config.graph_options.rewrite_options.dependency_optimization = rewriter_config_pb2.RewriterConfig.OFF
+        options = c_api.TF_NewSessionOptions(target=session._target, config=config)
+        try:
+            with self._graph._c_graph.get() as c_graph:
+                unused, session._session = session._session, c_api.TF_NewSessionRef(c_graph, options)
+        finally:
+            c_api.TF_DeleteSessionOptions(options)
+        c_api.TF_CloseSession(unused)
+        c_api.TF_DeleteSession(unused)
+
+    def run(self, session: Any, request: Request) -> list[Any]:
+        """On the calling thread where it can, which leaves the session's pool free while a probe waits."""
+        c_api.ExtendSession(session._session)
+        options = config_pb2.RunOptions.FromString(request.options)
+        options.inter_op_thread_pool = -1
+        feeds = {self._output(name): value for name, value in request.feeds.items()}
+        targets = [self._graph.get_operation_by_name(name)._c_op for name in request.targets]
+        with _buffer(options.SerializeToString()) as serialized:
+            return list(
+                _run(session, serialized, feeds, [*map(self._output, request.fetches)], targets, request.metadata)
+            )
+
+    def _output(self, name: str) -> Any:
+        return self._graph.get_tensor_by_name(name)._as_tf_output()
+
+
+@contextlib.contextmanager
+def _buffer(data: bytes) -> Iterator[Any]:
+    buffer = c_api.TF_NewBufferFromString(data)
+    try:
+        yield buffer
+    finally:
+        c_api.TF_DeleteBuffer(buffer)

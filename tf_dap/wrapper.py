@@ -1,0 +1,49 @@
+"""The stand-in for tfdbg's `LocalCLIDebugWrapperSession`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tf_dap.runtime import start
+
+
+def start_recording() -> None:
+    start.under_any_debugger(start.Options(), or_terminal=True)
+
+
+class DebugWrapperSession:
+    """Acts as `sess` does, and lets breakpoints on the lines that built its graph stop in each run.
+
+    With no debugger present, it opens pdb at the first run. tfdbg's other arguments are accepted and ignored.
+    """
+
+    def __init__(self, sess: Any, *args: object, **kwargs: object) -> None:
+        if not (hasattr(sess, "run") and hasattr(sess, "graph")):
+            raise TypeError(f"DebugWrapperSession wraps a tf.compat.v1.Session, not {type(sess).__name__}")
+        start_recording()
+        self._sess = sess
+        started = start.current()
+        self._filters: dict[str, Callable[[Any, Any], bool]] = {}
+        if started and started.runtime:
+            started.runtime.sessions.wrap(sess, self._filters, stop_at_first_run=started.is_unasked)
+
+    @property
+    def session(self) -> Any:
+        return self._sess
+
+    def add_tensor_filter(self, filter_name: str, tensor_filter: Callable[[Any, Any], bool]) -> None:
+        """Stop once, at the first op with an output for which `tensor_filter(datum, array)` is true."""
+        if not callable(tensor_filter):
+            raise TypeError(f"tensor_filter must be callable, not {type(tensor_filter).__name__}")
+        self._filters[filter_name] = tensor_filter
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sess, name)
+
+    def __enter__(self) -> DebugWrapperSession:
+        self._sess.__enter__()
+        return self
+
+    def __exit__(self, *details: Any) -> None:
+        self._sess.__exit__(*details)
