@@ -60,7 +60,8 @@ def test_fit_stops_before_weights_or_batch_statistics_are_damaged(session, progr
             return tf.sqrt(t + 1)  # @fault
 
         layers = keras.layers
-        model = keras.Sequential([keras.Input((1,)), layers.Lambda(shift), layers.BatchNormalization(), layers.Dense(1)])
+        body = [layers.Lambda(shift), layers.BatchNormalization(), layers.Dense(1)]
+        model = keras.Sequential([keras.Input((1,)), *body])
         model.compile("adam", "mse", jit_compile={jit})
         x = np.array([[0.0], [3.0], [8.0], [-2.0]], "float32")
         model.fit(x, x, batch_size=2, shuffle=False, verbose=0)
@@ -124,7 +125,8 @@ def test_a_bad_batch_is_called_that_in_fit_and_predict(session, program):
 def test_without_a_line_of_the_users_it_stops_at_the_call_and_names_the_op(session, program):
     builtin = program(
         """
-        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, activation="exponential", kernel_initializer="ones")])
+        grow = keras.layers.Dense(1, activation="exponential", kernel_initializer="ones")
+        model = keras.Sequential([keras.Input((1,)), grow])
         model.predict(np.array([[1000.0]]), verbose=0)  # @call
         """,
         imports=KERAS,

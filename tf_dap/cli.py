@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import tempfile
 import tokenize
 from collections.abc import Sequence
+from pathlib import Path
 
 from tf_dap import __version__
 
@@ -14,13 +16,26 @@ from tf_dap import __version__
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     if options.command == "run":
-        from tf_dap.runtime import start, terminal
-
-        settings = start.Options(options.stop_while_tracing, options.live_datasets)
-        return terminal.run(options.program, options.args, options.breakpoints, options.nodes, settings)
+        return _run(options)
     from tf_dap.adapter.proxy import Proxy
 
     return Proxy(sys.stdout.buffer).serve(sys.stdin.buffer)
+
+
+def _run(options: argparse.Namespace) -> int:
+    from tf_dap.hosts.terminal import TerminalHost
+    from tf_dap.runtime import report, start, terminal
+    from tf_dap.tape.events import FaultFilters
+
+    faults = FaultFilters(options.nan, options.op_errors, options.ignore, options.ignore)
+    if options.report and not faults:
+        _parser().error("--report needs --nan or --op-errors")
+    host = report.ReportingHost(options.report) if options.report else TerminalHost()
+    host.names, host.fault_filters = frozenset(options.nodes), faults
+    for path, line in options.breakpoints:
+        host.add_breakpoint(path, line)
+    start.under(host, start.Options(options.stop_while_tracing, options.live_datasets))
+    return terminal.run(host, options.program, options.args)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -52,6 +67,10 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--live-datasets", action="store_true", help="let later breakpoints reach running tf.data iterators"
     )
+    run.add_argument("--nan", action="store_true", help="stop at the op that makes a NaN or Inf")
+    run.add_argument("--op-errors", action="store_true", help="stop at an op that fails")
+    run.add_argument("--ignore", metavar="LIST", default="", help="faults to pass over, such as 'a.py:12, op:Log'")
+    run.add_argument("--report", metavar="DIR", type=_folder, help="at a fault, write a report here and exit with 3")
     run.add_argument("program", type=_program)
     run.add_argument("args", nargs=argparse.REMAINDER, help="passed to the program")
     return parser
@@ -61,6 +80,16 @@ def _program(path: str) -> str:
     if not os.path.isfile(path):
         raise argparse.ArgumentTypeError(f"the program does not exist: {path}")
     return path
+
+
+def _folder(path: str) -> Path:
+    """Checked now, not after hours of training."""
+    try:
+        os.makedirs(path, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot write to {path}: {error.strerror}") from None
+    return Path(path).resolve()
 
 
 def _breakpoint(text: str) -> tuple[str, int]:

@@ -14,7 +14,7 @@ import sysconfig
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType, SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
 from tf_dap.shadow import console
@@ -22,10 +22,6 @@ from tf_dap.shadow.debugger import RUNNING, Motion, Point, Step
 from tf_dap.shadow.frames import ShadowFrame
 from tf_dap.shadow.graph_frame import GraphFrame
 from tf_dap.tape.events import Breakpoints
-
-
-class Quit(SystemExit):
-    """The user typed `quit`. Unlike BdbQuit, it passes the program's `except Exception`."""
 
 
 class _Pdb(pdb.Pdb):
@@ -65,11 +61,8 @@ class _Pdb(pdb.Pdb):
         with self._prompt:
             self.steps_by_op = False
             self._host.evaluate(super().interaction, frame, traceback)
-        if self.quitting and threading.current_thread() is not threading.main_thread():
-            sys.stdout.flush()
-            os._exit(1)  # the main thread is waiting inside TensorFlow
         if self.quitting:
-            raise Quit(1)
+            self._host.end_program(1)
         if self._host.services:
             self._host.services.on_breakpoints_changed()
 
@@ -172,6 +165,13 @@ class TerminalHost(Host):
             sys.breakpointhook = self._on_breakpoint_call
         self._pdb.set_continue()
         self._resume_tracing()
+
+    def end_program(self, status: int) -> NoReturn:
+        """Unlike BdbQuit, this passes the program's `except Exception`."""
+        if threading.current_thread() is threading.main_thread():
+            raise SystemExit(status)
+        sys.stdout.flush()
+        os._exit(status)  # the main thread is waiting inside TensorFlow
 
     def _on_breakpoint_call(self, *args: object, **kwargs: object) -> None:
         if not (self.services and self.services.on_breakpoint_call()):

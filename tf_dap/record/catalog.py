@@ -96,6 +96,17 @@ class Catalog:
             self._users_files[filename] = self._rules.is_users(filename)
         return self._users_files[filename]
 
+    def user_line(self, code: CodeType, line: int) -> tuple[str, int] | None:
+        """The file and line as the user wrote them, or None in a library."""
+        if not self.is_users(code):
+            return None
+        conversion = self._conversions.get(code.co_filename)
+        return (
+            (conversion.original.co_filename, conversion.file.user_line(line) or 0)
+            if conversion
+            else (code.co_filename, line)
+        )
+
     def is_generated(self, code: CodeType) -> bool:
         return code.co_filename in self._conversions
 

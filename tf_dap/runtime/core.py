@@ -10,6 +10,10 @@ from types import CodeType, ModuleType, TracebackType
 from typing import Any
 
 from tf_dap.hosts.host import OWN_FOLDER, Host, Verdict
+from tf_dap.ops_view import place, tree
+from tf_dap.ops_view.disassembly import Disassembler
+from tf_dap.ops_view.helpers import Helpers
+from tf_dap.ops_view.variables import VariableLog
 from tf_dap.record import gradients
 from tf_dap.record.catalog import Catalog
 from tf_dap.record.functional import FunctionalLines
@@ -26,9 +30,11 @@ from tf_dap.runtime.start import Options
 from tf_dap.runtime.trace_time import TraceTime
 from tf_dap.runtime.verdicts import Verdicts
 from tf_dap.shadow.frames import ShadowFrame
+from tf_dap.shadow.graph_frame import GraphFrame
 from tf_dap.tape.snapshots import Ref
 from tf_dap.tf_internals import generated_code, graphs, hooks, keras_graphs, replicas
 from tf_dap.values import tensors
+from tf_dap.values.views import View
 from tf_dap.walk.functions import Library, Recording
 
 
@@ -45,6 +51,9 @@ class Runtime:
         self._library = Library()
         self._verdicts = Verdicts(host, self._catalog, self._library, options.stop_while_tracing)
         self._calls = Calls(host, self._library, self._verdicts, self._tracer, self._mirror, options.live_datasets)
+        self._variables = VariableLog(self._catalog.user_line)
+        disassembler = Disassembler()
+        self.instruction_pointer, self.disassemble = disassembler.pointer, disassembler.listing
         self.sessions = Sessions(host, self._catalog, self._library, self._verdicts, self._calls)
 
     def install(self) -> None:
@@ -55,6 +64,8 @@ class Runtime:
         hooks.around_converted_calls(self._recording_if_users)
         hooks.on_conversion(self._calls.unheard, self._catalog.add_conversion)
         hooks.around_gradients(gradients.noting)
+        hooks.on_variable_made(self._variables.add)
+        GraphFrame.console_helpers = lambda frame: Helpers(place.innermost_scope(frame), self._variables)
         hooks.on_function_added(self._add_function)
         hooks.on_function_removed(self._library.remove)
         replicas.hand_down(lambda: self._tracer.listener and self._tracer.listener.top)
@@ -69,7 +80,7 @@ class Runtime:
     def _at_exit(self) -> None:
         self._verdicts.review(at_exit=True)
         if self._host.breakpoints().faults and not self._calls.fault_memory.has_checked:
-            self._host.say("No graph ran, so nothing was checked for faults. Eager ops are not checked.")
+            self._host.say("No graph ran, so nothing was checked for faults. Eager ops are never checked.")
 
     def _hook_keras(self, hook: Callable[[ModuleType, Any], None], lines: FunctionalLines, module: ModuleType) -> None:
         try:
@@ -107,6 +118,9 @@ class Runtime:
             for event in tape.events:
                 event.call.routine.compiled = True
             self._library.add(name, Recording(tape, layout.arguments, layout.nodes, captures, layout.constants))
+
+    def ops_of(self, frame: GraphFrame) -> View:
+        return tree.Ops(place.ops_of_line(frame))
 
     def verdict(self, path: str, line: int) -> Verdict:
         return self._verdicts.on_new_breakpoint(path, line)

@@ -5,24 +5,12 @@ from __future__ import annotations
 import os
 import runpy
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tf_dap.hosts.terminal import TerminalHost
-from tf_dap.runtime import start
 
 
-def run(
-    program: str,
-    args: Sequence[str],
-    breakpoints: Iterable[tuple[str, int]],
-    nodes: Iterable[str],
-    options: start.Options,
-) -> int:
-    host = TerminalHost()
-    host.names = frozenset(nodes)
-    for path, line in breakpoints:
-        host.add_breakpoint(path, line)
-    start.under(host, options)
+def run(host: TerminalHost, program: str, args: Sequence[str]) -> int:
     sys.argv = [program, *args]
     sys.path[0] = os.path.dirname(os.path.realpath(program))
     path = os.path.abspath(program)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Mapping, MutableMapping
+from collections.abc import MutableMapping
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -21,7 +21,6 @@ class ShadowFrame:
     f_trace: Any = None
     f_trace_lines = True
     f_trace_opcodes = False
-    has_facts = False
     fault: FaultText | None = None
 
     def __init__(self, code: CodeType, line: int, call: Call | None) -> None:
@@ -49,10 +48,6 @@ class ShadowFrame:
     @property
     def f_globals(self) -> dict[str, Any]:
         raise NotImplementedError
-
-    def facts(self) -> Mapping[str, str]:
-        """What to list in the Graph scope."""
-        return {}
 
     def calling_call(self) -> Call | None:
         frame = self.f_back

@@ -14,7 +14,7 @@ from tf_dap.shadow.restore import Restorer
 from tf_dap.tape.events import Event
 from tf_dap.tape.snapshots import ABSENT, Ref, cell_value
 
-_ALWAYS_AT_HAND = {"tf": "tensorflow", "np": "numpy"}
+_ALWAYS_AT_HAND = {"tf": "tensorflow", "np": "numpy", "tfd": None}
 
 
 class Execution(Protocol):
@@ -33,7 +33,9 @@ class Execution(Protocol):
 class GraphFrame(ShadowFrame):
     """Everything is worked out on first use, so a false condition pays only for the names that it reads."""
 
-    has_facts = True
+    op_name: str | None = None
+    """Of the op that the stop is about, if it is about one."""
+    console_helpers: Callable[[GraphFrame], object] | None = None
 
     def __init__(
         self, event: Event, execution: Execution, below: Callable[[], Any], top: GraphFrame | None = None
@@ -98,7 +100,8 @@ class GraphFrame(ShadowFrame):
         if name in self.event.locals or name in self.event.globals:
             return self._restore(name)
         if name in _ALWAYS_AT_HAND and name not in self.event.call.globals:
-            return sys.modules[_ALWAYS_AT_HAND[name]]
+            helpers = GraphFrame.console_helpers
+            return sys.modules[module] if (module := _ALWAYS_AT_HAND[name]) else helpers and helpers(self)
         raise KeyError(name)
 
     def namespace(self) -> dict[str, Any]:

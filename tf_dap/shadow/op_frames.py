@@ -25,16 +25,18 @@ def frame_of(op: Op, execution: Execution, below: Callable[[], Any], is_users: C
         event = stack[0][0]
         code, line, module = event.call.routine.code, event.statement.line, event.call.globals
     else:
-        frame = below()
-        while frame and not is_users(frame.f_code.co_filename):
-            frame = frame.f_back
-        module = frame.f_globals if frame else vars(sys.modules["__main__"])
-        code = frame.f_code if frame else compile("", module.get("__file__", "<graph>"), "exec")
-        line = frame.f_lineno if frame else 1
+        caller = below()
+        while caller and not is_users(caller.f_code.co_filename):
+            caller = caller.f_back
+        module = caller.f_globals if caller else vars(sys.modules["__main__"])
+        code = caller.f_code if caller else compile("", module.get("__file__", "<graph>"), "exec")
+        line = caller.f_lineno if caller else 1
     routine = Routine(code.replace(co_name=op.name, co_qualname=op.name), code.co_filename)
     names = {"op": op.type, "inputs": _tensors(op.inputs), "outputs": _tensors(op.outputs)}
     own = Event(Kind.POSITION, Call(routine, module, direct=True), Statement.at(line), 0, op.site, names, {})
-    return GraphFrame(own, execution, below)
+    frame = GraphFrame(own, execution, below)
+    frame.op_name = op.name
+    return frame
 
 
 def _tensors(refs: list[Ref]) -> Items:

@@ -111,7 +111,7 @@ class Stage:
         """The user's frame that an op belongs to, or a frame for the op itself if it has none."""
         if stack := execution.stack(op.site):
             frame = GraphFrame(*stack[0], self._below)
-            frame.innermost = execution
+            frame.innermost, frame.op_name = execution, op.name
         else:
             frame = op_frames.frame_of(op, execution, self._below, self._debugger.is_users)
         self._shown.add(frame.event.call)

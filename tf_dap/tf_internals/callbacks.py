@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, core
+from tensorflow.python.framework import errors
 from tensorflow.python.ops import script_ops
 
 Tensors = Sequence[Any]
@@ -42,20 +42,20 @@ class Callback(script_ops.EagerFunc):  # type: ignore[misc]
         except tf.errors.OutOfRangeError as error:
             raise StopIteration(error.message) from None
         except tf.errors.OpError as error:
-            # The kernel would report any of these as unknown. `restore_carried_errors` undoes this.
+            # The kernel would report any of these as unknown. `restored` undoes this.
             raise RuntimeError(f"<op error {error.error_code} {error.message.encode().hex()}>") from None
 
 
 def restore_carried_errors() -> None:
+    """For eager ops. Graph calls and sessions raise theirs from C++, and need `restored`."""
     to_exception = core._status_to_exception
+    core._status_to_exception = lambda status: restored(to_exception(status))
 
-    def restored(status: Any) -> Any:
-        while found := _CARRIED.search(status.message):
-            message = bytes.fromhex(found[2]).decode()
-            status = SimpleNamespace(code=int(found[1]), message=message, payloads=status.payloads)
-        return to_exception(status)
 
-    core._status_to_exception = restored
+def restored(error: Any) -> Any:
+    while found := _CARRIED.search(error.message):
+        error = errors.exception_type_from_error_code(int(found[1]))(None, None, bytes.fromhex(found[2]).decode())
+    return error
 
 
 def around_user_callbacks(run: Callable[[Callable[[], Any], bool], Any]) -> None:

@@ -9,7 +9,9 @@ from typing import Any
 from tensorflow.core.framework import function_pb2
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework import errors, op_def_registry
+
+from tf_dap.tf_internals import callbacks
 
 FunctionDef: Any = function_pb2.FunctionDef
 XLA_ATTRIBUTE = "_XlaMustCompile"
@@ -19,7 +21,10 @@ _remove_function = context.Context.remove_function
 
 
 def call(name: str, inputs: Sequence[Any], output_count: int) -> Sequence[Any]:
-    return _call_function(context.context(), name.encode(), list(inputs), output_count) or ()
+    try:
+        return _call_function(context.context(), name.encode(), list(inputs), output_count) or ()
+    except errors.UnknownError as error:
+        raise callbacks.restored(error) from None
 
 
 def definition_of(name: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from types import CodeType
@@ -13,7 +14,7 @@ from tensorflow.python.autograph.impl import api as autograph
 from tensorflow.python.eager import backprop, context
 from tensorflow.python.eager.polymorphic_function import atomic_function
 from tensorflow.python.framework import func_graph, ops
-from tensorflow.python.ops import gradients_util
+from tensorflow.python.ops import gradients_util, ref_variable, resource_variable_ops
 from tensorflow.python.util import traceback_utils
 
 
@@ -128,6 +129,22 @@ def around_gradients(scope: Callable[[Any], AbstractContextManager[object]]) -> 
 
     pywrap_tfe.TFE_Py_RecordGradient, gradients_util._MaybeCompile = record_with_op, gradient_by_graph
     pywrap_tfe.TFE_Py_RegisterGradientFunction(gradient_by_tape)
+
+
+def on_variable_made(made: Callable[[Any], None]) -> None:
+    def reporting(initialize: Callable[..., None]) -> Callable[..., None]:
+        def initialize_and_report(variable: Any, *args: Any, **kwargs: Any) -> None:
+            initialize(variable, *args, **kwargs)
+            made(variable)
+
+        return initialize_and_report
+
+    for kind in (
+        resource_variable_ops.ResourceVariable,
+        resource_variable_ops.UninitializedVariable,
+        ref_variable.RefVariable,
+    ):
+        kind.__init__ = functools.wraps(kind.__init__)(reporting(kind.__init__))
 
 
 def hide_from_tracebacks(folder: str) -> None:

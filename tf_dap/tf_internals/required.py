@@ -20,6 +20,8 @@ NAMES = {
         "Context.remove_function",
     ],
     "eager.backprop": ["_gradient_function"],
+    "ops.ref_variable": ["RefVariable"],
+    "ops.resource_variable_ops": ["ResourceVariable", "UninitializedVariable"],
     "ops.gradients_util": ["_MaybeCompile"],
     "eager.core": ["_status_to_exception"],
     "ops.gen_dataset_ops": ["anonymous_memory_cache", "anonymous_seed_generator", "get_options", "make_iterator"],

@@ -13,11 +13,13 @@ from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.client import session as sessions
 from tensorflow.python.framework import c_api_util, ops
 
+from tf_dap.tf_internals import callbacks
+
 GraphDef: Any = tf.compat.v1.GraphDef
 NodeDef: Any = tf.compat.v1.NodeDef
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 _IS_OURS = "_tf_dap_is_ours"
-_run = sessions.BaseSession._call_tf_sessionrun
+_call_session = sessions.BaseSession._call_tf_sessionrun
 
 
 class Request(NamedTuple):
@@ -93,6 +95,13 @@ def around_runs(serve: Serve) -> None:
     base._Callable.__init__, base._Callable.__call__ = make_and_keep_options, run_callable
 
 
+def _run(*args: Any) -> Any:
+    try:
+        return _call_session(*args)
+    except tf.errors.UnknownError as error:
+        raise callbacks.restored(error) from None
+
+
 def _name(output: Any) -> str:
     return f"{c_api.TF_OperationName(output.oper)}:{output.index}"
 
@@ -108,7 +117,7 @@ def watches_tensors(request: Request) -> bool:
 
 def position(op: Any) -> int:
     """Among the ops of its graph."""
-    return int(op._id) - 1
+    return int(op._id) - 2  # it counts from 2
 
 
 def functions_of(graph: Any) -> dict[str, Any]:

@@ -86,7 +86,9 @@ class Clone:
         is_entry = node.op.endswith("Enter")
         if node.op.endswith("Merge"):
             self._loop_heads.setdefault(loops, name)
-        elif not node.op.endswith(("Exit", "NextIteration", "Const")):
+        elif node.op.endswith("Exit"):
+            copy.input.extend(self._waiting_in(self.layout.regions.of_slot[node.inputs[0]].loops))
+        elif not node.op.endswith(("NextIteration", "Const")):
             copy.input.extend(self._waiting_in(loops[:-1] if is_entry else loops))
         if not (is_entry or node.op.endswith("NextIteration")):
             self._since_barrier.setdefault(loops, []).append(name)

@@ -72,6 +72,8 @@ class Layout:
             region = self.regions.of_node[step]
             if step.op.endswith("Enter"):
                 yield from self._taps(region.loops[:-1], at)
+            elif faults and step.op.endswith("Exit"):
+                yield from self._taps(self.regions.of_slot[step.inputs[0]].loops, at)
             elif faults.nan and ops.writes_variable(step.op) and any(self._pending.values()):
                 yield from self._probe(Purpose.WRITING, at, region)
             elif step.bodies or (faults and step.op.endswith("NextIteration")):

@@ -7,6 +7,7 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from tf_dap.tape.events import Call
 from tf_dap.tape.snapshots import NotAvailable, Ref, Refused
 from tf_dap.v1.clones import Clone
 from tf_dap.v1.probes import Probe, Purpose
@@ -32,6 +33,13 @@ class ProbedScope(Scope):
 
     def begins_new_pass(self, probe: Probe) -> bool:
         return bool(self._arrived) and self._arrived[-1].number >= probe.number
+
+    def has_run(self, node: Node) -> bool:
+        return self._regions.of_node[node].holds(self._region) and not node.op.endswith("Switch")
+
+    def _is_block_of(self, inner: Call, outer: Call) -> bool:
+        """A graph and its functions are recorded apart, so one call of the user's can have two records."""
+        return inner is outer or (inner.routine is outer.routine and self.depth == 1)
 
     def snapshot(self) -> Scope:
         frozen = copy.copy(self)
@@ -65,6 +73,8 @@ class ProbedScope(Scope):
         return bool(node and slot not in self.values and node.op in ("Enter", "Switch"))
 
     def _objection(self, node: Node) -> str | None:
+        if not self._regions.of_node[node].holds(self._region) and self.has_passed(node):
+            return "it belongs to a branch or loop that is not running"
         if node.stateful or not self.plan.definition.references.isdisjoint(node.inputs):
             return f"its {node.op} op can run only in the session"
         return super()._objection(node)

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_dap.tape.events import Event
+from tf_dap.tape.events import Call, Event
 from tf_dap.tape.snapshots import NotAvailable, Ref, Refused
 from tf_dap.tf_internals import execution
 from tf_dap.walk import ops, xla
@@ -43,9 +43,12 @@ class Scope:
         """The user's frames, innermost first."""
         own = [(event, self) for event in top.with_callers()] if top else []
         below = self.parent.stack(self.parent.plan.sites[self.via]) if self.parent and self.via else []
-        if own and below and own[-1][0].call is below[0][0].call:  # a branch or loop of that same function
-            return own + below[1:]
-        return own + below
+        is_block = own and below and self._is_block_of(own[-1][0].call, below[0][0].call)
+        return own + below[1:] if is_block else own + below
+
+    def _is_block_of(self, inner: Call, outer: Call) -> bool:
+        """Whether this graph is a branch or loop of that same function."""
+        return inner is outer
 
     def run(self, stretch: Stretch, inputs: Sequence[Any] | None = None) -> Sequence[Any]:
         if inputs is None:
@@ -77,6 +80,10 @@ class Scope:
 
     def has_passed(self, node: Node) -> bool:
         return self.plan.index[node] < self.position
+
+    def has_run(self, node: Node) -> bool:
+        """False for an op of a TensorFlow 1 branch that is not the one running."""
+        return True
 
     def compute(self, slots: Sequence[Slot]) -> Sequence[Any]:
         nodes = self._missing_nodes(slots)

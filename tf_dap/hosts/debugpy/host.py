@@ -19,7 +19,7 @@ from _pydevd_bundle import pydevd_constants, pydevd_vars
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 
-from tf_dap.hosts.debugpy import breakpoints, faults
+from tf_dap.hosts.debugpy import breakpoints, disassembly, faults
 from tf_dap.hosts.debugpy.requests import Requests
 from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
 from tf_dap.shadow.debugger import RUNNING, Motion, Point, Step
@@ -56,6 +56,7 @@ class DebugpyHost(Host):
         editing.install(self.say)
         breakpoints.install(self._db, services)
         faults.install()
+        disassembly.install(self._db, self._requests, services)
         for owner, name in (
             (self._db, "handle_breakpoint_condition"),
             (self._db, "handle_breakpoint_expression"),

@@ -12,7 +12,6 @@ from _pydevd_bundle.pydevd_utils import ScopeRequest
 
 from tf_dap.hosts.debugpy import replies
 from tf_dap.hosts.host import Services
-from tf_dap.shadow.frames import ShadowFrame
 from tf_dap.shadow.graph_frame import GraphFrame
 from tf_dap.values.views import Child, View
 
@@ -20,7 +19,7 @@ _Variable = pydevd_suspended_frames._ObjectVariable
 
 
 class _Facts(View):
-    def __init__(self, frame: ShadowFrame) -> None:
+    def __init__(self, frame: GraphFrame) -> None:
         super().__init__("")
         self._frame = frame
 
@@ -37,7 +36,7 @@ def install(services: Services) -> None:
     _describe_tensors(view_of, services.preview)
     _expand_tensors(view_of)
     _keep_expressions_apart()
-    _add_graph_scope()
+    _add_graph_scopes(services)
 
 
 def _describe_tensors(view_of: Callable[[object], View | None], preview: Callable[[object], str | None]) -> None:
@@ -129,25 +128,23 @@ def _keep_expressions_apart() -> None:
     pydevd_suspended_frames._FramesTracker.obtain_as_variable = obtain
 
 
-def _add_graph_scope() -> None:
+def _add_graph_scopes(services: Services) -> None:
     answer = PyDevJsonCommandProcessor.on_scopes_request
 
     def answer_with_graph(processor: Any, db: Any, request: Any) -> Any:
         frame_id = request.arguments.frameId
         tracker = db.suspended_frames_manager._get_tracker_for_variable_reference(frame_id)
         frame = tracker and tracker.find_frame(None, frame_id)
-        if not (isinstance(frame, ShadowFrame) and frame.has_facts):
+        if not isinstance(frame, GraphFrame):
             return answer(processor, db, request)
+
+        def reference(view: View) -> int:
+            return int(tracker.obtain_as_variable("", view).get_variable_reference())
+
         scopes = [
-            {
-                "name": "Locals",
-                "variablesReference": ScopeRequest(frame_id, "locals"),
-                "presentationHint": "locals",
-            },
-            {
-                "name": "Graph",
-                "variablesReference": tracker.obtain_as_variable("", _Facts(frame)).get_variable_reference(),
-            },
+            {"name": "Locals", "variablesReference": ScopeRequest(frame_id, "locals"), "presentationHint": "locals"},
+            {"name": "Graph", "variablesReference": reference(_Facts(frame))},
+            {"name": "Ops", "variablesReference": reference(services.ops_of(frame))},
             {"name": "Globals", "variablesReference": ScopeRequest(frame_id, "globals")},
         ]
         return replies.response(request, {"scopes": [{**scope, "expensive": False} for scope in scopes]})

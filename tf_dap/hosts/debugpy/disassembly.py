@@ -1,0 +1,38 @@
+"""Instruction pointers in stack traces, and the disassemble request, which pydevd never answers."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import pydevd_file_utils
+from _pydevd_bundle._debug_adapter import pydevd_schema
+
+from tf_dap.hosts.debugpy.requests import Json, Refusal, Requests
+from tf_dap.hosts.host import Services
+from tf_dap.shadow.graph_frame import GraphFrame
+
+
+def install(db: Any, requests: Requests, services: Services) -> None:
+    initialize = pydevd_schema.StackFrame.__init__
+
+    def with_pointer(described: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(described, *args, **kwargs)
+        tracker = db.suspended_frames_manager._get_tracker_for_variable_reference(described.id)
+        if tracker and isinstance(frame := tracker.find_frame(None, described.id), GraphFrame):
+            described.instructionPointerReference = services.instruction_pointer(frame)
+
+    def disassemble(arguments: Json) -> Json:
+        try:
+            reference = int(str(arguments["memoryReference"]), 0) + int(arguments.get("offset") or 0)
+            offset, count = int(arguments.get("instructionOffset") or 0), int(arguments["instructionCount"])
+            rows = services.disassemble(reference, offset, count)
+        except (LookupError, TypeError, ValueError) as error:
+            raise Refusal(f"Cannot disassemble: {error}") from None
+        for location in (row["location"] for row in rows if "location" in row):
+            path = pydevd_file_utils.map_file_to_client(location["path"])[0]
+            location.update(path=path, name=os.path.basename(path))
+        return {"instructions": rows}
+
+    pydevd_schema.StackFrame.__init__ = with_pointer
+    requests.answer("disassemble", disassemble)
