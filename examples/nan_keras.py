@@ -18,7 +18,7 @@ def main() -> None:
     keras.utils.set_random_seed(0)
     classes = np.arange(96) % 3
     labels = np.eye(3, dtype="float32")[classes]
-    features = 12 * labels + np.random.default_rng(0).normal(size=labels.shape).astype("float32")
+    features = 60 * labels + np.random.default_rng(0).normal(size=labels.shape).astype("float32")
 
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3, kernel_initializer="zeros")])
     model.compile(keras.optimizers.Adam(1.0), cross_entropy, jit_compile=False)

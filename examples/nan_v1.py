@@ -21,5 +21,5 @@ with tf.Session() as sess:
     sess.run(tf.global_variables_initializer())
     for step in range(12):
         answers = np.eye(3)[np.arange(9) % 3]
-        batch = {features: 12 * answers + rng.normal(size=answers.shape), labels: answers}
+        batch = {features: 60 * answers + rng.normal(size=answers.shape), labels: answers}
         print(f"step {step} loss {sess.run([loss, train], batch)[0]:.4f}")

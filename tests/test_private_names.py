@@ -48,3 +48,13 @@ def test_a_missing_name_is_reported_once_and_the_program_goes_on(program):
     assert output.count("has no eager.context.gone_in_this_version") == 1
     assert "tf-dap supports TensorFlow 2.16 to" in output
     assert "result 2" in output
+
+
+def test_an_ops_position_follows_from_its_id(session, program):
+    counting = program("""
+        from tf_dap.tf_internals import sessions
+
+        graph = tf.function(lambda x: x + 1).get_concrete_function(tf.constant(1)).graph
+        result = [sessions.position(op) for op in graph.get_operations()]
+    """)
+    assert session.run(counting)["result"] == [0, 1, 2, 3]
