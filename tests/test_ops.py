@@ -92,4 +92,5 @@ def test_console_helpers_cover_tfdbgs_commands(session, program):
     assert f"program.py:{written.marks['first']}" in session.text("tfd.source('logs')", "repl")
     row = next(row for row in session.text("tfd.variables()", "repl").splitlines() if row.startswith("embeddings_1"))
     assert " ".join(row.split()[2:]) == f"not trainable program.py:{written.marks['again']} a duplicate of embeddings?"
-    assert "Similar: squares" in session.text("tfd.tensor('square')", "watch")
+    with pytest.raises(RequestFailed, match="Similar: squares"):
+        session.text("tfd.tensor('square')", "watch")

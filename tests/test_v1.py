@@ -168,7 +168,7 @@ def test_tf_keras_in_v1_mode_with_an_embedding_and_an_lstm(session, stock, v1):
     recurrent = v1(source, v2_control_flow=True)
     plain = stock.run(recurrent)["result"]
     session.start(recurrent, lstm=RUNNING, gate=RUNNING)
-    stops = session.remaining("locals().get('tokens', locals().get('t'))")
+    stops = session.remaining("t if 't' in locals() else tokens")
     assert [mark for mark, _ in stops] == ["lstm", "gate"] * 2
     assert [stops[0][1], stops[2][1]] == (np.arange(12).reshape(2, 2, 3) % 5).tolist()
     loss = np.mean([(2 * np.array(t) - 1) ** 2 for mark, t in stops if mark == "gate"])

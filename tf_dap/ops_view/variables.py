@@ -30,7 +30,7 @@ class VariableLog:
 
     def rows(self, graph: Any | None) -> list[list[str]]:
         """Those of a TensorFlow 1 graph, or with None the eager ones."""
-        rows, seen = [], dict[tuple[str, str], str]()
+        rows, seen, names = [], dict[tuple[str, str], str](), set[str]()
         for reference, where in list(self._places.values()):
             if (variable := reference()) is None or getattr(sessions.variable_op(variable), "graph", None) is not graph:
                 continue
@@ -41,11 +41,9 @@ class VariableLog:
             keys = [(f"{scope}/{_NUMBERED.sub('', last)}", kind)] + [(_NUMBERED.sub("", name) + where, kind)] * (
                 graph is not None
             )
-            twin = (
-                None
-                if _NUMBERED.sub("", last) == "Variable"
-                else next((seen[key] for key in keys if key in seen), None)
-            )
+            is_routine = _NUMBERED.sub("", last) == "Variable" or scope in names  # unnamed, or an optimizer's slot
+            twin = None if is_routine else next((seen[key] for key in keys if key in seen), None)
+            names.add(name)
             seen.update({key: name for key in keys if key not in seen})
             flag = "trainable" if variable.trainable else "not trainable"
             rows.append([name, kind, flag, where, f"a duplicate of {twin}?" if twin else ""])

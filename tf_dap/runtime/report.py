@@ -89,8 +89,8 @@ def _flattened(name: str, value: Any, depth: int = 4) -> Iterator[tuple[str, Any
         with contextlib.suppress(Exception):  # a handle, or a value that the graph cannot give
             array = np.asarray(value.numpy() if hasattr(type(value), "numpy") else value)
             yield name, array.astype({"O": bytes, "V": np.float32}.get(array.dtype.kind, array.dtype))
-    for part in itertools.islice(parts, _MAX_ITEMS if depth else 0):
-        yield from _flattened(*part, depth - 1)
+    for path, part in itertools.islice(parts, _MAX_ITEMS if depth else 0):
+        yield from _flattened(path, part, depth - 1)
 
 
 def _write_arrays(file: IO[bytes], arrays: Iterator[tuple[str, Any]]) -> None:
