@@ -10,7 +10,47 @@ if TYPE_CHECKING:
     from tf_dap.wrapper import DebugWrapperSession
 
 __version__ = "0.1.0"
-__all__ = ["DebugWrapperSession"]
+__all__ = ["DebugWrapperSession", "disable", "enable", "listen"]
+
+
+def enable(*, nan: bool = False, op_errors: bool = False) -> None:
+    """Let the debugger that runs this program stop inside graphs. Call it before they are traced.
+
+    `nan` and `op_errors` turn on the stops at faults. With no debugger, they open pdb at a fault, and without
+    them this does nothing.
+    """
+    from tf_dap import api
+
+    api.enable(nan, op_errors)
+
+
+def disable() -> None:
+    """Undo `enable`."""
+    from tf_dap import api
+
+    api.disable()
+
+
+def listen(
+    address: int | tuple[str, int], *, wait_for_client: bool = False, allow_remote: bool = False
+) -> tuple[str, int]:
+    """Record graphs from now on, and serve DAP on this port, on loopback unless a host is given.
+
+    Whoever connects can run code, so another host needs `allow_remote`. Returns the address, for a port of 0.
+    """
+    from tf_dap import api
+
+    return api.listen(address, wait_for_client, allow_remote)
+
+
+def load_ipython_extension(shell: object) -> None:
+    from tf_dap import api
+
+    api.enable_in_notebook()
+
+
+def unload_ipython_extension(shell: object) -> None:
+    disable()
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 import tempfile
 import tokenize
 from collections.abc import Sequence
@@ -17,25 +16,48 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     if options.command == "run":
         return _run(options)
-    from tf_dap.adapter.proxy import Proxy
+    from tf_dap.adapter import stdio
 
-    return Proxy(sys.stdout.buffer).serve(sys.stdin.buffer)
+    return stdio.serve()
 
 
 def _run(options: argparse.Namespace) -> int:
+    from tf_dap import api
     from tf_dap.hosts.terminal import TerminalHost
-    from tf_dap.runtime import report, start, terminal
+    from tf_dap.runtime import program, report, start
     from tf_dap.tape.events import FaultFilters
 
     faults = FaultFilters(options.nan, options.op_errors, options.ignore, options.ignore)
-    if options.report and not faults:
-        _parser().error("--report needs --nan or --op-errors")
+    settings = start.Options(options.stop_while_tracing, options.live_datasets)
+    if problem := _conflict(options):
+        _parser().error(problem)
+    if options.listen:
+        try:
+            api.listen(options.listen, options.wait_for_client, options.allow_remote, settings)
+        except (OSError, ValueError) as error:
+            _parser().error(str(error).replace("allow_remote=True", "--allow-remote"))
+    if not options.report and (started := start.under_any_debugger(settings, or_terminal=False)):
+        if options.breakpoints or options.nodes:
+            started.host.say("--break and --break-node are ignored under a debugger. Set breakpoints there.")
+        started.host.require_faults(faults)
+        program.run(options.program, options.args)
+        return 0
     host = report.ReportingHost(options.report) if options.report else TerminalHost()
     host.names, host.fault_filters = frozenset(options.nodes), faults
     for path, line in options.breakpoints:
         host.add_breakpoint(path, line)
-    start.under(host, start.Options(options.stop_while_tracing, options.live_datasets))
-    return terminal.run(host, options.program, options.args)
+    start.under(host, settings)
+    return program.run_in_terminal(host, options.program, options.args)
+
+
+def _conflict(options: argparse.Namespace) -> str | None:
+    if options.report and not (options.nan or options.op_errors):
+        return "--report needs --nan or --op-errors"
+    if options.listen and (options.report or options.breakpoints or options.nodes):
+        return "with --listen, the client sets the breakpoints and sees the faults: leave out --break and --report"
+    if not options.listen and (options.wait_for_client or options.allow_remote):
+        return "--wait-for-client and --allow-remote need --listen"
+    return None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -71,6 +93,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--op-errors", action="store_true", help="stop at an op that fails")
     run.add_argument("--ignore", metavar="LIST", default="", help="faults to pass over, such as 'a.py:12, op:Log'")
     run.add_argument("--report", metavar="DIR", type=_folder, help="at a fault, write a report here and exit with 3")
+    run.add_argument("--listen", metavar="[HOST:]PORT", type=_address, help="serve DAP here, in place of pdb")
+    run.add_argument("--wait-for-client", action="store_true", help="start only once a client has attached")
+    run.add_argument("--allow-remote", action="store_true", help="allow a HOST other than loopback")
     run.add_argument("program", type=_program)
     run.add_argument("args", nargs=argparse.REMAINDER, help="passed to the program")
     return parser
@@ -80,6 +105,13 @@ def _program(path: str) -> str:
     if not os.path.isfile(path):
         raise argparse.ArgumentTypeError(f"the program does not exist: {path}")
     return path
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isdecimal() and int(port) < 1 << 16):
+        raise argparse.ArgumentTypeError(f"expected [HOST:]PORT with a port up to 65535, not {text!r}")
+    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 def _folder(path: str) -> Path:

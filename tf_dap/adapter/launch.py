@@ -24,7 +24,7 @@ class Launch:
     for_runtime: dict[str, bool]
 
 
-def prepare(configuration: dict[str, Any]) -> Launch:
+def prepare(configuration: dict[str, Any], client_opens_sessions: bool = False) -> Launch:
     config = {name: value for name, value in configuration.items() if value is not None}
     cwd = _field(config, "cwd", str, "")
     if cwd and not os.path.isdir(cwd):
@@ -38,8 +38,20 @@ def prepare(configuration: dict[str, Any]) -> Launch:
         env = config["env"] = {**_read_env_file(Path(cwd, env_file)), **env}
     interpreter = config.pop("pythonPath", None)
     config["python"] = _interpreter(config.get("python") or interpreter or sys.executable, cwd, env)
-    config.setdefault("subProcess", False)  # a child would wait for a second session that nobody opens
-    return Launch(config, {option: _field(config, name, bool, False) for name, option in _OPTIONS.items()})
+    config.setdefault("subProcess", client_opens_sessions)  # or a child would wait for one for ever
+    return Launch(config, runtime_options(config))
+
+
+def runtime_options(config: dict[str, Any]) -> dict[str, bool]:
+    return {option: _field(config, name, bool, False) for name, option in _OPTIONS.items()}
+
+
+def attach_address(config: dict[str, Any]) -> tuple[str, int]:
+    given = _field(config, "connect", dict, config)
+    port = given.get("port")
+    if isinstance(port, bool) or not (str(port).isdecimal() and 0 < int(str(port)) < 1 << 16):
+        raise LaunchError(f'To attach, give "connect": {{"port": ...}} with a port from 1 to 65535, not {port!r}')
+    return _field(given, "host", str, "127.0.0.1"), int(str(port))
 
 
 def _field(config: dict[str, Any], name: str, kind: type, default: Any) -> Any:

@@ -1,27 +1,27 @@
-"""Passes messages between the client and debugpy's adapter, and starts the runtime in the program.
+"""Passes messages between one client and a back end, and starts the runtime in the program.
 
-The main thread reads the client and owns shutdown; a second thread reads debugpy. Closing debugpy's
-input ends the program that it launched, so nothing outlives this process even if it is killed.
+The thread that calls `serve` reads the client and owns shutdown. A second thread reads the back end, and if that
+ends first it hangs up on the client.
 """
 
 from __future__ import annotations
 
 import contextlib
-import importlib.util
-import os
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from tf_dap.adapter import capabilities, launch
+from tf_dap.adapter.backend import Backend, Kind
 from tf_dap.adapter.wire import FramingError, Message, Outlet, read_message
+
+Address = tuple[str, int]
 
 # debugpy never answers a request that it knows of but does not implement.
 _SUPPORTED = frozenset(
-    """initialize launch configurationDone disconnect terminate setBreakpoints setFunctionBreakpoints
+    """initialize launch attach configurationDone disconnect terminate setBreakpoints setFunctionBreakpoints
     setExceptionBreakpoints continue next stepIn stepInTargets stepOut pause goto gotoTargets threads
     stackTrace scopes variables setVariable setExpression evaluate completions exceptionInfo source modules
     disassemble setDebuggerProperty setPydevdSourceMap pydevdSystemInfo debugpySystemInfo""".split()  # noqa: SIM905
@@ -31,22 +31,28 @@ _BOOT = Path(__file__).parent.parent / "runtime" / "boot.py"
 
 
 class Proxy:
-    def __init__(self, client_output: IO[bytes]) -> None:
-        self._debugpy = subprocess.Popen(
-            [sys.executable, _debugpy_adapter()],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # it logs a traceback on most exits
-        )
-        assert self._debugpy.stdin
+    def __init__(
+        self,
+        client_output: IO[bytes],
+        backend: Backend | None,
+        hang_up: Callable[[], object],
+        make_thread: Callable[[Callable[[], object]], threading.Thread],
+    ) -> None:
+        """With no back end, the client is told that another one is attached."""
         self._client = Outlet(client_output)
-        self._backend = Outlet(self._debugpy.stdin)
-        self._launch: launch.Launch | None = None
+        self._backend = backend
+        self._hang_up = hang_up
+        self._make_thread = make_thread
+        self._relay: threading.Thread | None = None
+        self._greeting: Message = {}
+        self._runtime_options: dict[str, bool] | None = None
         self._closing = threading.Event()
+        self.status = 0
+        self.port_for_children: Callable[[Address], Address] | None = None
 
     def serve(self, client_input: IO[bytes]) -> int:
-        relay = threading.Thread(target=self._relay_debugpy, daemon=True)
-        relay.start()
+        if self._backend:
+            self._use(self._backend)
         try:
             while message := read_message(client_input):
                 self._from_client(message)
@@ -57,33 +63,77 @@ class Proxy:
             return 1
         finally:
             self._closing.set()
-            with contextlib.suppress(OSError):
-                assert self._debugpy.stdin
-                self._debugpy.stdin.close()
-            relay.join(_SHUTDOWN_SECONDS)
+            if self._backend and self._relay:
+                if self._backend.kind is Kind.PROGRAM:
+                    self._release_program(self._backend)
+                self._backend.close()
+                self._relay.join(_SHUTDOWN_SECONDS)
+
+    def _use(self, backend: Backend) -> None:
+        self._backend = backend
+        self._relay = self._make_thread(lambda: self._relay_backend(backend))
+        self._relay.start()
+
+    def _release_program(self, backend: Backend) -> None:
+        """pydevd would leave it stopped and armed when a connection drops."""
+        done = threading.Event()
+        for command, arguments in _DISARM:
+            backend.outlet.send({"type": "request", "command": command, "arguments": arguments})
+        backend.outlet.send({"type": "request", "command": "disconnect", "arguments": {}}, lambda _: done.set())
+        done.wait(_SHUTDOWN_SECONDS)
 
     def _from_client(self, message: Message) -> None:
-        if message.get("type") == "response":
-            if (seq := self._client.answered(message)) is not None:
-                self._backend.send({**message, "request_seq": seq})
-            return
         command, arguments = message.get("command"), message.get("arguments") or {}
-        if message.get("type") != "request" or not isinstance(command, str) or not isinstance(arguments, dict):
+        if not self._backend:
+            self._refuse(message, "Another client is attached to this program.")
+        elif message.get("type") == "response":
+            if (seq := self._client.answered(message)) is not None:
+                self._backend.outlet.send({**message, "request_seq": seq})
+        elif message.get("type") != "request" or not isinstance(command, str) or not isinstance(arguments, dict):
             self._refuse(message, 'A request needs "type": "request", a "command" and an object for "arguments".')
-            return
-        if command not in _SUPPORTED:
+        elif command not in _SUPPORTED:
             self._refuse(message, f'tf-dap does not support the request "{command}".')
-            return
-        if command == "launch":
+        else:
             try:
-                self._launch = launch.prepare(arguments)
+                forwarded = {**message, "arguments": self._prepared(self._backend, command, arguments)}
             except launch.LaunchError as error:
                 self._refuse(message, str(error))
                 return
-            arguments = self._launch.for_debugpy
+            self._backend.outlet.send(forwarded, lambda response: self._answer(message, response))
+
+    def _prepared(self, backend: Backend, command: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        if command == "initialize":
+            self._greeting = arguments
+        elif backend.kind is Kind.TF_DAP:
+            pass
         elif command == "setExceptionBreakpoints":
-            arguments = capabilities.with_plain_filters(arguments)
-        self._backend.send({**message, "arguments": arguments}, lambda response: self._answer(message, response))
+            return capabilities.with_plain_filters(arguments)
+        elif backend.kind is Kind.PROGRAM:
+            if command == "launch":
+                raise launch.LaunchError('This program is already running. Use "request": "attach".')
+            if command == "disconnect":
+                for disarm, nothing in _DISARM:
+                    backend.outlet.send({"type": "request", "command": disarm, "arguments": nothing})
+        elif command == "launch":
+            started = launch.prepare(arguments, bool(self._greeting.get("supportsStartDebuggingRequest")))
+            self._runtime_options = started.for_runtime
+            return started.for_debugpy
+        elif command == "attach" and backend.is_ours:
+            self._attach_elsewhere(backend, launch.attach_address(arguments))
+        elif command == "attach":
+            self._runtime_options = launch.runtime_options(arguments)
+        return arguments
+
+    def _attach_elsewhere(self, unused: Backend, address: Address) -> None:
+        try:
+            self._use(other := Backend.at(Kind.TF_DAP, address))
+        except OSError as error:
+            raise launch.LaunchError(
+                f"Cannot connect to {address[0]}:{address[1]}: {error.strerror or error}. "
+                "Start the program with tf-dap run --listen, or call tf_dap.listen() in it."
+            ) from None
+        unused.close()
+        other.outlet.send({"type": "request", "command": "initialize", "arguments": self._greeting})
 
     def _answer(self, request: Message, response: Message) -> None:
         if request.get("command") == "initialize" and response["success"]:
@@ -91,28 +141,45 @@ class Proxy:
         required: Message = {} if response["success"] else {"body": {}}  # debugpy leaves it out of some errors
         self._client.send({**required, **response, "request_seq": request["seq"]})
 
-    def _relay_debugpy(self) -> None:
-        assert self._debugpy.stdout
-        with contextlib.suppress(FramingError):
-            while message := read_message(self._debugpy.stdout, limit=None):
-                self._from_debugpy(message)
-        status = self._debugpy.wait()
-        if not self._closing.is_set():
+    def _relay_backend(self, backend: Backend) -> None:
+        with contextlib.suppress(FramingError, OSError):
+            while message := read_message(backend.reader, limit=None):
+                if backend is self._backend:
+                    self._from_backend(backend, message)
+        status = backend.exit_status()
+        if backend is self._backend and not self._closing.is_set():
             if status:
+                self.status = 1
                 self._tell(f"debugpy's adapter ended with status {status}.")
-            os._exit(1 if status else 0)  # the main thread is blocked on the client
+            if backend.kind is not Kind.DEBUGPY:
+                self._client.send({"type": "event", "event": "terminated"})
+            with contextlib.suppress(OSError):
+                self._hang_up()
 
-    def _from_debugpy(self, message: Message) -> None:
+    def _from_backend(self, backend: Backend, message: Message) -> None:
         if message["type"] == "response":
-            then: Callable[[Message], None] | None = self._backend.answered(message)
+            then: Callable[[Message], None] | None = backend.outlet.answered(message)
             if then:
                 then(message)
-        elif message.get("event") == "initialized" and self._launch:
-            self._start_runtime(self._launch, message)
+        elif message.get("event") == "initialized" and self._runtime_options is not None:
+            self._start_runtime(backend, self._runtime_options, message)
         elif (message.get("body") or {}).get("category") != "telemetry":
+            if backend.kind is Kind.DEBUGPY:
+                self._redirect_child(message)
             self._client.send(message, asked_by=message["seq"])
 
-    def _start_runtime(self, started: launch.Launch, initialized: Message) -> None:
+    def _redirect_child(self, message: Message) -> None:
+        if message.get("command") == "startDebugging":
+            configuration = message["arguments"]["configuration"]
+        elif message.get("event") == "debugpyAttach":
+            configuration = message["body"]
+        else:
+            return
+        if self.port_for_children:
+            host, port = self.port_for_children(launch.attach_address(configuration))
+            configuration["connect"] = {"host": host, "port": port}
+
+    def _start_runtime(self, backend: Backend, options: dict[str, bool], initialized: Message) -> None:
         """The program waits for configurationDone, which the client sends only after `initialized`."""
 
         def then(response: Message) -> None:
@@ -121,10 +188,9 @@ class Proxy:
                 self._tell(f"Could not start, so breakpoints will not stop in graphs: {cause}")
             self._client.send(initialized)
 
-        source = f"{_BOOT.read_text(encoding='utf-8')}\nboot(**{started.for_runtime})"
+        source = f"{_BOOT.read_text(encoding='utf-8')}\nboot(**{options})"
         expression = f"exec(compile({source!r}, {str(_BOOT)!r}, 'exec'), {{'__file__': {str(_BOOT)!r}}})"
-        request = {"type": "request", "command": "evaluate", "arguments": {"expression": expression}}
-        self._backend.send(request, then)
+        backend.outlet.send({"type": "request", "command": "evaluate", "arguments": {"expression": expression}}, then)
 
     def _refuse(self, request: Message, reason: str) -> None:
         command = str(request.get("command"))
@@ -135,9 +201,7 @@ class Proxy:
         self._client.send({"type": "event", "event": "output", "body": body})
 
 
-def _debugpy_adapter() -> str:
-    """By path, because a bundled debugpy is not on a child's `sys.path`."""
-    spec = importlib.util.find_spec("debugpy")
-    if not (spec and spec.origin):
-        raise SystemExit(f"tf-dap: debugpy is not installed for {sys.executable}")
-    return str(Path(spec.origin).parent / "adapter")
+_DISARM: list[tuple[str, Message]] = [
+    ("setExceptionBreakpoints", {"filters": []}),
+    ("setFunctionBreakpoints", {"breakpoints": []}),
+]

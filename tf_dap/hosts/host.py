@@ -59,6 +59,7 @@ class _ThreadState(threading.local):
 class Host(Debugger, abc.ABC):
     def __init__(self) -> None:
         self._thread = _ThreadState()
+        self.is_enabled = True
         self.fault_filters = FaultFilters()
         self._said: set[str] = set()
         self.settrace: Callable[[Any], None] = sys.settrace
@@ -77,7 +78,11 @@ class Host(Debugger, abc.ABC):
             return sys.call_tracing(functools.partial(function, *args, **kwargs), ())
 
     def is_evaluating(self) -> bool:
-        return self._thread.evaluating > 0
+        return self._thread.evaluating > 0 or not self.is_enabled
+
+    def require_faults(self, filters: FaultFilters) -> None:
+        """The program's own choice, which holds whatever a client asks for."""
+        self.fault_filters = filters
 
     def say_once(self, message: str) -> None:
         if message not in self._said:

@@ -10,6 +10,10 @@ from tf_dap.tape.events import Tape
 _ATTRIBUTE = "_tf_dap_tape"
 
 
+def has_tape(graph: Any) -> bool:
+    return hasattr(graph, _ATTRIBUTE)
+
+
 def tape_of(graph: Any) -> Tape:
     tape: Tape | None = getattr(graph, _ATTRIBUTE, None)
     if tape is None:

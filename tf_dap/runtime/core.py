@@ -18,7 +18,7 @@ from tf_dap.record import gradients
 from tf_dap.record.catalog import Catalog
 from tf_dap.record.functional import FunctionalLines
 from tf_dap.record.recorder import Recorder
-from tf_dap.record.tapes import tape_of
+from tf_dap.record.tapes import has_tape, tape_of
 from tf_dap.record.tracers import best_tracer
 from tf_dap.runtime import fault_stops
 from tf_dap.runtime.calls import Calls
@@ -32,7 +32,7 @@ from tf_dap.runtime.verdicts import Verdicts
 from tf_dap.shadow.frames import ShadowFrame
 from tf_dap.shadow.graph_frame import GraphFrame
 from tf_dap.tape.snapshots import Ref
-from tf_dap.tf_internals import generated_code, graphs, hooks, keras_graphs, replicas
+from tf_dap.tf_internals import generated_code, graphs, hooks, keras_graphs, patches, replicas
 from tf_dap.values import tensors
 from tf_dap.values.views import View
 from tf_dap.walk.functions import Library, Recording
@@ -76,6 +76,22 @@ class Runtime:
             when_imported(name, self._host, functools.partial(self._hook_keras, hook, lines))
         fault_stops.hint_at_uncaught_op_errors(self._host, self._library)
         atexit.register(self._at_exit)
+
+    def suspend(self) -> None:
+        """A seeded function that has been walked must go on being walked, and a session stays on its copy."""
+        has_streams = any(function.has_run and function.is_seeded for function in self._library)
+        patches.lift(but_for=["calls"] * has_streams + ["sessions"] * self.sessions.has_any())
+
+    def resume(self) -> None:
+        patches.reapply()
+
+    def name_unrecorded_functions(self) -> None:
+        names = sorted({name for name, traces in graphs.traced_functions() if not all(map(has_tape, traces))})
+        if names:
+            self._host.say_once(
+                f"These were traced before tf-dap was enabled, so their lines cannot stop: {', '.join(names)}. "
+                "Enable it earlier, or define them again."
+            )
 
     def _at_exit(self) -> None:
         self._verdicts.review(at_exit=True)

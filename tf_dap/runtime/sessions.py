@@ -56,6 +56,9 @@ class Sessions:
         sessions.on_session(self._opened, self._extending)
         sessions.around_runs(self._run)
 
+    def has_any(self) -> bool:
+        return bool(self._sessions)
+
     def wrap(self, wrapped: Any, filters: TensorFilters, stop_at_first_run: bool) -> None:
         session = sessions.innermost(wrapped)
         if session not in self._sessions and sessions.is_local(session):

@@ -11,6 +11,7 @@ from tf_dap import private_names
 from tf_dap.hosts.debugpy import required as debugpy_names
 from tf_dap.hosts.host import Host
 from tf_dap.runtime.imports import when_imported
+from tf_dap.tf_internals import patches
 from tf_dap.tf_internals import required as tensorflow_names
 
 if TYPE_CHECKING:
@@ -37,30 +38,40 @@ def current() -> Started | None:
     return _started[0] if _started else None
 
 
-def under_debugpy(options: Options) -> None:
+def under_debugpy(options: Options) -> Started:
     if absent := private_names.missing(debugpy_names.NAMES):
         raise RuntimeError(f"this debugpy has no {absent[0]}; tf-dap supports {debugpy_names.SUPPORTED}")
     from tf_dap.hosts.debugpy.host import DebugpyHost
 
-    under(DebugpyHost(), options)
+    return under(DebugpyHost(), options)
 
 
-def under_any_debugger(options: Options, or_terminal: bool) -> None:
-    if _started:
-        return
+def running_pydevd() -> bool:
     constants = sys.modules.get("_pydevd_bundle.pydevd_constants")
-    if constants and constants.get_global_debugger():
-        under_debugpy(options)
-        return
+    return bool(constants and constants.GlobalDebuggerHolder.global_dbg)
+
+
+def under_any_debugger(options: Options, or_terminal: bool) -> Started | None:
+    """None if there is no debugger, unless `or_terminal` brings pdb."""
+    if _started:
+        return _started[0]
+    if running_pydevd():
+        return under_debugpy(options)
     from tf_dap.hosts.terminal import TerminalHost
 
-    if (host := TerminalHost.of_running_pdb()) or or_terminal:
-        under(host or TerminalHost.standing_by(), options).is_unasked = host is None
+    if host := TerminalHost.of_running_pdb():
+        return under(host, options)
+    if or_terminal:
+        under(TerminalHost.standing_by(), options).is_unasked = True
+    return current()
 
 
 def under(host: Host, options: Options) -> Started:
+    if _started:  # a forked child has a debugger of its own
+        _started.pop().host.is_enabled = False
+        patches.forget()
     _started.append(started := Started(host))
-    when_imported("tensorflow", host, lambda _: _install(started, options))
+    when_imported("tensorflow", host, lambda _: _install(started, options) if started is current() else None)
     return started
 
 
@@ -78,5 +89,7 @@ def _install(started: Started, options: Options) -> None:
         runtime = Runtime(host, options)
         runtime.install()
         started.runtime = runtime
+        if not host.is_enabled:
+            runtime.suspend()
     except Exception:
         host.say(f"Could not start, so breakpoints will not stop in graphs.\n{traceback.format_exc()}")

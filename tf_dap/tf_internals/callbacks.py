@@ -12,6 +12,8 @@ from tensorflow.python.eager import context, core
 from tensorflow.python.framework import errors
 from tensorflow.python.ops import script_ops
 
+from tf_dap.tf_internals import patches
+
 Tensors = Sequence[Any]
 _CARRIED = re.compile(r"<op error (\d+) ([0-9a-f]*)>")
 
@@ -49,7 +51,7 @@ class Callback(script_ops.EagerFunc):  # type: ignore[misc]
 def restore_carried_errors() -> None:
     """For eager ops. Graph calls and sessions raise theirs from C++, and need `restored`."""
     to_exception = core._status_to_exception
-    core._status_to_exception = lambda status: restored(to_exception(status))
+    patches.replace(core, "_status_to_exception", lambda status: restored(to_exception(status)), "calls")
 
 
 def restored(error: Any) -> Any:
@@ -70,4 +72,4 @@ def around_user_callbacks(run: Callable[[Callable[[], Any], bool], Any]) -> None
             return dispatch(registry, token, device, args)
         return run(lambda: dispatch(registry, token, device, args), sys._getframe().f_back is None)
 
-    script_ops.FuncRegistry.__call__ = dispatch_through
+    patches.replace(script_ops.FuncRegistry, "__call__", dispatch_through)

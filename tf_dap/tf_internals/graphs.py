@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.autograph.operators import variables
 from tensorflow.python.eager import record
+from tensorflow.python.eager.polymorphic_function import polymorphic_function
 from tensorflow.python.framework import composite_tensor, ops
 from tensorflow.python.trackable import data_structures
 
@@ -53,6 +56,14 @@ def layout(graph: Any) -> Layout:
         [(outer, inner.name) for outer, inner in graph.captures if isinstance(outer, SymbolicTensor)],
         frozenset(inner.name for outer, inner in graph.captures if isinstance(outer, EagerTensor)),
     )
+
+
+def traced_functions() -> Iterator[tuple[str, list[Any]]]:
+    """Each tf.function that exists, by name, with the graphs that it has traced."""
+    for found in gc.get_objects():
+        if issubclass(type(found), polymorphic_function.Function) and hasattr(found, "_function_cache"):
+            name = getattr(found.python_function, "__qualname__", found.name)
+            yield name, [concrete.graph for concrete in found._function_cache.values()]
 
 
 def tf_variable(value: object) -> Any | None:

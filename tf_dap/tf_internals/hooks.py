@@ -17,6 +17,8 @@ from tensorflow.python.framework import func_graph, ops
 from tensorflow.python.ops import gradients_util, ref_variable, resource_variable_ops
 from tensorflow.python.util import traceback_utils
 
+from tf_dap.tf_internals import patches
+
 
 def _text(name: str | bytes) -> str:
     return name.decode() if isinstance(name, bytes) else name
@@ -31,7 +33,7 @@ def around_graph_building(scope: Callable[[], AbstractContextManager[object]]) -
         with scope(), as_default(graph) as entered:
             yield entered
 
-    func_graph.FuncGraph.as_default = within_scope
+    patches.replace(func_graph.FuncGraph, "as_default", within_scope)
 
 
 def around_converted_calls(scope: Callable[[CodeType], AbstractContextManager[object]]) -> None:
@@ -43,7 +45,7 @@ def around_converted_calls(scope: Callable[[CodeType], AbstractContextManager[ob
         with scope(converted.__code__), mapper(converted):
             yield
 
-    autograph.StackTraceMapper = within_scope
+    patches.replace(autograph, "StackTraceMapper", within_scope)
 
 
 def on_conversion(
@@ -64,7 +66,7 @@ def on_conversion(
             )
         return result
 
-    autograph._convert_actual = convert_and_report
+    patches.replace(autograph, "_convert_actual", convert_and_report)
 
 
 def on_function_added(added: Callable[[str, Any], None]) -> None:
@@ -76,7 +78,7 @@ def on_function_added(added: Callable[[str, Any], None]) -> None:
         added(_text(name), graph)
         return function
 
-    atomic_function.from_func_graph = register_and_report
+    patches.replace(atomic_function, "from_func_graph", register_and_report)
 
 
 def on_function_removed(removed: Callable[[str], None]) -> None:
@@ -87,14 +89,14 @@ def on_function_removed(removed: Callable[[str], None]) -> None:
         remove(ctx, name)
         removed(_text(name))
 
-    context.Context.remove_function = remove_and_report
+    patches.replace(context.Context, "remove_function", remove_and_report, "calls")
 
 
 def replace_graph_calls(call: Callable[[str, Sequence[Any], int], Sequence[Any]]) -> None:
     def call_function(ctx: Any, name: bytes, tensor_inputs: Sequence[Any], num_outputs: int) -> Any:
         return call(name.decode(), tensor_inputs, num_outputs) or None
 
-    context.Context.call_function = call_function
+    patches.replace(context.Context, "call_function", call_function, "calls")
 
 
 class _NameScope(str):
@@ -127,7 +129,8 @@ def around_gradients(scope: Callable[[Any], AbstractContextManager[object]]) -> 
         with scope(op):
             return by_graph(name_scope, op, *args)
 
-    pywrap_tfe.TFE_Py_RecordGradient, gradients_util._MaybeCompile = record_with_op, gradient_by_graph
+    patches.replace(pywrap_tfe, "TFE_Py_RecordGradient", record_with_op)
+    patches.replace(gradients_util, "_MaybeCompile", gradient_by_graph)
     pywrap_tfe.TFE_Py_RegisterGradientFunction(gradient_by_tape)
 
 
@@ -144,7 +147,7 @@ def on_variable_made(made: Callable[[Any], None]) -> None:
         resource_variable_ops.UninitializedVariable,
         ref_variable.RefVariable,
     ):
-        kind.__init__ = functools.wraps(kind.__init__)(reporting(kind.__init__))
+        patches.replace(kind, "__init__", functools.wraps(kind.__init__)(reporting(kind.__init__)))
 
 
 def hide_from_tracebacks(folder: str) -> None:

@@ -10,6 +10,8 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
+from tf_dap.tf_internals import patches
+
 
 class Listener(Protocol):
     """Tensors are given by the id of the KerasTensor that stands for them."""
@@ -54,7 +56,7 @@ def _after(owner: type, name: str, then: Callable[[Any], None]) -> None:
         original(self, *args, **kwargs)
         then(self)
 
-    setattr(owner, name, method)
+    patches.replace(owner, name, method)
 
 
 def _before(owner: type, name: str, first: Callable[[Any, Any], None]) -> None:
@@ -65,7 +67,7 @@ def _before(owner: type, name: str, first: Callable[[Any, Any], None]) -> None:
         first(self, tensor_dict)
         return original(self, tensor_dict)
 
-    setattr(owner, name, method)
+    patches.replace(owner, name, method)
 
 
 def _around_run(owner: type, name: str, listener: Listener) -> None:
@@ -79,4 +81,4 @@ def _around_run(owner: type, name: str, listener: Listener) -> None:
                 tensors.update(zip(map(id, model.outputs), flat, strict=True))
             return results
 
-    setattr(owner, name, tf.autograph.experimental.do_not_convert(method))
+    patches.replace(owner, name, tf.autograph.experimental.do_not_convert(method))

@@ -12,6 +12,8 @@ from tensorflow.core.framework import attr_value_pb2, dataset_options_pb2
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import gen_dataset_ops, gen_experimental_dataset_ops
 
+from tf_dap.tf_internals import patches
+
 _STARTERS = ("make_iterator", "multi_device_iterator_init", "reduce_dataset", "dataset_to_single_element")
 _RECIPE = "_tf_dap_recipe"
 _with_options = gen_dataset_ops.options_dataset
@@ -49,7 +51,7 @@ def remember_recipes() -> None:
         for name, make in list(vars(module).items()):
             is_op = inspect.isfunction(make) and "_dataset" in name and not name.endswith("_eager_fallback")
             if is_op and name not in _STARTERS:
-                setattr(module, name, remembering(make))
+                patches.replace(module, name, remembering(make))
 
 
 def _share_state(arguments: dict[str, Any]) -> None:
@@ -82,7 +84,7 @@ def around_starting(run: Callable[[Recipe], Any]) -> None:
         return start_through
 
     for name in _STARTERS:
-        setattr(gen_dataset_ops, name, routed(getattr(gen_dataset_ops, name)))
+        patches.replace(gen_dataset_ops, name, routed(getattr(gen_dataset_ops, name)))
 
 
 def _by_name(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

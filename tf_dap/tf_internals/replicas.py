@@ -8,6 +8,8 @@ from typing import Any
 
 from tensorflow.python.distribute import mirrored_run, values
 
+from tf_dap.tf_internals import patches
+
 _Thread = mirrored_run._MirroredReplicaThread
 _INHERITED = "_tf_dap_inherited"
 
@@ -33,7 +35,7 @@ def hand_down(value: Callable[[], object]) -> None:
         initialize(thread, *args, **kwargs)
         setattr(thread, _INHERITED, value())
 
-    _Thread.__init__ = initialize_and_inherit
+    patches.replace(_Thread, "__init__", initialize_and_inherit)
 
 
 def inherited() -> Any:

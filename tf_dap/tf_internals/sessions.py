@@ -13,7 +13,7 @@ from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.client import session as sessions
 from tensorflow.python.framework import c_api_util, ops
 
-from tf_dap.tf_internals import callbacks
+from tf_dap.tf_internals import callbacks, patches
 
 GraphDef: Any = tf.compat.v1.GraphDef
 NodeDef: Any = tf.compat.v1.NodeDef
@@ -44,7 +44,7 @@ def on_op_added(added: Callable[[Any, bool], None]) -> None:
         if not (graph.building_function or hasattr(graph, _IS_OURS)):
             added(op, sys._getframe(1).f_code.co_name == "_create_op_from_tf_operation")
 
-    ops.Graph._create_op_helper = finish_and_report
+    patches.replace(ops.Graph, "_create_op_helper", finish_and_report)
 
 
 def on_session(opened: Callable[[Any], None], extending: Callable[[Any], None]) -> None:
@@ -59,7 +59,8 @@ def on_session(opened: Callable[[Any], None], extending: Callable[[Any], None]) 
         extending(session)
         extend(session)
 
-    sessions.BaseSession.__init__, sessions.BaseSession._extend_graph = initialize_and_report, report_and_extend
+    patches.replace(sessions.BaseSession, "__init__", initialize_and_report)
+    patches.replace(sessions.BaseSession, "_extend_graph", report_and_extend, "sessions")
 
 
 def around_runs(serve: Serve) -> None:
@@ -91,8 +92,9 @@ def around_runs(serve: Serve) -> None:
 
         return serve(made._session, request, lambda: call(made, *args, **kwargs))
 
-    base._call_tf_sessionrun = run
-    base._Callable.__init__, base._Callable.__call__ = make_and_keep_options, run_callable
+    patches.replace(base, "_call_tf_sessionrun", run)
+    patches.replace(base._Callable, "__init__", make_and_keep_options)
+    patches.replace(base._Callable, "__call__", run_callable)
 
 
 def _run(*args: Any) -> Any:

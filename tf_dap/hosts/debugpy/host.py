@@ -24,7 +24,7 @@ from tf_dap.hosts.debugpy.requests import Requests
 from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
 from tf_dap.shadow.debugger import RUNNING, Motion, Point, Step
 from tf_dap.shadow.frames import ShadowFrame
-from tf_dap.tape.events import Breakpoints
+from tf_dap.tape.events import Breakpoints, FaultFilters
 
 _MONITORING: bool = pydevd_constants.PYDEVD_USE_SYS_MONITORING
 _INTO = {commands.CMD_STEP_INTO, commands.CMD_STEP_INTO_MY_CODE, commands.CMD_STEP_INTO_COROUTINE}
@@ -44,6 +44,7 @@ class DebugpyHost(Host):
         self._requests = Requests(self._db)
         self._one_stop_at_a_time = threading.RLock()
         self._steps_by_op = False
+        self._asked_faults = self._required_faults = FaultFilters()
         self._requests.answer("setExceptionBreakpoints", self._note_filters)
         for command in ("next", "stepIn", "stepOut", "continue"):
             self._requests.answer(command, functools.partial(self._note_granularity, command))
@@ -69,7 +70,13 @@ class DebugpyHost(Host):
             self._spare_muted_frames()
 
     def _note_filters(self, arguments: dict[str, Any]) -> None:
-        if (chosen := faults.filters_in(arguments)) != self.fault_filters:
+        self._asked_faults = faults.filters_in(arguments)
+        self.require_faults(self._required_faults)
+
+    def require_faults(self, filters: FaultFilters) -> None:
+        self._required_faults = filters
+        chosen = FaultFilters(*(asked or required for asked, required in zip(self._asked_faults, filters, strict=True)))  # type: ignore[arg-type]
+        if chosen != self.fault_filters:
             self.fault_filters = chosen
             self._db.on_breakpoints_changed()
 
@@ -82,7 +89,10 @@ class DebugpyHost(Host):
         PyDevdAPI().set_dont_trace_start_end_patterns(self._db, (*starts, path_prefix), ends)
 
     def say(self, message: str) -> None:
-        self._db.writer.add_command(self._db.cmd_factory.make_console_message(f"tf-dap: {message}\n"))
+        if self._db.is_attached() and self._db.writer:
+            self._db.writer.add_command(self._db.cmd_factory.make_console_message(f"tf-dap: {message}\n"))
+        else:
+            print(f"tf-dap: {message}", file=sys.stderr, flush=True)
 
     def report(self, path: str, line: int, verdict: Verdict) -> None:
         breakpoints.report(self._db, path, line, verdict)

@@ -30,7 +30,8 @@ class Requests:
                 original(processor, py_db, text, **options)
 
         PyDevJsonCommandProcessor.process_net_command_json = process
-        db.reader.process_net_command_json = db.reader.process_net_command_json.__self__.process_net_command_json
+        if db.reader:
+            db.reader.process_net_command_json = db.reader.process_net_command_json.__self__.process_net_command_json
 
     def answer(self, command: str, handler: Callable[[Json], Json | None]) -> None:
         """`handler` runs on pydevd's reader thread, so it must be quick. If it gives None, pydevd answers."""

@@ -1,4 +1,4 @@
-"""`tf-dap run`: runs a program as Python would, with stops in the terminal."""
+"""`tf-dap run`: runs a program as Python would."""
 
 from __future__ import annotations
 
@@ -10,12 +10,16 @@ from collections.abc import Sequence
 from tf_dap.hosts.terminal import TerminalHost
 
 
-def run(host: TerminalHost, program: str, args: Sequence[str]) -> int:
+def run(program: str, args: Sequence[str]) -> None:
     sys.argv = [program, *args]
     sys.path[0] = os.path.dirname(os.path.realpath(program))
+    runpy.run_path(os.path.abspath(program), run_name="__main__")
+
+
+def run_in_terminal(host: TerminalHost, program: str, args: Sequence[str]) -> int:
     path = os.path.abspath(program)
     try:
-        host.run(lambda: runpy.run_path(path, run_name="__main__"))
+        host.run(lambda: run(program, args))
     except Exception as error:
         traceback = error.__traceback__
         while traceback and traceback.tb_frame.f_code.co_filename != path:

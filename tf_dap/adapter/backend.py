@@ -1,0 +1,73 @@
+"""The other side of the proxy: debugpy's adapter, pydevd itself, or another tf-dap."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import importlib.util
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from tf_dap.adapter.wire import Outlet
+
+
+class Kind(enum.Enum):
+    DEBUGPY = enum.auto()  # the runtime has yet to be started in its program
+    PROGRAM = enum.auto()  # the one that we are running in, which must outlive the client
+    TF_DAP = enum.auto()
+
+
+class Backend:
+    def __init__(self, kind: Kind, reader: IO[bytes], writer: IO[bytes], close: Callable[[], object]) -> None:
+        self.kind = kind
+        self.reader = reader
+        self.outlet = Outlet(writer)
+        self._close = close
+        self.is_ours = False  # we started it, and it has no program yet
+        self.exit_status: Callable[[], int] = lambda: 0
+
+    @classmethod
+    def of_new_debugpy(cls) -> Backend:
+        """Closing its input ends the program that it launched, so nothing outlives us even if we are killed."""
+        process = subprocess.Popen(
+            [sys.executable, _debugpy_adapter()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # it logs a traceback on most exits
+        )
+        assert process.stdin and process.stdout
+        backend = cls(Kind.DEBUGPY, process.stdout, process.stdin, process.stdin.close)
+        backend.is_ours, backend.exit_status = True, process.wait
+        return backend
+
+    @classmethod
+    def of_program(cls, connection: socket.socket) -> Backend:
+        return cls._of_socket(Kind.PROGRAM, connection)
+
+    @classmethod
+    def at(cls, kind: Kind, address: tuple[str, int]) -> Backend:
+        connection = socket.create_connection(address, timeout=10)
+        connection.settimeout(None)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return cls._of_socket(kind, connection)
+
+    @classmethod
+    def _of_socket(cls, kind: Kind, connection: socket.socket) -> Backend:
+        reader, writer = connection.makefile("rb"), connection.makefile("wb")
+        return cls(kind, reader, writer, lambda: connection.shutdown(socket.SHUT_RDWR))
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._close()
+
+
+def _debugpy_adapter() -> str:
+    """By path, because a bundled debugpy is not on a child's `sys.path`."""
+    spec = importlib.util.find_spec("debugpy")
+    if not (spec and spec.origin):
+        raise SystemExit(f"tf-dap: debugpy is not installed for {sys.executable}")
+    return str(Path(spec.origin).parent / "adapter")

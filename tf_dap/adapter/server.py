@@ -1,0 +1,102 @@
+"""Serves DAP over TCP. Whoever connects can run code, so by default only this user on this machine may."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import ipaddress
+import os
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+from tf_dap.adapter.backend import Backend
+from tf_dap.adapter.proxy import Address, Proxy
+
+MakeThread = Callable[[Callable[[], object]], threading.Thread]
+
+
+class Listener:
+    def __init__(self, host: str, port: int, allow_remote: bool = False) -> None:
+        try:
+            family, _, _, _, address = socket.getaddrinfo(host or "127.0.0.1", port, type=socket.SOCK_STREAM)[0]
+            self._is_public = not _is_loopback(str(address[0]))
+            if self._is_public and not allow_remote:
+                raise ValueError(
+                    f"{host} is not a loopback address, and anyone who reaches a debug port can run code as you. "
+                    "Use an SSH tunnel, or pass allow_remote=True."
+                )
+            self._socket = socket.create_server(address, family=family)
+        except OSError as error:
+            raise OSError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+        self.address: tuple[str, int] = self._socket.getsockname()[:2]
+        if self._is_public:
+            _say(f"Warning: anyone who can reach {host}:{self.address[1]} can run code as you. It has no password.")
+
+    def clients(self) -> Iterator[socket.socket]:
+        while True:
+            client, peer = self._socket.accept()
+            if sys.platform == "linux" and _is_loopback(peer[0]) and _owner(peer, client.getsockname()) != os.geteuid():
+                _say(f"Refused a connection from {peer[0]}:{peer[1]}, which belongs to another user.")
+                client.close()
+            else:
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+                yield client
+
+
+def serve_program(listener: Listener, connect: Callable[[], socket.socket], make_thread: MakeThread) -> None:
+    """Serves the program that we are running in, to one client at a time."""
+    is_free = threading.Lock()
+
+    def serve(client: socket.socket) -> None:
+        # A client that has just been dropped is still being cleared away.
+        has_turn = is_free.acquire(timeout=5)
+        try:
+            backend = Backend.of_program(connect()) if has_turn else None
+            converse(client, backend, make_thread)
+        finally:
+            if has_turn:
+                is_free.release()
+
+    def accept() -> None:
+        for client in listener.clients():
+            make_thread(functools.partial(serve, client)).start()
+
+    make_thread(accept).start()
+    _say(f"Listening on {listener.address[0]}:{listener.address[1]}")
+
+
+def converse(
+    client: socket.socket,
+    backend: Backend | None,
+    make_thread: MakeThread,
+    port_for_children: Callable[[Address], Address] | None = None,
+) -> None:
+    with contextlib.suppress(OSError), client, client.makefile("rb") as reader, client.makefile("wb") as writer:
+        proxy = Proxy(writer, backend, lambda: client.shutdown(socket.SHUT_RDWR), make_thread)
+        proxy.port_for_children = port_for_children
+        proxy.serve(reader)
+
+
+def _say(message: str) -> None:
+    print(f"tf-dap: {message}", file=sys.stderr, flush=True)
+
+
+def _is_loopback(host: str) -> bool:
+    address = ipaddress.ip_address(host.partition("%")[0])
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def _owner(local: tuple[str, int], remote: tuple[str, int]) -> int | None:
+    """The user who has this end of a connection, from the kernel's tables."""
+    wanted = [(ipaddress.ip_address(host.partition("%")[0]).packed[-4:], port) for host, port, *_ in (local, remote)]
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with contextlib.suppress(OSError), open(table) as rows:
+            for fields in map(str.split, list(rows)[1:]):
+                ends = [end.split(":") for end in fields[1:3]]
+                found = [(int(host[-8:], 16).to_bytes(4, sys.byteorder), int(port, 16)) for host, port in ends]
+                if found == wanted and fields[3] == "01":  # established; a closed one has lost its owner
+                    return int(fields[7])
+    return None

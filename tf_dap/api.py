@@ -1,0 +1,55 @@
+"""What the public functions do. They are declared in `__init__`, which must stay quick to import."""
+
+from __future__ import annotations
+
+from tf_dap.runtime import start
+from tf_dap.tape.events import FaultFilters
+
+
+def enable(nan: bool, op_errors: bool) -> None:
+    faults = FaultFilters(bool(nan), bool(op_errors))
+    if started := start.under_any_debugger(start.Options(), or_terminal=bool(faults)):
+        started.host.require_faults(faults)
+        _switch_on(started)
+
+
+def disable() -> None:
+    if (started := start.current()) and started.host.is_enabled:
+        started.host.is_enabled = False
+        started.host.require_faults(FaultFilters())
+        if started.runtime:
+            started.runtime.suspend()
+
+
+def enable_in_notebook() -> None:
+    """The kernel starts its debugger only when asked, which can be after cells have traced their graphs."""
+    from tf_dap.hosts.debugpy import standby
+
+    if not (start.current() or start.running_pydevd()):
+        standby.create_debugger()
+    enable(nan=False, op_errors=False)
+
+
+def listen(
+    address: int | tuple[str, int], wait_for_client: bool, allow_remote: bool, options: start.Options | None = None
+) -> tuple[str, int]:
+    from tf_dap.adapter import server
+    from tf_dap.hosts.debugpy import standby
+
+    if start.current() or start.running_pydevd():
+        raise RuntimeError("tf_dap.listen() cannot be used twice, nor in a program that already has a debugger")
+    host, port = ("127.0.0.1", address) if isinstance(address, int) else address
+    listener = server.Listener(host, port, allow_remote)
+    standby.start_unattached()
+    _switch_on(start.under_debugpy(options or start.Options()))
+    server.serve_program(listener, standby.connect, standby.hidden_thread)
+    if wait_for_client:
+        standby.wait_for_client()
+    return listener.address
+
+
+def _switch_on(started: start.Started) -> None:
+    started.host.is_enabled = True
+    if started.runtime:
+        started.runtime.resume()
+        started.runtime.name_unrecorded_functions()
