@@ -16,6 +16,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     if options.command == "run":
         return _run(options)
+    if options.command == "doctor":
+        from tf_dap import doctor
+
+        return doctor.check(options.python)
     from tf_dap.adapter import stdio
 
     return stdio.serve()
@@ -66,7 +70,10 @@ def _parser() -> argparse.ArgumentParser:
         description="A debugger for TensorFlow graphs. With no command, it serves DAP on standard input and output.",
     )
     parser.add_argument("--version", action="version", version=f"tf-dap {__version__}")
-    run = parser.add_subparsers(dest="command").add_parser("run", help="debug a program in the terminal, with pdb")
+    commands = parser.add_subparsers(dest="command")
+    doctor = commands.add_parser("doctor", help="check an interpreter and the versions that it has")
+    doctor.add_argument("--python", default=sys.executable, help="the interpreter to check; by default this one")
+    run = commands.add_parser("run", help="debug a program in the terminal, with pdb")
     run.add_argument(
         "-b",
         "--break",

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import queue
+import socket
 import subprocess
 import sys
 import threading
@@ -21,10 +22,27 @@ class RequestFailed(Exception):
     pass
 
 
+class _Connection:
+    """A socket that stands in for the adapter's process."""
+
+    def __init__(self, port):
+        self._socket = socket.create_connection(("127.0.0.1", port))
+        self.stdin, self.stdout = self._socket.makefile("wb"), self._socket.makefile("rb")
+
+    def wait(self, timeout):
+        pass
+
+    def kill(self):
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+
 class Client:
     def __init__(self, command=TF_DAP, **popen_options):
+        """`command` can also be a port on this machine."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        self.process = subprocess.Popen(command, **pipes, **popen_options)
+        is_port = isinstance(command, int)
+        self.process = _Connection(command) if is_port else subprocess.Popen(command, **pipes, **popen_options)
         self.events = []
         self.thread_id = None
         self._checked = command != DEBUGPY
@@ -102,8 +120,15 @@ class Client:
 
     def launch(self, breakpoints=(), filters=(), **config):
         """`breakpoints` are (path, line) pairs."""
+        config = {"console": "internalConsole", **config, "env": QUIET | config.get("env", {})}
+        self._configure("launch", breakpoints, filters, config)
+
+    def attach(self, breakpoints=(), filters=(), **config):
+        self._configure("attach", breakpoints, filters, config)
+
+    def _configure(self, request, breakpoints, filters, config):
         self.initialize()
-        seq = self.send("launch", **{"console": "internalConsole", **config, "env": QUIET | config.get("env", {})})
+        seq = self.send(request, **config)
         self.event("initialized")
         for path, points in itertools.groupby(breakpoints, key=lambda point: point[0]):
             self.set_breakpoints(path, [{"line": line} for _, line in points])

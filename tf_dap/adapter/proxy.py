@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from tf_dap.adapter import capabilities, launch
 from tf_dap.adapter.backend import Backend, Kind
+from tf_dap.adapter.log import Log
 from tf_dap.adapter.wire import FramingError, Message, Outlet, read_message
 
 Address = tuple[str, int]
@@ -39,7 +40,8 @@ class Proxy:
         make_thread: Callable[[Callable[[], object]], threading.Thread],
     ) -> None:
         """With no back end, the client is told that another one is attached."""
-        self._client = Outlet(client_output)
+        self._log = Log()
+        self._client = Outlet(client_output, lambda message: self._log.add("to client", message))
         self._backend = backend
         self._hang_up = hang_up
         self._make_thread = make_thread
@@ -55,6 +57,7 @@ class Proxy:
             self._use(self._backend)
         try:
             while message := read_message(client_input):
+                self._log.add("from client", message)
                 self._from_client(message)
             return 0
         except FramingError as error:
@@ -102,6 +105,8 @@ class Proxy:
             self._backend.outlet.send(forwarded, lambda response: self._answer(message, response))
 
     def _prepared(self, backend: Backend, command: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        if command in ("launch", "attach") and arguments.get("logToFile") is True and backend.is_ours:
+            self._tell(f"Logging to {self._log.open()}")
         if command == "initialize":
             self._greeting = arguments
         elif backend.kind is Kind.TF_DAP:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import threading
+from collections.abc import Callable
 from typing import IO, Any
 
 Message = dict[str, Any]
@@ -57,8 +58,9 @@ def _read_length(stream: IO[bytes]) -> int | None:
 class Outlet:
     """Numbers and writes messages for one peer, from any thread."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
+    def __init__(self, stream: IO[bytes], on_send: Callable[[Message], None] = lambda _: None) -> None:
         self._stream = stream
+        self._on_send = on_send
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
         self._requests: dict[int, Any] = {}
@@ -69,6 +71,7 @@ class Outlet:
             seq = next(self._numbers)
             if message.get("type") == "request":
                 self._requests[seq] = asked_by
+            self._on_send(message)
             body = json.dumps({**message, "seq": seq}).encode()
             try:
                 self._stream.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))

@@ -57,6 +57,9 @@ class _ThreadState(threading.local):
 
 
 class Host(Debugger, abc.ABC):
+    interruptions: tuple[type[Exception], ...] = ()
+    """What the debugger raises on purpose, to end or restart the program."""
+
     def __init__(self) -> None:
         self._thread = _ThreadState()
         self.is_enabled = True

@@ -34,8 +34,8 @@ class _Pdb(pdb.Pdb):
     def made_of(cls, debugger: pdb.Pdb, host: TerminalHost) -> _Pdb:
         """The same object, since a pdb that is running is already some frames' trace function."""
         adopted: Any = debugger
-        adopted.__class__ = cls if type(debugger) is pdb.Pdb else type("Pdb", (cls, type(debugger)), {})
         adopted._host, adopted._prompt = host, threading.RLock()
+        adopted.__class__ = cls if type(debugger) is pdb.Pdb else type("Pdb", (cls, type(debugger)), {})
         return adopted  # type: ignore[no-any-return]
 
     def canonic(self, filename: str) -> str:
@@ -119,6 +119,7 @@ class _Pdb(pdb.Pdb):
 
 class TerminalHost(Host):
     step_over_ends_on_return = False
+    interruptions = (bdb.BdbQuit, pdb.Restart)
 
     def __init__(self, running: pdb.Pdb | None = None) -> None:
         super().__init__()
@@ -131,6 +132,7 @@ class TerminalHost(Host):
         """Function breakpoints."""
         self._muted: set[int] = set()
         self._pdb = _Pdb.made_of(running or pdb.Pdb(nosigint=True), self)
+        self._is_guest = running is not None
         if not running:
             self._pdb.reset()
 
@@ -167,9 +169,9 @@ class TerminalHost(Host):
         self._resume_tracing()
 
     def end_program(self, status: int) -> NoReturn:
-        """Unlike BdbQuit, this passes the program's `except Exception`."""
+        """Unlike BdbQuit, SystemExit passes the program's `except Exception`."""
         if threading.current_thread() is threading.main_thread():
-            raise SystemExit(status)
+            raise bdb.BdbQuit if self._is_guest else SystemExit(status)  # `python -m pdb` restarts after an exit
         sys.stdout.flush()
         os._exit(status)  # the main thread is waiting inside TensorFlow
 

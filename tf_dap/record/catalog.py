@@ -12,6 +12,7 @@ from tf_dap.record.converted import Block, ConvertedFile
 from tf_dap.record.frameworks import is_framework_module
 from tf_dap.record.source import SourceFile, lambda_statement, nested_code, source_of
 from tf_dap.tape.events import Breakpoints, Routine
+from tf_dap.tape.stamps import stamp_of
 
 _COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
 
@@ -144,6 +145,6 @@ class Catalog:
     def script(self, code: CodeType) -> Script:
         key = code.co_filename, code
         if key not in self._scripts:
-            routine = Routine(code, self._rules.canonical(code.co_filename))
+            routine = Routine(code, self._rules.canonical(code.co_filename), stamp_of(code.co_filename))
             self._scripts.setdefault(key, Script(routine, source_of(code.co_filename)))
         return self._scripts[key]

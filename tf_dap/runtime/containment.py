@@ -10,13 +10,17 @@ from tf_dap.hosts.host import Host
 
 
 def report_fault(host: Host, while_doing: str, error: Exception) -> None:
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    host.say_once(f"Internal error while {while_doing}: {error!r} at {place.filename}:{place.lineno}")
+    places = " < ".join(
+        f"{place.filename}:{place.lineno}" for place in traceback.extract_tb(error.__traceback__)[:-4:-1]
+    )
+    host.say_once(f"Internal error while {while_doing}: {error!r} at {places}")
 
 
 @contextlib.contextmanager
 def contained(host: Host, while_doing: str) -> Iterator[None]:
     try:
         yield
+    except host.interruptions:
+        raise
     except Exception as error:
         report_fault(host, while_doing, error)

@@ -7,6 +7,7 @@ import os
 from tf_dap.hosts.host import Host, Verdict
 from tf_dap.record.catalog import Catalog
 from tf_dap.tape.events import Event, Routine, Statement
+from tf_dap.tape.stamps import edit_notice
 from tf_dap.walk.functions import Function, Library
 from tf_dap.walk.plan import Plan
 
@@ -89,7 +90,12 @@ class Verdicts:
                 self._update(path, line, self._judge(path, line, at_exit))
 
     def on_new_breakpoint(self, path: str, line: int) -> Verdict:
-        verdict = self._reported[path, line] = self._judge(path, line, False)
+        verdict = self._judge(path, line, False)
+        stamps = [routine.stamp for routine in self._catalog.routines() if routine.path == path]
+        if notice := stamps and edit_notice(path, stamps[-1]):
+            verdict = verdict._replace(message=notice)
+            self._host.say_once(notice)
+        self._reported[path, line] = verdict
         if verdict.message == NEXT_ITERATOR:  # it looks armed, so nobody would read its tooltip
             self._say(path, line, NEXT_ITERATOR)
         return verdict

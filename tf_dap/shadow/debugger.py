@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from tf_dap.shadow.frames import ShadowFrame
 from tf_dap.tape.events import Breakpoints, Call, Statement
+from tf_dap.tape.stamps import edit_notice
 
 
 class Step(enum.Enum):
@@ -57,6 +58,7 @@ class Debugger(Protocol):
         """Returns once the user resumes."""
 
     def stop_at_fault(self, frame: ShadowFrame) -> None: ...
+    def say_once(self, message: str) -> None: ...
     def say(self, message: str) -> None: ...
 
 
@@ -77,5 +79,7 @@ def arrive(
         armed: list[Point] = [*sorted(debugger.breakpoints().on(frame.call.routine, statement)), *names]
         hits = [point for point in armed if debugger.is_hit(frame, point)]
         if hits or ends_step:
+            if notice := edit_notice(frame.call.routine.path, frame.call.routine.stamp):
+                debugger.say_once(notice)
             debugger.stop(frame, hits[0] if hits else None)
         return bool(hits) or ends_step

@@ -31,6 +31,7 @@ class Routine:
 
     code: CodeType
     path: str  # spelled as the debugger spells it
+    stamp: int | None = None  # of that file's text
     traced: set[Statement] = field(default_factory=set)
     obstacles: dict[Statement, str] = field(default_factory=dict)
     ran_as_python: set[int] = field(default_factory=set)

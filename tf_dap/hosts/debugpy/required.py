@@ -9,6 +9,7 @@ NAMES = {
         *("PyDB.do_stop_on_unhandled_exception", "PyDB.do_wait_suspend", "PyDB.set_suspend"),
         *("PyDB.handle_breakpoint_condition", "PyDB.handle_breakpoint_expression"),
         *("PyDB._internal_get_file_type", "PyDB.in_project_scope"),
+        *("_locked_settrace", "PyDB.create_wait_for_connection_thread", "PyDB.initialize_network"),
         *("PyDB.on_breakpoints_changed", "PyDB.get_thread_local_trace_func"),
         *("PyDB.in_project_roots_filename_uncached", "PyDB.set_trace_for_frame_and_parents"),
     ],

@@ -16,16 +16,28 @@ def _pydevd() -> Any:
 
 
 def create_debugger() -> None:
-    """It traces nothing. A later `debugpy.listen` takes it over."""
-    _pydevd().PyDB()
+    """It traces nothing until a later `debugpy.listen` takes it for its own."""
+    pydevd = _pydevd()
+    kind, start = pydevd.PyDB, pydevd._locked_settrace
+    db = kind()
+
+    def hand_over() -> Any:
+        pydevd.PyDB = kind
+        pydevd.set_global_debugger(db)
+        return db
+
+    def start_with_ours(*args: Any, **kwargs: Any) -> None:
+        pydevd.PyDB, pydevd._locked_settrace = hand_over, start
+        pydevd.set_global_debugger(None)  # it connects only a debugger that it has just made
+        start(*args, **kwargs)
+
+    pydevd._locked_settrace = start_with_ours
 
 
 def start_unattached() -> None:
     pydevd = _pydevd()
-    pydevd.PyDB().create_wait_for_connection_thread = lambda: None
-    pydevd.settrace(
-        suspend=False, wait_for_ready_to_run=False, block_until_connected=False, patch_multiprocessing=False
-    )
+    pydevd.PyDB.create_wait_for_connection_thread = lambda db: None
+    pydevd.settrace(suspend=False, wait_for_ready_to_run=False, block_until_connected=False)
 
 
 def connect() -> socket.socket:

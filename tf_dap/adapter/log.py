@@ -1,0 +1,64 @@
+"""The log that `logToFile` writes: versions, then every message, without the values of environment variables."""
+
+from __future__ import annotations
+
+import collections
+import importlib.metadata
+import json
+import platform
+import sys
+import tempfile
+import threading
+import time
+from typing import IO, Any
+
+from tf_dap import __version__
+from tf_dap.adapter.wire import Message
+
+_MAX_CHARACTERS = 4000  # of one message
+_PACKAGES = ("debugpy", "keras", "numpy", "tensorflow", "tensorflow-cpu", "tf-keras")
+
+
+class Log:
+    """The option comes with the launch request, so the few messages before it are kept."""
+
+    def __init__(self) -> None:
+        self._file: IO[str] | None = None
+        self._early: collections.deque[tuple[float, str, Message]] = collections.deque(maxlen=8)
+        self._lock = threading.Lock()
+
+    def open(self) -> str:
+        """Only the user can read the file. Gives its path."""
+        with self._lock:
+            prefix = time.strftime("tf-dap-%Y%m%d-%H%M%S-")
+            file = self._file = tempfile.NamedTemporaryFile("w", 1, "utf-8", prefix=prefix, suffix=".log", delete=False)  # noqa: SIM115
+            print(f"tf-dap {__version__}, Python {sys.version} at {sys.executable}, {platform.platform()}", file=file)
+            installed = {d.name.replace("_", "-"): d.version for d in importlib.metadata.distributions() if d.name}
+            print(", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed), file=file)
+            while self._early:
+                _write(file, *self._early.popleft())
+            return file.name
+
+    def add(self, direction: str, message: Message) -> None:
+        with self._lock:
+            if self._file:
+                _write(self._file, time.time(), direction, message)
+            else:
+                self._early.append((time.time(), direction, message))
+
+
+def _write(file: IO[str], moment: float, direction: str, message: Message) -> None:
+    try:
+        text = json.dumps(_without_secrets(message))
+        print(f"{moment:.3f} {direction} {text[:_MAX_CHARACTERS]}{'…' * (len(text) > _MAX_CHARACTERS)}", file=file)
+    except (OSError, RecursionError):
+        pass  # a full disk must not end the session
+
+
+def _without_secrets(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: dict.fromkeys(item, "…") if key == "env" and isinstance(item, dict) else _without_secrets(item)
+        for key, item in value.items()
+    }
