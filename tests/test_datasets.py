@@ -175,6 +175,7 @@ def test_generators_and_py_functions_stop_while_feeding_fit(session, stock, prog
     seen = by_mark(session.remaining("locals().get('y', locals().get('x', locals().get('k')))"))
     assert seen == {"generator": [0, 1], "numpy": [[[0, 0]], [[1, 1]]], "label": [[[1, 1]], [[2, 2]]]}
     assert_close(session.finish()["result"], stock.run(feeding)["result"])
+    assert "tf-dap" not in session.output()
 
 
 def test_loops_and_reductions_over_a_dataset_stop_on_the_calling_thread(session, program):

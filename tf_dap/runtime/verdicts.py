@@ -49,7 +49,7 @@ class Verdicts:
         self._hit_by_python: set[tuple[str, int]] = set()
         self._reported: dict[tuple[str, int], Verdict] = {}
 
-    def on_first_run(self, root: Function) -> None:
+    def on_first_run(self, root: Function, is_pipeline: bool = False) -> None:
         roots = [root, *root.pipelines]
         places: set[_Place] = set()
         for function in {member for one in roots for member in one.family}:
@@ -61,16 +61,19 @@ class Verdicts:
         for function, reason in (pair for one in roots for pair in one.out_of_reach()):
             self._obstacles.update(dict.fromkeys(_places(function), f"No stop is possible here: {reason}."))
         self._running |= places
-        self.review()
+        if not is_pipeline and (places or self._obstacles):
+            self.review()
 
     def on_iterator(self, root: Function, has_twin: bool) -> None:
         places = {place for one in (root, *root.pipelines) for member in one.family for place in _places(member)}
         self._iterating_unarmed = self._iterating_unarmed - places if has_twin else self._iterating_unarmed | places
         if not root.has_run:
             root.has_run = True
-            self.on_first_run(root)
-        elif places:
-            self.review()
+            self.on_first_run(root, is_pipeline=True)
+        # Only its own lines: Keras starts an iterator before it traces the model.
+        for routine, statement in places:
+            for line in self._host.breakpoints().on(routine, statement):
+                self._update(routine.path, line, self._judge(routine.path, line, False))
 
     def on_obstacle(self, root: Function, reason: str) -> None:
         self._blocked.update(
