@@ -6,19 +6,29 @@ import random
 import pytest
 
 from support import generator
-from support.compare import assert_debugs_like_eager_code, function_lines
+from support.compare import assert_close, assert_debugs_like_eager_code, function_lines
 
-SEEDS = range(int(os.environ.get("TF_DAP_TEST_PROGRAMS", "12")))
+SEEDS = range(int(os.environ.get("TF_DAP_TEST_PROGRAMS", "24")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_generated_program_debugs_like_eager_code(session, stock, program, seed):
-    written = program(generator.source(seed), imports="")
-    lines = function_lines(written)
+def test_a_generated_program_debugs_like_eager_code_however_it_is_armed(session, stock, program, seed):
+    written, rng = program(generator.source(seed), imports=""), random.Random(seed)
+    lines = every_line = function_lines(written)
+    first = written.lines.index("def main(a, b, w):") + 2
     if seed % 2:  # with only some lines armed, the rest runs compiled
-        lines = sorted({lines[-1], *random.Random(seed).sample(lines, len(lines) // 4)} | {_first_of_main(written)})
+        lines = sorted({first, lines[-1], *rng.sample(lines, len(lines) // 4)})
     assert_debugs_like_eager_code(session, stock, written, lines)
 
-
-def _first_of_main(written):
-    return written.lines.index("def main(a, b, w):") + 2
+    session.begin(written)
+    session.arm_lines([{"line": first}])
+    session.go()
+    for _ in range(6):
+        if not session.is_idle:
+            session.arm_lines([{"line": line} for line in rng.sample(every_line, rng.randrange(4))])
+            session.request(
+                "setExceptionBreakpoints", filters=rng.sample(["tf_nan_inf", "tf_op_error"], rng.randrange(3))
+            )
+            session.go(rng.choice(["continue", "continue", "next", "stepIn", "stepOut"]))
+            assert session.stop["reason"] != "exception"
+    assert_close(session.finish()["result"], stock.value("outcome")["result"])

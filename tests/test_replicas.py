@@ -4,9 +4,12 @@ import pytest
 
 from support.compare import assert_close
 
-STRATEGY = (
-    'import numpy as np\nimport tensorflow as tf\nstrategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])\n'
-)
+# A second strategy in one process would use the first one's collective keys again.
+STRATEGY = """import builtins
+import numpy as np
+import tensorflow as tf
+builtins.strategy = getattr(builtins, "strategy", None) or tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+"""
 
 
 def replicas(session, *expressions):

@@ -20,7 +20,6 @@ def test_keras_with_dropout_and_several_steps_per_execution_matches_the_compiled
     """)
     session.start(training, "squash")
     assert [shape for _, shape in session.remaining("t.shape.as_list()")] == [[4, 8]] * 4
-    assert session.output().count("runs outside XLA") == 1
     assert_close(session.finish()["result"], stock.run(training)["result"])
 
 
@@ -42,6 +41,7 @@ def test_what_xla_ignores_never_raises(session, stock, program):
     """)
     session.start(lenient, "first", "last")
     assert [mark for mark, _ in session.remaining("index")] == ["first", "last"]
+    assert session.output().count("pick runs outside XLA") == 1
     assert_close(session.finish()["result"], stock.run(lenient)["result"])
 
 

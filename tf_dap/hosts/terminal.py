@@ -9,6 +9,7 @@ import functools
 import linecache
 import os
 import pdb
+import re
 import sys
 import sysconfig
 import threading
@@ -41,12 +42,15 @@ class _Pdb(pdb.Pdb):
     def canonic(self, filename: str) -> str:
         return self._host.canonical(filename)
 
+    def checkline(self, filename: str, lineno: int, *rest: Any) -> Any:
+        """`break name` would wait on the `def` line, which no graph passes."""
+        is_by_name = not re.search(r"[\s:]\d+\s*$", self.lastcmd.partition(",")[0])
+        return super().checkline(filename, _first_statement(filename, lineno) if is_by_name else lineno, *rest)
+
     def set_break(
         self, filename: str, lineno: int, temporary: Any = False, cond: Any = None, funcname: Any = None
     ) -> Any:
-        """`break name` would wait on the `def` line, which no graph passes."""
-        line = _first_statement(filename, lineno, funcname) if funcname else lineno
-        return super().set_break(filename, line, temporary, cond)
+        return super().set_break(filename, lineno, temporary, cond)
 
     def stop_here(self, frame: FrameType) -> bool:
         return self._host.is_users(frame.f_code.co_filename) and super().stop_here(frame)
@@ -287,10 +291,10 @@ class TerminalHost(Host):
         self._pdb.user_line(frame)
 
 
-def _first_statement(filename: str, line: int, function_name: str) -> int:
+def _first_statement(filename: str, line: int) -> int:
     with contextlib.suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse("".join(linecache.getlines(filename)))):
-            if isinstance(node, ast.FunctionDef) and node.name == function_name:
+            if isinstance(node, ast.FunctionDef):
                 first = node.body[1 if ast.get_docstring(node) and node.body[1:] else 0]
                 if min([node.lineno, *(part.lineno for part in node.decorator_list)]) <= line <= first.lineno:
                     return first.lineno

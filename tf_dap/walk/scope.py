@@ -146,7 +146,9 @@ class Scope:
 
     def _objection(self, node: Node) -> str | None:
         plan, at = self.plan, self.plan.index[node]
-        if plan.function.is_effect(node) or ops.is_collective(node.op) or node.op in ops.DATAFLOW_CONTROL:
+        if plan.function.is_effect(node):
+            return f"running its {node.op} op would change state"
+        if ops.is_collective(node.op) or node.op in ops.DATAFLOW_CONTROL:
             return f"its {node.op} op cannot be run on the side"
         if self.under_xla and (node.bodies or xla.needs_xla(node.op)) and node in plan.live:
             return f"its {node.op} op would differ outside XLA"
