@@ -18,6 +18,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         settings = start.Options(options.stop_while_tracing)
         return terminal.run(options.program, options.args, options.breakpoints, settings)
+    if options.command == "lsp":
+        from tf_dap.lsp import server
+
+        return server.serve()
     from tf_dap.adapter.proxy import Proxy
 
     return Proxy(sys.stdout.buffer).serve(sys.stdin.buffer)
@@ -29,7 +33,9 @@ def _parser() -> argparse.ArgumentParser:
         description="A debugger for TensorFlow graphs. With no command, it serves DAP on standard input and output.",
     )
     parser.add_argument("--version", action="version", version=f"tf-dap {__version__}")
-    run = parser.add_subparsers(dest="command").add_parser("run", help="debug a program in the terminal, with pdb")
+    commands = parser.add_subparsers(dest="command")
+    commands.add_parser("lsp", help="serve the Language Server Protocol on standard input and output")
+    run = commands.add_parser("run", help="debug a program in the terminal, with pdb")
     run.add_argument(
         "-b",
         "--break",

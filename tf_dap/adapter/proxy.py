@@ -18,6 +18,7 @@ from typing import IO
 
 from tf_dap.adapter import launch
 from tf_dap.adapter.wire import FramingError, Message, Outlet, read_message
+from tf_dap.viewer import protocol
 
 # debugpy never answers a request that it knows of but does not implement.
 _SUPPORTED = frozenset(
@@ -71,7 +72,7 @@ class Proxy:
         if message.get("type") != "request" or not isinstance(command, str) or not isinstance(arguments, dict):
             self._refuse(message, 'A request needs "type": "request", a "command" and an object for "arguments".')
             return
-        if command not in _SUPPORTED:
+        if command not in _SUPPORTED and command not in protocol.REQUESTS:
             self._refuse(message, f'tf-dap does not support the request "{command}".')
             return
         if command == "launch":

@@ -17,6 +17,7 @@ from tf_dap.record.tracers import best_tracer
 from tf_dap.runtime.faults import contained
 from tf_dap.runtime.mirror import Mirror
 from tf_dap.runtime.pilot import Pilot
+from tf_dap.runtime.run_notes import RunNotes
 from tf_dap.runtime.start import Options
 from tf_dap.runtime.trace_time import TraceTime
 from tf_dap.runtime.verdicts import Verdicts
@@ -39,6 +40,7 @@ class Runtime:
         self._tracer = best_tracer(self._catalog, host.settrace)
         self._mirror = Mirror(self._catalog)
         self._library = Library()
+        self._run_notes = RunNotes(host)
         self._verdicts = Verdicts(host, self._catalog, self._library, options.stop_while_tracing)
 
     def install(self) -> None:
@@ -83,6 +85,8 @@ class Runtime:
             for event in tape.events:
                 event.call.routine.compiled = True
             self._library.add(name, Recording(tape, layout.arguments, layout.nodes, captures))
+        with self._unheard(), contained(self._host, "noting a graph for the editor"):
+            self._run_notes.add(graph, tape_of(graph))
 
     def _call(self, name: str, inputs: Sequence[Any], output_count: int) -> Sequence[Any]:
         function, caller = self._library[name], sys._getframe(2)

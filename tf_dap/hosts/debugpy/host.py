@@ -45,10 +45,11 @@ class DebugpyHost(Host):
         self.hide(OWN_FOLDER)
 
     def connect(self, services: Services) -> None:
-        from tf_dap.hosts.debugpy import editing, variables  # not before the program imports NumPy
+        from tf_dap.hosts.debugpy import editing, variables, viewer  # not before the program imports NumPy
 
         variables.install(services)
         editing.install(self.say)
+        viewer.install(self._db, self._requests, self)
         breakpoints.install(self._db, services)
         for owner, name in (
             (self._db, "handle_breakpoint_condition"),
