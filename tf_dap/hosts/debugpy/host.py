@@ -25,6 +25,7 @@ from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
 from tf_dap.shadow.debugger import RUNNING, Motion, Step
 from tf_dap.shadow.frames import ShadowFrame
 from tf_dap.tape.events import Breakpoints
+from tf_dap.viewer import protocol
 
 _MONITORING: bool = pydevd_constants.PYDEVD_USE_SYS_MONITORING
 _INTO = {commands.CMD_STEP_INTO, commands.CMD_STEP_INTO_MY_CODE, commands.CMD_STEP_INTO_COROUTINE}
@@ -42,6 +43,7 @@ class DebugpyHost(Host):
         self._breakpoints = -1, Breakpoints({})
         self._muted_above: dict[int, FrameType | None] = {}
         self._requests = Requests(self._db)
+        self._requests.refuse(protocol.REQUESTS, "The program has not imported TensorFlow yet.")
         self.hide(OWN_FOLDER)
 
     def connect(self, services: Services) -> None:
@@ -49,7 +51,7 @@ class DebugpyHost(Host):
 
         variables.install(services)
         editing.install(self.say)
-        viewer.install(self._db, self._requests, self)
+        viewer.install(self._db, self._requests, self, services)
         breakpoints.install(self._db, services)
         for owner, name in (
             (self._db, "handle_breakpoint_condition"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
@@ -35,6 +35,15 @@ class Requests:
     def answer(self, command: str, handler: Callable[[Json], Json | None]) -> None:
         """`handler` runs on pydevd's reader thread, so it must be quick. If it gives None, pydevd answers."""
         self._takers[command] = lambda request: self._reply(request, handler)
+
+    def refuse(self, commands: Iterable[str], reason: str) -> None:
+        """Until they are given an answer."""
+
+        def handler(arguments: Json) -> Json:
+            raise Refusal(reason)
+
+        for command in commands:
+            self.answer(command, handler)
 
     def answer_in_frame(self, command: str, handler: Callable[[Any, Json], Json]) -> None:
         """`handler` gets the frame that `frameId` names, on the stopped thread that owns it."""

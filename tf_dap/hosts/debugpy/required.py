@@ -8,6 +8,7 @@ NAMES = {
     "pydevd": [
         *("PyDB.do_stop_on_unhandled_exception", "PyDB.do_wait_suspend", "PyDB.set_suspend"),
         *("PyDB.handle_breakpoint_condition", "PyDB.handle_breakpoint_expression"),
+        *("PyDB.consolidate_breakpoints", "PyDB.on_breakpoints_changed"),
         *("PyDB._internal_get_file_type", "PyDB.in_project_scope"),
         *("PyDB.in_project_roots_filename_uncached", "PyDB.set_trace_for_frame_and_parents"),
     ],
@@ -19,9 +20,11 @@ NAMES = {
             "PyDevdAPI.set_dont_trace_start_end_patterns",
             "PyDevdAPI._DummyFrame",
             "PyDevdAPI.filename_to_server",
+            "PyDevdAPI.remove_all_breakpoints",
         ),
         *("internal_get_variable_json", "internal_change_variable_json", "internal_set_expression_json"),
     ],
+    "_pydevd_bundle.pydevd_breakpoints": ["LineBreakpoint.handle_hit_condition"],
     "_pydevd_bundle.pydevd_constants": ["PYDEVD_USE_SYS_MONITORING", "get_global_debugger"],
     "_pydevd_bundle.pydevd_net_command": ["NetCommand"],
     "_pydevd_bundle.pydevd_process_net_command_json": [
