@@ -1,1 +1,1 @@
-"""Tensors as text and as pages of rows."""
+"""Tensors as text, as pages of rows and as boxes of cells."""

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_dap.tape.snapshots import Unknown
 from tf_dap.tf_internals import graphs
-from tf_dap.values import text
+from tf_dap.values import cells, text
 from tf_dap.values.views import Child, Parts, RaggedRows, Rows, View
 
 _PREVIEWED_ITEMS = 6
@@ -75,7 +75,10 @@ def _dense(tensor: Any) -> View:
     if tensor.dtype in (tf.resource, tf.variant):
         return View(f"{_title(tensor)} handle")
     row_count = tensor.shape[0] if tensor.shape.rank else 0
-    return Rows(_title(tensor), row_count, functools.cache(lambda: _array(tensor)))
+    fetch = functools.cache(lambda: _array(tensor))
+    view = Rows(_title(tensor), row_count, fetch)
+    view.cells = lambda: cells.Dense(tensor.dtype.name, fetch())
+    return view
 
 
 def _without_values(title: str, components: list[Any]) -> View | None:
@@ -91,7 +94,9 @@ def _ragged(value: Any) -> View:
         return missing
     count = splits[0].shape[0] - 1
     title = text.heading(flat.dtype.name, [count, *value.shape[1:]])
-    return Rows(title, count, lambda: RaggedRows(_array(flat), [_array(level) for level in splits], range(count)))
+    view = Rows(title, count, lambda: RaggedRows(_array(flat), [_array(level) for level in splits], range(count)))
+    view.cells = lambda: cells.Ragged(flat.dtype.name, _array(flat), [_array(level) for level in splits])
+    return view
 
 
 def _sparse(value: Any) -> View:
@@ -102,7 +107,15 @@ def _sparse(value: Any) -> View:
     form = "sparse" if isinstance(value, tf.SparseTensor) else "slices"
     values = _array(value.values)
     line = text.summary(f"{text.heading(value.values.dtype.name, shape)} {form}", values, values)
-    return Parts(line, [Child(name, part, f".{name}") for name, part in parts.items()])
+    view = Parts(line, [Child(name, part, f".{name}") for name, part in parts.items()])
+    view.cells = lambda: _sparse_cells(value.values.dtype.name, _array(value.indices), values, shape)
+    return view
+
+
+def _sparse_cells(dtype: str, indices: Any, values: Any, shape: list[int] | None) -> cells.Cells:
+    if shape is None:  # IndexedSlices need not know how many rows there are
+        shape = [int(indices.max(initial=-1)) + 1, *values.shape[1:]]
+    return cells.Sparse(dtype, indices[:, None] if indices.ndim == 1 else indices, values, shape)
 
 
 def _tensor_array(value: Any) -> View:

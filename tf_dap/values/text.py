@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 LINE_WIDTH = 72
-_CHUNK = 1 << 20  # elements at a time, so that a huge tensor is never copied whole
+CHUNK = 1 << 20  # elements at a time, so that a huge tensor is never copied whole
 _STRING_WIDTH = 40
 
 
@@ -52,6 +52,12 @@ def leading(rows: Any, width: int = LINE_WIDTH) -> tuple[str, bool]:
     return text, True
 
 
+def widened(array: Any) -> Any:
+    """NumPy computes badly, or not at all, with bfloat16 and its like."""
+    is_narrow = array.dtype.kind not in "biuc" and array.dtype.itemsize < 4
+    return array.astype(np.float32) if is_narrow else array
+
+
 @dataclass
 class Statistics:
     """`low`, `high` and `total` are over the finite elements; of complex ones, over their magnitudes."""
@@ -68,13 +74,12 @@ class Statistics:
         found = cls()
         flat = array.reshape(-1)
         if flat.dtype.kind not in "OSU":
-            for start in range(0, flat.size, _CHUNK):
-                found._add(flat[start : start + _CHUNK])
+            for start in range(0, flat.size, CHUNK):
+                found.add(flat[start : start + CHUNK])
         return found
 
-    def _add(self, chunk: Any) -> None:
-        if chunk.dtype.kind not in "biuc" and chunk.dtype.itemsize < 4:  # bfloat16 and its like
-            chunk = chunk.astype(np.float32)
+    def add(self, chunk: Any) -> None:
+        chunk = widened(chunk)
         with np.errstate(all="ignore"):
             if chunk.dtype.kind in "fc" and not (finite := np.isfinite(chunk)).all():
                 nans = int(np.isnan(chunk).sum())

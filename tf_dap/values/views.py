@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf_dap.values import text
+from tf_dap.values.cells import Cells
 
 MAX_COPIED_ELEMENTS = 100_000
 MAX_UNPAGED_ROWS = 1_000
@@ -24,6 +25,7 @@ class View:
     """A value with nothing inside."""
 
     row_count = 0
+    cells: Callable[[], Cells] | None = None  # for the tensor viewer
 
     def __init__(self, line: str) -> None:
         self._line = line

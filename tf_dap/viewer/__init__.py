@@ -1,0 +1,1 @@
+"""The data behind the tensor viewer: slices, statistics, history and export. It knows no debugger."""

@@ -1,0 +1,62 @@
+"""Expressions whose statistics are taken each time a line is reached."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import tokenize
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from tf_dap.record.source import SourceFile
+from tf_dap.values.cells import Cells
+from tf_dap.viewer import history
+from tf_dap.viewer.protocol import Json, ViewerError
+
+
+class Track:
+    def __init__(self, expression: str, path: str, line: int) -> None:
+        try:
+            self._code = compile(expression.strip(), "<tracked>", "eval", dont_inherit=True)
+        except (SyntaxError, ValueError) as error:
+            raise ViewerError(f"The expression is not valid Python: {error.args[0]}") from None
+        self.expression = expression
+        self.path = path
+        self.line = line
+        self._steps = itertools.count(1)
+        self._last_problem = ""
+
+    def measure(self, frame: Any, cells_of: Callable[[object], Cells]) -> Json | None:
+        """The body of an event. A problem that comes again on each step is told only once."""
+        head = {"expression": self.expression, "step": next(self._steps)}
+        try:
+            facts = history.describe(cells_of(eval(self._code, frame.f_globals, frame.f_locals)))
+        except Exception as error:
+            problem = explain(error)
+            is_new, self._last_problem = problem != self._last_problem, problem
+            return {**head, "error": problem} if is_new else None
+        self._last_problem = ""
+        return {**head, **facts}
+
+
+def explain(error: BaseException) -> str:
+    return str(error) if isinstance(error, ViewerError) else traceback.format_exception_only(error)[-1].strip()
+
+
+def line_to_watch(path: str, line: int, after: bool) -> int:
+    """A line is seen before it runs, so what it assigns is seen at the next statement."""
+    try:
+        with tokenize.open(path) as file:
+            source = SourceFile(file.read())
+    except (OSError, SyntaxError, ValueError) as error:
+        raise ViewerError(f"Cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if not (clauses := source.clauses(line)):
+        raise ViewerError(f"Line {line} of {path} holds no code.")
+    if not after:
+        return line
+    for node in ast.walk(source.tree):
+        for _, block in ast.iter_fields(node):
+            if isinstance(block, list) and clauses[-1] in block[:-1]:
+                return int(block[block.index(clauses[-1]) + 1].lineno)
+    raise ViewerError(f"No statement follows line {line} in its block. Track a later line that can see the value.")
