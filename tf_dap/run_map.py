@@ -1,0 +1,120 @@
+"""What the last debug run learned of a source file. The runtime writes it, and the language server reads it.
+
+It is a cache: any file that is stale, damaged or of another version counts as absent.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import hashlib
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+MAX_FILES = 500
+_VERSION = 1
+
+
+@dataclass
+class LineNotes:
+    types: dict[str, list[str]] = field(default_factory=dict)  # assigned name: each dtype and shape that it had
+    nodes: list[list[str]] = field(default_factory=list)  # name, op and outputs of the first few
+    node_count: int = 0
+
+
+@dataclass
+class FunctionNotes:
+    ops: int = 0
+    traces: int = 0
+    retrace: str = ""  # the arguments that differed in the latest retrace
+
+
+@dataclass
+class FileMap:
+    source: str  # a fingerprint
+    lines: dict[int, LineNotes] = field(default_factory=dict)  # by the first line of the statement
+    functions: dict[str, FunctionNotes] = field(default_factory=dict)  # by `function_key`
+
+
+def function_key(name: str, first_line: int) -> str:
+    """As a code object has them: the line is that of the first decorator."""
+    return f"{first_line}:{name}"
+
+
+def assignment_targets(statement: ast.AST) -> Iterator[ast.expr]:
+    """Those such as `x` or `self.h`. Their source text is the key in `LineNotes.types`."""
+    match statement:
+        case ast.Assign(targets=parts) | ast.Tuple(elts=parts) | ast.List(elts=parts):
+            for part in parts:
+                yield from assignment_targets(part)
+        case ast.AugAssign(target=target) | ast.AnnAssign(target=target, value=ast.expr()):
+            yield from assignment_targets(target)
+        case ast.Name(ctx=ast.Store()) | ast.Attribute(value=ast.Name(), ctx=ast.Store()):
+            yield statement
+
+
+def fingerprint(text: str) -> str:
+    """The same for an editor's buffer as for the file that Python decoded."""
+    return _hash(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
+
+
+def location(source_path: str) -> Path:
+    return _folder() / f"{_hash(os.path.normcase(os.path.realpath(source_path)))}.jsonl"
+
+
+def save(source_path: str, notes: FileMap) -> None:
+    target = location(source_path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    body = json.dumps(notes, default=vars)
+    descriptor, partial = tempfile.mkstemp(".partial", dir=target.parent)
+    try:
+        with open(descriptor, "w", encoding="ascii") as file:
+            file.write(f"{_seal(body)}\n{body}")
+        os.replace(partial, target)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+
+
+def load(source_path: str, text: str) -> FileMap | None:
+    try:
+        seal, _, body = location(source_path).read_text(encoding="ascii").partition("\n")
+        if seal != _seal(body):
+            return None
+        found: dict[str, Any] = json.loads(body)
+        lines = {int(line): LineNotes(**notes) for line, notes in found["lines"].items()}
+        functions = {key: FunctionNotes(**notes) for key, notes in found["functions"].items()}
+        notes = FileMap(found["source"], lines, functions)
+    except (OSError, ValueError, TypeError, KeyError):
+        return None
+    return notes if notes.source == fingerprint(text) else None
+
+
+def prune() -> None:
+    with contextlib.suppress(OSError):  # another run may be pruning too
+        newest_first = sorted(_folder().iterdir(), key=lambda path: -path.stat().st_mtime)
+        for path in newest_first[MAX_FILES:]:
+            path.unlink()
+
+
+def _seal(body: str) -> str:
+    """A checksum, because damage can leave valid JSON with a wrong number in it."""
+    return json.dumps({"version": _VERSION, "sha256": _hash(body)})
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def _folder() -> Path:
+    """Not platformdirs: this runs in the user's program, which may have only TensorFlow."""
+    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME", "")
+    if not os.path.isabs(base):
+        base = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    return Path(base, "tf-dap", "run-maps")

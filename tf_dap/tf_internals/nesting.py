@@ -1,0 +1,22 @@
+"""Which graph a branch or a loop body belongs to."""
+
+from __future__ import annotations
+
+from typing import Any
+
+NAMES = {
+    "framework.func_graph": ["FuncGraph.outer_graph"],
+    "ops.control_flow_v2_func_graphs": ["ControlFlowFuncGraph"],
+}
+
+
+def enclosing_graph(graph: Any) -> Any | None:
+    """None for the graph of a whole function."""
+    from tensorflow.python.ops import control_flow_v2_func_graphs  # late, so that its absence costs only the notes
+
+    return graph.outer_graph if isinstance(graph, control_flow_v2_func_graphs.ControlFlowFuncGraph) else None
+
+
+def outer_graph(graph: Any) -> Any | None:
+    """Any graph whose tensors this one can capture."""
+    return getattr(graph, "outer_graph", None)
