@@ -42,6 +42,7 @@ _IMMUTABLE = (
     *(graphs.EagerTensor, tf.DType, tf.TensorShape, tf.TypeSpec, Unknown),
 )
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
+_BUNDLES = (tf.RaggedTensor, tf.SparseTensor, tf.IndexedSlices)  # as arguments, they would be freed after the trace
 
 
 @dataclass(slots=True)
@@ -79,7 +80,7 @@ class Camera:
 
     def finish(self) -> None:
         """Keep only the objects that the trace made and nothing else holds."""
-        handles = [instance.handle for instance in self._instances.values()]
+        handles = [i.handle for i in self._instances.values() if not (i.has_tensors and issubclass(i.kind, _BUNDLES))]
         self._refs, self._containers, self._instances, self._arrays = {}, {}, {}, {}
         shared = [handle for handle in handles if sys.getrefcount(handle.strong) > 2]
         outliving = {id(handle.strong) for handle in shared}
