@@ -115,6 +115,8 @@ def _judge_by_use(names: Names, function: Function, name: str, is_first: bool) -
         match names.parent[node]:
             case ast.Call(func=callee) if callee is node or names.qualified(callee) == "builtins.range":
                 return Likelihood.NO
+            case ast.Call(func=callee) if names.qualified(callee).endswith(".matmul"):
+                found = Likelihood.SURE
             case ast.Call(func=callee, args=[first, *_]) if first is node:
                 if is_op_on_data(names.qualified(callee)) or names.gives_tensors(callee):
                     found = Likelihood.SURE

@@ -122,5 +122,11 @@ class Names:
 
     def _assigned_to(self, target: ast.expr) -> ast.AST:
         """The value in a plain assignment, or else the target itself, which tells nothing."""
-        statement = self.parent[target]
-        return statement.value if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value else target
+        match self.parent[target]:
+            case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
+                return value
+            case ast.Tuple(elts=targets) as whole:
+                values = self._assigned_to(whole)
+                if isinstance(values, ast.Tuple) and len(values.elts) == len(targets):
+                    return values.elts[targets.index(target)]
+        return target

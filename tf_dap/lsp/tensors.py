@@ -82,6 +82,6 @@ class Tensors:
         if _ON_DATA.match(name) or _MAKES_TENSOR.match(name):
             return Likelihood.SURE
         given = max(map(self.judge, [*call.args, *(word.value for word in call.keywords)]), default=Likelihood.NO)
-        if _PYTHON_RESULTS.match(name) or given is Likelihood.NO:
-            return Likelihood.NO
-        return Likelihood.SURE if self._names.gives_tensors(call.func) else Likelihood.MAYBE
+        if given and self._names.gives_tensors(call.func):
+            return Likelihood.SURE
+        return Likelihood.MAYBE if given is Likelihood.SURE and not _PYTHON_RESULTS.match(name) else Likelihood.NO
