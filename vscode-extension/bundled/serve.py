@@ -1,4 +1,4 @@
-"""Serve DAP on stdio from the extension's own copies of tf-dap and debugpy.
+"""Serve DAP, or with `lsp` the language server, from the extension's own copies of tf-dap and what it needs.
 
 With --check, only say whether this interpreter can. Old Pythons must be able to parse this file.
 """
@@ -16,7 +16,10 @@ if __name__ == "__main__":
         sys.exit(0)
 
     # Not PYTHONPATH, which the user's program would inherit.
-    sys.path.insert(0, os.path.join(os.path.dirname(os.path.abspath(__file__)), "libs"))
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path.insert(0, os.path.join(here, "libs"))
+    if sys.argv[1:] == ["lsp"]:
+        sys.path.insert(0, os.path.join(here, "lsp-libs"))
     from tf_dap.cli import main
 
-    sys.exit(main([]))
+    sys.exit(main(sys.argv[1:]))

@@ -8,6 +8,8 @@ import { fileURLToPath } from "node:url";
 
 const DEBUGPY = "debugpy==1.8.23";
 const DOTENV = "python-dotenv==1.2.4";
+// All are pure Python.
+const PYGLS = ["pygls==3.0.0", "lsprotocol==2025.0.0", "cattrs==26.2.1", "attrs==26.1.0", "typing-extensions==4.16.0"];
 const PYTHONS = ["3.11", "3.12", "3.13"];
 const PLATFORMS = ["manylinux_2_34_x86_64", "macosx_15_0_universal2", "win_amd64"];
 // These names carry the Python version and the platform, so all fit in one tree.
@@ -16,6 +18,8 @@ const SPEEDUP = /_cython\..+\.(so|pyd)$/;
 const extension = path.dirname(path.dirname(fileURLToPath(import.meta.url)));
 const repository = path.dirname(extension);
 const libs = path.join(extension, "bundled", "libs");
+// Apart, because libs is on the program's sys.path while debugpy starts, and the program may have its own attrs.
+const lspLibs = path.join(extension, "bundled", "lsp-libs");
 
 function findPip() {
   const candidates = process.env.PYTHON ? [process.env.PYTHON] : ["python3", "python", "py"];
@@ -48,10 +52,15 @@ function copySpeedups(folder) {
   }
 }
 
-fs.rmSync(libs, { recursive: true, force: true });
-for (const requirement of [DEBUGPY, DOTENV]) {
-  fs.cpSync(wheel(requirement), libs, { recursive: true });
+function fill(folder, requirements) {
+  fs.rmSync(folder, { recursive: true, force: true });
+  for (const requirement of requirements) {
+    fs.cpSync(wheel(requirement), folder, { recursive: true });
+  }
 }
+
+fill(libs, [DEBUGPY, DOTENV]);
+fill(lspLibs, PYGLS);
 for (const platform of PLATFORMS) {
   for (const version of PYTHONS) {
     copySpeedups(wheel(DEBUGPY, platform, version));

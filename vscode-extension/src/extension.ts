@@ -1,10 +1,16 @@
 import * as vscode from "vscode";
 
 import { currentFileConfiguration, DEBUG_TYPE, LaunchResolver, ResolvedLaunch } from "./configuration";
+import { LanguageServer } from "./languageServer";
+import { registerViewer } from "./viewer/commands";
+
+let languageServer: LanguageServer | undefined;
 
 export function activate(context: vscode.ExtensionContext): void {
   const server = context.asAbsolutePath("bundled/serve.py");
+  languageServer = new LanguageServer(server);
   context.subscriptions.push(
+    ...registerViewer(context.extensionUri),
     vscode.debug.registerDebugConfigurationProvider(DEBUG_TYPE, new LaunchResolver(server)),
     vscode.debug.registerDebugConfigurationProvider(
       DEBUG_TYPE,
@@ -18,4 +24,8 @@ export function activate(context: vscode.ExtensionContext): void {
       },
     }),
   );
+}
+
+export async function deactivate(): Promise<void> {
+  await languageServer?.stop();
 }

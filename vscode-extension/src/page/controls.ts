@@ -1,0 +1,155 @@
+/** The rows above the view: what the tensor is, and how to look at it. */
+
+import type { Sample } from "../shared/messages";
+import { tell } from "./debugger.js";
+import { button, clamp, dropdown, fill, html, keepingFocus } from "./dom.js";
+import { counted, placeOf, stopOf, typeOf } from "./format.js";
+import { Mode, Role, ROLES } from "./layout.js";
+import type { Model } from "./model.js";
+
+const MODES: [Mode, string][] = [
+  ["grid", "Grid"],
+  ["image", "Image"],
+  ["histogram", "Histogram"],
+];
+const PARTS: [string, string][] = [
+  ["magnitude", "Magnitude"],
+  ["phase", "Phase"],
+  ["real", "Real part"],
+  ["imag", "Imaginary part"],
+];
+
+export class Controls {
+  private readonly title = html("div", { class: "row" });
+  private readonly modes = html("div", { class: "modes", role: "group", "aria-label": "View" });
+  // Never rebuilt, so that a stop does not take away what is being typed.
+  private readonly slice = html("input", { type: "text", "aria-label": "Slice", spellcheck: "false" });
+  private readonly options = html("div", { class: "group" });
+  private readonly axes = html("div", { class: "row" });
+  private readonly tools = html(
+    "div",
+    { class: "tools" },
+    html("div", { class: "row" }, this.modes, html("label", { class: "slice" }, "[", this.slice, "]"), this.options),
+    this.axes,
+  );
+  readonly element = html("header", {}, this.title, this.tools);
+  private shownSlice = "";
+
+  constructor(
+    private readonly model: Model,
+    private readonly changed: () => void,
+    private readonly seek: (what: string) => void,
+  ) {
+    this.slice.addEventListener(
+      "change",
+      this.choosing(() => (model.slice = this.shownSlice = this.slice.value)),
+    );
+  }
+
+  draw(): void {
+    const { model } = this;
+    const { current, state } = model;
+    const isOver = state.program === "ended";
+    this.tools.inert = isOver || !current;
+    if (model.slice !== this.shownSlice) {
+      this.slice.value = this.shownSlice = model.slice;
+    }
+    this.slice.placeholder = current?.shape.map(() => ":").join(", ") ?? "";
+    keepingFocus(() => {
+      const facts = current ? [html("code", {}, typeOf(current)), ...this.searches(current)] : [];
+      fill(this.title, html("h1", {}, state.expression), ...facts, this.actions(current));
+      for (const control of this.title.querySelectorAll("button")) {
+        control.disabled ||= isOver;
+      }
+      fill(this.modes, ...MODES.map(([mode, label]) => this.modeButton(mode, label)));
+      const choosePart = this.choosing((part: string) => (model.part = part));
+      const isComplex = current?.dtype.startsWith("complex");
+      fill(this.options, isComplex && dropdown("Part", PARTS, model.part, choosePart), ...this.comparison());
+      fill(this.axes, ...model.roles.map((role, axis) => this.axisPicker(axis, role)));
+    });
+  }
+
+  private choosing<Given extends unknown[]>(choose: (...given: Given) => unknown): (...given: Given) => void {
+    return (...given) => {
+      choose(...given);
+      this.changed();
+    };
+  }
+
+  private modeButton(mode: Mode, label: string): HTMLElement {
+    const choose = this.choosing(() => (this.model.mode = mode));
+    return button(mode, label, choose, { "aria-pressed": String(mode === this.model.mode) });
+  }
+
+  private searches({ statistics: { nan, inf, count }, form }: Sample): HTMLElement[] {
+    const found = [
+      ["nan", nan, "NaN"],
+      ["inf", inf, "Inf"],
+      ["stored", form === "sparse" ? count : 0, "stored"],
+    ] as const;
+    return found
+      .filter(([, total]) => total > 0)
+      .map(([what, total, noun]) =>
+        button(what, `${counted(total, noun)}: go to first`, this.seek.bind(this, what), {
+          class: what,
+          title: "Press again for the next",
+        }),
+      );
+  }
+
+  private actions(current: Sample | undefined): HTMLElement {
+    const isTracking = this.model.state.track?.on ?? false;
+    const track = button("track", "Track", tell.bind(this, { type: "track", on: !isTracking }), {
+      "aria-pressed": String(isTracking),
+      title: `Record min, mean and max each time ${current ? placeOf(current) : "the line"} is reached, without stopping`,
+    });
+    track.disabled = !current && !isTracking;
+    const exports = (["npy", "csv"] as const).flatMap((format) => {
+      const subject = current && this.model.subject(current);
+      return subject ? [button(format, `Export .${format}`, tell.bind(this, { type: "export", format, subject }))] : [];
+    });
+    return html("div", { class: "group actions" }, track, ...exports);
+  }
+
+  private comparison(): HTMLElement[] {
+    const { model } = this;
+    const stops = model.state.history.slice(0, -1).filter(({ kept, stop }) => kept || stop === model.compared);
+    const choices = stops.map((sample) => [String(sample.stop), `${stopOf(sample)} at ${placeOf(sample)}`] as const);
+    const chooseStop = this.choosing((stop: string) => (model.compared = stop ? Number(stop) : undefined));
+    const chooseWay = this.choosing((way: Model["comparison"]) => (model.comparison = way));
+    const stop = dropdown(
+      "Compare with",
+      [["", "Compare with…"], ...choices],
+      String(model.earlier?.stop ?? ""),
+      chooseStop,
+    );
+    const ways = [["beside", "Side by side"] as const, ["difference", "Difference"] as const];
+    return stops.length
+      ? [stop, ...(model.earlier ? [dropdown("Comparison", ways, model.comparison, chooseWay)] : [])]
+      : [];
+  }
+
+  private axisPicker(axis: number, role: Role): HTMLElement {
+    const { model } = this;
+    const [name, size, part] = [`Axis ${String(axis)}`, model.current?.shape[axis] ?? 0, model.axes[axis]];
+    const choices = ROLES[model.mode].map((choice) => [choice, choice] as const);
+    const picker = dropdown(name, choices, role, this.choosing(model.setRole.bind(model, axis)));
+    const made = html(
+      "div",
+      { class: "axis" },
+      html("span", {}, `${name} `, html("code", {}, `(${String(size)})`)),
+      picker,
+    );
+    if (part && "index" in part) {
+      const label = `Index on axis ${String(axis)}`;
+      const index = html("input", { type: "number", min: 0, max: size - 1, value: part.index, "aria-label": label });
+      index.dataset.key = label;
+      index.addEventListener("change", () => {
+        model.setIndex(axis, clamp(Math.round(index.valueAsNumber) || 0, 0, size - 1));
+        this.changed();
+      });
+      made.append(index);
+    }
+    return made;
+  }
+}
