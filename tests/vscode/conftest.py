@@ -18,7 +18,7 @@ from .workbench import Workbench
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 EXTENSION = REPOSITORY / "vscode-extension"
-BUNDLED = ("debugpy", "dotenv", "tf_dap")
+BUNDLED = ("debugpy", "dotenv", "tf_dap", "pygls", "lsprotocol", "cattr", "attr")
 
 
 @pytest.fixture(scope="package")
@@ -69,10 +69,11 @@ def chromium() -> Iterator[Browser]:
 
 @pytest.fixture
 def workspace(tmp_path: Path) -> Path:
-    """A folder with a copy of the example. Its name has a space, which commands must quote."""
+    """A folder with copies of the examples. Its name has a space, which commands must quote."""
     folder = tmp_path / "my model"
     folder.mkdir()
-    shutil.copy(REPOSITORY / "examples/lambda_layer.py", folder)
+    for example in ("lambda_layer.py", "softmax_regression.py"):
+        shutil.copy(REPOSITORY / "examples" / example, folder)
     return folder
 
 

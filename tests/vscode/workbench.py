@@ -13,7 +13,7 @@ from playwright.sync_api import TimeoutError as PlaywrightTimeout
 T = TypeVar("T")
 
 # Long enough to import TensorFlow under a debugger on a busy machine.
-TIMEOUT_S = 180
+TIMEOUT_S = 45
 ATTEMPT_MS = 3000
 VISIBLE_TEXT = Path(__file__).with_name("visible_text.js").read_text()
 
@@ -62,6 +62,14 @@ class Workbench:
         self._line(line_text).click()
         self.page.keyboard.press("F9")
         self.page.locator(".glyph-margin-widgets .codicon-debug-breakpoint").first.wait_for()
+
+    def set_condition(self, line_text: str, condition: str) -> None:
+        self.click_line(line_text)
+        self.run_command("Debug: Edit Breakpoint")
+        self.page.locator(".breakpoint-widget .monaco-editor.focused").wait_for()
+        self.page.keyboard.insert_text(condition)
+        self.page.keyboard.press("Enter")
+        self.page.locator(".debug-breakpoints .codicon-debug-breakpoint-conditional").wait_for()
 
     def start_debugging(self) -> None:
         self.page.keyboard.press("F5")
@@ -129,6 +137,55 @@ class Workbench:
         """What can be seen of each row of the Variables pane."""
         return _visible_rows(self.page.locator(".debug-variables"))
 
+    def choose_for_variable(self, name: str, item: str) -> None:
+        """From the context menu of a row in the Variables pane."""
+        self._choose(self.page.locator(".debug-variables .name", has_text=re.compile(rf"^{name}\b")).first, item)
+
+    def choose_for_watch(self, expression: str, item: str) -> None:
+        """Add the expression to the Watch pane, and use its context menu."""
+        self.page.locator(".pane-header", has_text="Watch").hover()
+        self.page.get_by_role("button", name="Add Expression").click()
+        self.page.locator(".debug-watch input").fill(expression)
+        self.page.keyboard.press("Enter")
+        row = self.page.locator(".debug-watch .monaco-list-row", has_text=f"{expression} =")
+        self._choose(row.locator(".name"), item)
+
+    def choose_for_word(self, name: str, line_text: str, item: str) -> None:
+        """From the editor's context menu."""
+        self._choose(self._line(line_text).get_by_text(re.compile(rf"^\s*{name}\s*$")).first, item)
+
+    def answer(self, text: str) -> None:
+        """Type into the open input box or file dialog."""
+        box = self.page.locator(".quick-input-box input")
+        box.fill(text)
+        box.press("Enter")
+
+    def evaluate(self, source: str) -> None:
+        self.run_command("Debug Console: Focus on Debug Console View")
+        self.page.locator(".repl-input-wrapper .monaco-editor.focused").wait_for()
+        self.page.keyboard.insert_text(source)
+        self.page.keyboard.press("Enter")
+
+    def line_as_shown(self, line_text: str) -> str:
+        """With its inlay hints and inline values."""
+        return self._line(line_text).inner_text(timeout=ATTEMPT_MS).replace("\xa0", " ")
+
+    def code_lenses(self) -> list[str]:
+        return [text.replace("\xa0", " ") for text in self.page.locator(".codelens-decoration").all_inner_texts()]
+
+    def warning_count(self) -> int:
+        return self.page.locator(".editor-instance .squiggly-warning").count()
+
+    def click_line(self, line_text: str) -> None:
+        self._line(line_text).click(position={"x": 4, "y": 4})
+
+    def set_theme(self, name: str, kind: str) -> None:
+        """`kind` is the workbench's class for it, such as vs-dark."""
+        self.run_command("Preferences: Color Theme")
+        self.page.locator(".quick-input-box input[placeholder*=Theme]").fill(name)
+        self.pick(name)
+        self.page.locator(f".monaco-workbench.{kind}").wait_for()
+
     def call_stack(self) -> list[str]:
         """The function names in the Call Stack pane, innermost first."""
         return self.page.locator(".debug-call-stack .stack-frame .label").all_inner_texts()
@@ -143,6 +200,19 @@ class Workbench:
         self.page.keyboard.press("Escape")
         dialog.wait_for(state="hidden")
         return text
+
+    def _choose(self, target: Locator, item: str) -> None:
+        entry = self.page.get_by_role("menuitem", name=item)
+
+        def attempt() -> bool:
+            self.page.keyboard.press("Escape")
+            target.click(button="right", timeout=ATTEMPT_MS)
+            # A menu ignores a click that comes just after it has opened.
+            entry.hover(timeout=ATTEMPT_MS)
+            self.page.keyboard.press("Enter")
+            return True
+
+        self.until(attempt, f"{item} in a context menu")
 
     def _search_commands(self, title: str) -> None:
         self.page.keyboard.press("F1")

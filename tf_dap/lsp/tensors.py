@@ -16,6 +16,7 @@ _ON_DATA = re.compile(
         | gather(_nd)? | greater | identity | less | matmul | maximum | minimum | multiply | norm | one_hot | pad | pow
         | reshape | reverse | round | shape | sigmoid | sign | sin | size | slice | sort | split | sqrt | square
         | squeeze | stack | stop_gradient | subtract | tanh | tensordot | tile | transpose | (ones|zeros)_like | where
+        | tensor_scatter_nd_\w+
     )$ | keras\.(
         (activations|losses)\.(?!get|serialize|deserialize)[a-z]\w*
         | ops\.(abs|add|concatenate|exp|log|matmul|max|mean|min|relu|reshape|sigmoid|softmax|sqrt|square|sum|tanh)

@@ -1,0 +1,109 @@
+"""Drives a tensor viewer's tab. Every selector of its page is in this module."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+from playwright.sync_api import Error, Frame, Locator, expect
+
+from .workbench import TIMEOUT_S, Workbench
+
+expect.set_options(timeout=TIMEOUT_S * 1000)
+
+_CELLS = """panes => panes.map(pane =>
+    [...pane.querySelectorAll("tbody tr")].map(row => [...row.querySelectorAll("td")].map(cell => cell.textContent)))"""
+_PIXELS = """tiles => tiles.map(tile =>
+    [tile.height, tile.width, [...tile.getContext("2d").getImageData(0, 0, tile.width, tile.height).data]])"""
+
+
+class Viewer:
+    def __init__(self, workbench: Workbench, expression: str) -> None:
+        self._workbench = workbench
+        self.frame: Frame = workbench.until(lambda: self._find(expression), f"a viewer of {expression}")
+
+    def _find(self, expression: str) -> Frame | None:
+        try:
+            titled = (f for f in self._workbench.page.frames[1:] if f.locator("h1").all_inner_texts() == [expression])
+            return next(titled, None)
+        except Error:  # a frame went away meanwhile
+            return None
+
+    def press(self, name: str) -> None:
+        self.frame.get_by_role("button", name=name).click()
+
+    def choose(self, label: str, value: str) -> None:
+        self.control(label).select_option(value)
+
+    def control(self, label: str) -> Locator:
+        return self.frame.get_by_label(label, exact=True)
+
+    def slice(self, text: str) -> None:
+        self.control("Slice").fill(text)
+        self.control("Slice").press("Enter")
+
+    def type_keys(self, *keys: str) -> None:
+        for key in keys:
+            self.frame.locator(".view").press(key)
+
+    def click_first_stop(self) -> None:
+        self.frame.locator(".plot").first.click(position={"x": 20, "y": 20})
+
+    def says(self, text: str) -> None:
+        expect(self.frame.get_by_text(text).first).to_be_visible()
+
+    def wait_for_panes(self, *titles: str) -> None:
+        expect(self.frame.locator("h2 b")).to_have_text(titles)
+
+    def cells(self) -> list[list[list[str]]]:
+        """By pane, row and column."""
+        return list(self.frame.locator(".pane").evaluate_all(_CELLS))
+
+    def wait_for_text(self, expected: list[list[str]]) -> None:
+        self._workbench.until(lambda: self.cells() == [expected], f"the cells {expected}")
+
+    def wait_for_numbers(self, *expected: npt.NDArray[np.floating]) -> None:
+        """Each pane must show the top left of its matrix: all of it, or at least ten rows and three columns."""
+
+        def agrees(shown: list[list[str]], matrix: npt.NDArray[np.floating]) -> bool:
+            numbers = np.array(shown, float, ndmin=2)
+            corner = matrix[: len(numbers), : numbers.shape[1]]
+            is_enough = corner.shape == numbers.shape and all(np.minimum(matrix.shape, (10, 3)) <= corner.shape)
+            return is_enough and np.allclose(numbers, corner, rtol=6e-3, atol=1e-6, equal_nan=True)
+
+        def attempt() -> bool:
+            return len(panes := self.cells()) == len(expected) and all(map(agrees, panes, expected))
+
+        self._workbench.until(attempt, f"the numbers {expected}")
+
+    def point_at_cell(self, row: int, column: int) -> None:
+        self.frame.locator("tbody tr").nth(row).locator("td").nth(column).hover()
+
+    def point_at_tile(self, number: int) -> None:
+        self.frame.locator("canvas").nth(number).hover(position={"x": 0, "y": 0})
+
+    def reading(self, start: str) -> str:
+        """What follows `start` in the line that tells what is pointed at."""
+        output = self.frame.locator("output")
+        expect(output).to_have_text(re.compile(f"^{re.escape(start)}"))
+        return output.inner_text().removeprefix(start)
+
+    def tiles(self, count: int) -> list[npt.NDArray[np.uint8]]:
+        """As height by width by RGBA."""
+        expect(self.frame.locator("canvas")).to_have_count(count)
+        found = self.frame.locator("canvas").evaluate_all(_PIXELS)
+        return [np.array(data, np.uint8).reshape(height, width, 4) for height, width, data in found]
+
+    def wait_for_bars(self, count: int) -> None:
+        expect(self.frame.locator(".bar")).to_have_count(count)
+
+    def photograph(self, name: str) -> None:
+        """In every theme, if TF_DAP_SCREENSHOTS names a folder."""
+        if folder := os.environ.get("TF_DAP_SCREENSHOTS"):
+            themes = {"Dark High Contrast": "hc-black", "Dark Modern": "vs-dark", "Light Modern": "vs"}
+            for (theme, kind), word in zip(themes.items(), ("high-contrast", "dark", "light"), strict=True):
+                self._workbench.set_theme(theme, kind)
+                self.frame.locator(f"body.vscode-{word}").wait_for()
+                self._workbench.page.mouse.move(0, 0)
+                self._workbench.page.screenshot(path=Path(folder, f"{name}-{word}.png"))
