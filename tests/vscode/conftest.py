@@ -64,7 +64,9 @@ def chromium() -> Iterator[Browser]:
         "--no-proxy-server",
     ]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", *loopback_only])
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-gpu", *loopback_only], ignore_default_args=["--hide-scrollbars"]
+        )
 
 
 @pytest.fixture

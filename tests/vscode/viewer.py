@@ -64,12 +64,12 @@ class Viewer:
         self._workbench.until(lambda: self.cells() == [expected], f"the cells {expected}")
 
     def wait_for_numbers(self, *expected: npt.NDArray[np.floating]) -> None:
-        """Each pane must show the top left of its matrix: all of it, or at least ten rows and three columns."""
+        """Each pane must show the top left of its matrix: all of it, or at least ten rows and two columns."""
 
         def agrees(shown: list[list[str]], matrix: npt.NDArray[np.floating]) -> bool:
             numbers = np.array(shown, float, ndmin=2)
             corner = matrix[: len(numbers), : numbers.shape[1]]
-            is_enough = corner.shape == numbers.shape and all(np.minimum(matrix.shape, (10, 3)) <= corner.shape)
+            is_enough = corner.shape == numbers.shape and all(np.minimum(matrix.shape, (10, 2)) <= corner.shape)
             return is_enough and np.allclose(numbers, corner, rtol=6e-3, atol=1e-6, equal_nan=True)
 
         def attempt() -> bool:

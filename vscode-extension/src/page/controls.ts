@@ -32,7 +32,9 @@ export class Controls {
     html("div", { class: "row" }, this.modes, html("label", { class: "slice" }, "[", this.slice, "]"), this.options),
     this.axes,
   );
-  readonly element = html("header", {}, this.title, this.tools);
+  private readonly found = html("div", { class: "group" });
+  private readonly status = html("p", { class: "banner", role: "status" });
+  readonly element = html("header", {}, this.title, this.tools, html("div", { class: "row" }, this.status, this.found));
   private shownSlice = "";
 
   constructor(
@@ -46,18 +48,22 @@ export class Controls {
     );
   }
 
-  draw(): void {
+  draw(status: string): void {
     const { model } = this;
     const { current, state } = model;
     const isOver = state.program === "ended";
+    if (status !== this.status.textContent) {
+      this.status.textContent = status; // or a screen reader would say it again
+    }
     this.tools.inert = isOver || !current;
     if (model.slice !== this.shownSlice) {
       this.slice.value = this.shownSlice = model.slice;
     }
     this.slice.placeholder = current?.shape.map(() => ":").join(", ") ?? "";
     keepingFocus(() => {
-      const facts = current ? [html("code", {}, typeOf(current)), ...this.searches(current)] : [];
-      fill(this.title, html("h1", {}, state.expression), ...facts, this.actions(current));
+      const type = current && html("code", {}, typeOf(current));
+      fill(this.title, html("h1", {}, state.expression), type, this.actions(current));
+      fill(this.found, ...(current && !isOver ? this.searches(current) : []));
       for (const control of this.title.querySelectorAll("button")) {
         control.disabled ||= isOver;
       }
@@ -114,7 +120,9 @@ export class Controls {
   private comparison(): HTMLElement[] {
     const { model } = this;
     const stops = model.state.history.slice(0, -1).filter(({ kept, stop }) => kept || stop === model.compared);
-    const choices = stops.map((sample) => [String(sample.stop), `${stopOf(sample)} at ${placeOf(sample)}`] as const);
+    const isOnePlace = new Set(model.state.history.map(placeOf)).size === 1;
+    const label = (sample: Sample) => stopOf(sample) + (isOnePlace ? "" : ` at ${placeOf(sample)}`);
+    const choices = stops.map((sample) => [String(sample.stop), label(sample)] as const);
     const chooseStop = this.choosing((stop: string) => (model.compared = stop ? Number(stop) : undefined));
     const chooseWay = this.choosing((way: Model["comparison"]) => (model.comparison = way));
     const stop = dropdown(

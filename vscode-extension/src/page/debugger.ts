@@ -37,6 +37,7 @@ export function listen(hear: (message: Exclude<ToPage, { type: "answer" }>) => v
     if (data.type === "answer") {
       waiting.get(data.id)?.(data);
       waiting.delete(data.id);
+      document.body.classList.toggle("busy", waiting.size > 0);
     } else {
       hear(data);
     }
@@ -53,6 +54,7 @@ function ask<Body>(command: Query, fields: object): Promise<Body> {
         reject(new Error(error));
       }
     });
+    document.body.classList.add("busy");
     tell({ type: "query", id: lastId, command, arguments: fields });
   });
 }

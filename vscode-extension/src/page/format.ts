@@ -2,7 +2,7 @@
 
 import type { Sample, Statistics } from "../shared/messages";
 
-/** Four significant digits. */
+/** Three or four significant digits. */
 export function rounded(value: number): string {
   if (!Number.isFinite(value)) {
     return Number.isNaN(value) ? "NaN" : value > 0 ? "Inf" : "-Inf";
@@ -11,7 +11,7 @@ export function rounded(value: number): string {
   if (size !== 0 && (size < 1e-3 || size >= 1e6)) {
     return value.toExponential(2);
   }
-  return String(Number(size >= 1e4 ? value.toFixed() : value.toPrecision(4)));
+  return String(Number(size >= 1e4 ? value.toFixed() : value.toPrecision(size < 0.01 ? 3 : 4)));
 }
 
 export function counted(count: number, noun: string): string {

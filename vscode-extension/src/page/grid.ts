@@ -19,7 +19,8 @@ export class Grid implements View {
   private scene?: Scene;
   private drawn?: { scene: Scene; first: Pair; blocks: Block[] };
   private cursor: Pair = [0, 0];
-  private followsCursor = false;
+  /** Where the next draw brings the cursor, if it is out of view. */
+  private revealing?: "edge" | "centre";
   private total: Pair = [0, 0];
   private fit: Pair = [1, 1];
 
@@ -39,13 +40,13 @@ export class Grid implements View {
   goTo(index: number[]): void {
     const axes = this.scene?.sources.at(-1)?.axes ?? [];
     const [rows, columns] = groupsOf(this.scene);
-    this.moveCursor([positionOf(axes, rows, index), positionOf(axes, columns, index)]);
+    this.moveCursor([positionOf(axes, rows, index), positionOf(axes, columns, index)], "centre");
     this.element.focus();
   }
 
-  private moveCursor(cursor: Pair): void {
+  private moveCursor(cursor: Pair, how: Grid["revealing"] = "edge"): void {
     this.cursor = cursor;
-    this.followsCursor = true;
+    this.revealing = how;
     this.redraw();
   }
 
@@ -78,14 +79,14 @@ export class Grid implements View {
       return;
     }
     const widths = this.measure(scene);
-    const [follows, first] = [this.followsCursor, this.reveal()];
-    const groups = groupsOf(scene).map((axes, side) => ({
-      axes,
-      start: first[side],
-      count: (this.fit[side] ?? 0) + 1,
-    }));
+    const [follows, first] = [this.revealing, this.reveal()];
+    // Only whole cells, because a clipped number reads as another number.
+    const groups = groupsOf(scene).map((axes, side) => ({ axes, start: first[side], count: this.fit[side] }));
     try {
       const blocks = await Promise.all(scene.sources.map(({ subject }) => read(subject, groups, true)));
+      if (String(first) !== String(this.drawn?.first)) {
+        this.reporter.point("");
+      }
       this.drawn = { scene, first, blocks };
       const tables = scene.sources.map((source, at) =>
         pane(source, this.table(scene, source, blocks[at], first, widths)),
@@ -111,7 +112,9 @@ export class Grid implements View {
       Math.max(...scene.sources.map(({ sample }) => group.map((axis) => sample.shape[axis]).join(", ").length));
     const dtype = scene.sources[0]?.sample.dtype ?? "";
     const digits = Math.max(...[scene.low, scene.high].map((end) => end.toFixed().length));
-    const characters = dtype === "string" ? 24 : dtype.includes("int") ? Math.max(digits, 3) : 9;
+    const room = (paneSize(this.element, scene).width / longest(columns) - 40) / CHARACTER - labelWidth(rows);
+    const forNumbers = dtype.includes("int") ? Math.max(digits, 3) : scene.low < 0 ? 9 : 8;
+    const characters = dtype === "string" ? clamp(room, 14, 120) : forNumbers;
     const [label = 0, cell = 0] = [labelWidth(rows), Math.max(characters, labelWidth(columns))].map((count) =>
       Math.ceil(count * CHARACTER + PADDING),
     );
@@ -130,10 +133,14 @@ export class Grid implements View {
 
   private reveal(): Pair {
     const { scroller, cursor, fit } = this;
-    if (this.followsCursor) {
-      this.followsCursor = false;
-      const nearest = (side: 0 | 1) => clamp(scroller.first[side], cursor[side] - fit[side] + 1, cursor[side]);
-      scroller.moveTo([nearest(0), nearest(1)]);
+    const place = (side: 0 | 1) => {
+      const nearest = clamp(scroller.first[side], cursor[side] - fit[side] + 1, cursor[side]);
+      const centres = this.revealing === "centre" && nearest !== scroller.first[side];
+      return centres ? cursor[side] - Math.floor(fit[side] / 2) : nearest;
+    };
+    if (this.revealing) {
+      scroller.moveTo([place(0), place(1)]);
+      this.revealing = undefined;
     }
     return [...scroller.first];
   }

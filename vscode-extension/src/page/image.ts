@@ -3,7 +3,7 @@
 import { Block, read } from "./debugger.js";
 import { button, clamp, coalesced, fill, html, keepingFocus, sequence } from "./dom.js";
 import { axesWith, indexAt, lengthOf } from "./layout.js";
-import { paint, shadeRange } from "./pixels.js";
+import { faultIn, paint, shadeRange } from "./pixels.js";
 import { exactText, pane, paneSize, ramp, reading, Reporter, Scene, Source, View } from "./scene.js";
 import { tile, Tiling } from "./tiling.js";
 
@@ -103,7 +103,7 @@ export class Images implements View {
     const isHeat = scene.isDifference && channels === 1;
     keepingFocus(() => {
       this.reporter.legend(
-        Math.max(...steps) > 1 ? `1 pixel in ${steps.join("×")} shown; slice to zoom` : "",
+        html("span", {}, Math.max(...steps) > 1 && `1 pixel in ${steps.join("×")} shown; slice to zoom.`),
         ...(count > shown ? this.pager(first, shown, count) : []),
         ...ramp(isHeat ? "both full" : "grey", shadeRange(scene, channels === 3)),
       );
@@ -131,10 +131,13 @@ export class Images implements View {
     const sheet = html("div", { class: "tiles" });
     sheet.style.gridTemplateColumns = `repeat(${String(tiling.columns)}, ${String(tiling.width)}px)`;
     sheet.style.gridAutoRows = `${String(tiling.height)}px`;
-    const [count = 0, height = 0, width = 0] = block?.shape ?? [];
-    for (const at of block ? sequence(count) : []) {
+    if (!block) {
+      return sheet;
+    }
+    const [count = 0, height = 0, width = 0] = block.shape;
+    for (const at of sequence(count)) {
       const canvas = html("canvas", { width, height });
-      canvas.getContext("2d")?.putImageData(paint(scene, block as Block, at, source.sample.form === "ragged"), 0, 0);
+      canvas.getContext("2d", { willReadFrequently: true })?.putImageData(paint(scene, block, at, source.sample.form === "ragged"), 0, 0);
       // Beside a larger picture, a smaller one keeps the same scale.
       canvas.style.height = `${String((100 * height) / Math.ceil(this.total[1] / steps[0]))}%`;
       canvas.style.width = `${String((100 * width) / Math.ceil(this.total[2] / steps[1]))}%`;
@@ -144,7 +147,7 @@ export class Images implements View {
         this.moveCursor([number, Math.floor(row) * steps[0], Math.floor(column) * steps[1]]);
         this.describe();
       });
-      sheet.append(html("div", { class: "tile", "data-tile": number }, canvas));
+      sheet.append(html("div", { class: `tile ${faultIn(block, at)}`, "data-tile": number }, canvas));
     }
     return sheet;
   }

@@ -16,7 +16,6 @@ const model = new Model();
 let tracked: Point[] = [];
 let sought: number[] | undefined;
 
-const banner = html("p", { class: "banner", role: "status" });
 const failure = html("p", { class: "failure", role: "alert", hidden: "" });
 const stage = html("main");
 const pointed = html("output", { "aria-live": "polite" });
@@ -96,7 +95,7 @@ async function drawScene(): Promise<void> {
     stage.append(failure);
     fail(error);
   }
-  controls.draw();
+  controls.draw(bannerText(model.state));
 }
 
 function bannerText({ program, problem, notice, track }: State): string {
@@ -114,14 +113,13 @@ function bannerText({ program, problem, notice, track }: State): string {
 
 function drawFrame(): void {
   const { state } = model;
-  banner.textContent = bannerText(state);
   document.body.classList.toggle("stale", state.program === "stopped" && state.problem !== undefined);
   stage.inert = state.program === "ended";
   const points = state.history.map(({ stop, statistics }) => ({ step: stop, statistics }));
   const hasNumbers = state.history.some(({ dtype }) => dtype !== "string");
   stops.show(hasNumbers ? "History" : undefined, points, model.earlier?.stop);
   drawTrack();
-  controls.draw();
+  controls.draw(bannerText(model.state));
 }
 
 function drawTrack(): void {
@@ -135,7 +133,7 @@ function changed(): void {
 }
 
 const readout = html("div", { class: "readout" }, pointed, legend);
-fill(document.body, controls.element, banner, stage, readout, html("footer", {}, stops.element, steps.element));
+fill(document.body, controls.element, stage, readout, html("footer", {}, stops.element, steps.element));
 
 listen((message) => {
   if (message.type === "points") {

@@ -58,6 +58,9 @@ export class Model {
     );
     this.axes = sources.at(-1)?.axes ?? [];
     const ends = sources.flatMap(({ statistics: { min, max } }) => (min === null || max === null ? [] : [min, max]));
+    if (current.form === "sparse") {
+      ends.push(0);
+    }
     const [low, high] = ends.length ? [Math.min(...ends), Math.max(...ends)] : [0, 0];
     return { sources, roles: this.roles, low, high, isDifference };
   }

@@ -24,6 +24,13 @@ export function shadeRange(scene: Scene, isColour: boolean): [number, number] {
   return [low, high];
 }
 
+/** One pixel is easy to miss, so its whole tile is marked. */
+export function faultIn({ shape, numbers }: Block, tile: number): string {
+  const size = shape.slice(1).reduce((product, length) => product * length, 1);
+  const faults = numbers?.subarray(tile * size, (tile + 1) * size).filter((value) => !Number.isFinite(value));
+  return faults?.some(Number.isNaN) ? "nan" : faults?.length ? "inf" : "";
+}
+
 export function paint(scene: Scene, block: Block, tile: number, isRagged: boolean): ImageData {
   const [, height = 0, width = 0, channels = 1] = block.shape;
   const range = shadeRange(scene, channels === 3);

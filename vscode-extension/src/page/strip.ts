@@ -5,7 +5,7 @@ import { clamp, fill, html, svg } from "./dom.js";
 import { rounded, spreadAndFaults } from "./format.js";
 
 const HEIGHT = 72;
-const MARGIN = { left: 56, right: 12, top: 7, bottom: 17 };
+const MARGIN = { left: 62, right: 12, top: 7, bottom: 17 };
 const MAX_COLUMNS = 400;
 const MAX_DOTS = 60;
 

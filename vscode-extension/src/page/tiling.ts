@@ -28,7 +28,8 @@ export function tile(
   let columns = 1;
   const isNatural = natural !== undefined && natural > 1 && scaleAt(natural, 1) >= least;
   for (let tried = 2; tried <= Math.min(count, 200); tried++) {
-    columns = fitAll(tried) >= fitAll(columns) ? tried : columns;
+    const gain = fitAll(tried) - fitAll(columns);
+    columns = gain > 0 || (gain === 0 && count % tried === 0) ? tried : columns;
   }
   columns = isNatural ? natural : columns;
   const needsPages = fitAll(columns) < least;

@@ -50,7 +50,11 @@ export function registerViewer(extension: vscode.Uri): vscode.Disposable[] {
       const { document, selection } = editor;
       const rest = document.lineAt(selection.end.line).text.slice(selection.end.character);
       const isAssigned = /^[\p{L}\p{N}_.,\s]*(:[^=]+|[-+*/@])?=(?!=)/u.test(rest);
-      await show(session, expression).track(document.uri.fsPath, selection.start.line + 1, isAssigned);
+      const [follower, frame] = [show(session, expression), vscode.debug.activeStackItem];
+      if (frame instanceof vscode.DebugStackFrame && frame.session.id === session.id) {
+        await follower.openIn(frame.threadId);
+      }
+      await follower.track(document.uri.fsPath, selection.start.line + 1, isAssigned);
     }
   }
 

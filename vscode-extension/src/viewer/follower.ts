@@ -42,10 +42,7 @@ export class Follower {
 
   canFollow(session: vscode.DebugSession): boolean {
     if (this.state.program === "ended" && session.id !== this.session.id) {
-      this.session = session;
-      this.state = { expression: this.expression, history: [], program: "running" };
-      this.onPoint?.();
-      this.onState?.();
+      this.begin(session);
     }
     return session.id === this.session.id;
   }
@@ -98,7 +95,11 @@ export class Follower {
 
   /** Besides DAP's events there is "edited": the user may have changed a value during this stop. */
   hear(session: vscode.DebugSession, { event, body }: DebugEvent): void {
-    if (!this.canFollow(session) || this.state.program === "ended") {
+    // Restart keeps the session's id.
+    if (event === "initialized" && (this.state.program === "ended" || session.id === this.session.id)) {
+      this.begin(session);
+    }
+    if (session.id !== this.session.id || this.state.program === "ended") {
       return;
     }
     if (event === "stopped") {
@@ -120,6 +121,14 @@ export class Follower {
     } else if (event === "edited" && this.frameId !== undefined) {
       void this.open(this.moment, () => Promise.resolve(this.frameId));
     }
+  }
+
+  private begin(session: vscode.DebugSession): void {
+    this.session = session;
+    this.frameId = undefined;
+    this.state = { expression: this.expression, history: [], program: "running" };
+    this.onPoint?.();
+    this.onState?.();
   }
 
   private hearTracked({ expression, step, statistics, error }: Tracked): void {
