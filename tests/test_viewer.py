@@ -244,7 +244,7 @@ def test_a_track_shares_its_line_with_a_breakpoint(session, steps, mark, name):
     session.start(steps, mark)
     session.request("tensorTrack", expression=name, path=str(steps.path), line=steps.marks[mark])
     session.go()
-    assert session.value(name) == 2
+    assert numbers(session, sample_of(session, name)) == 2
     session.arm(**{mark: {"condition": f"{name} == 4"}})
     session.go()
     assert session.value(name) == 4

@@ -8,6 +8,7 @@ import subprocess
 import threading
 
 from support.client import PATIENCE_SECONDS, TF_DAP
+from tf_dap.adapter.wire import read_message
 
 EVERYWHERE = {"start": {"line": 0, "character": 0}, "end": {"line": 10**6, "character": 0}}
 _REFRESHES = {"workspace": {"inlayHint": {"refreshSupport": True}, "codeLens": {"refreshSupport": True}}}
@@ -86,12 +87,8 @@ class Editor:
         return found
 
     def _read(self):
-        stream, length = self.process.stdout, 0
-        while line := stream.readline():
-            if line.startswith(b"Content-Length:"):
-                length = int(line.partition(b":")[2])
-            elif line == b"\r\n":
-                self._inbox.put(json.loads(stream.read(length)))
+        while message := read_message(self.process.stdout, limit=None):  # DAP frames its messages as LSP does
+            self._inbox.put(message)
         self._inbox.put(None)
 
 

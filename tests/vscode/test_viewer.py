@@ -50,6 +50,7 @@ def probabilities_by_step() -> list[np.ndarray]:
 
 def stopped_in(open_workbench: Callable[[str], Workbench], file: str) -> Workbench:
     workbench = open_workbench(file)
+    workbench.page.set_viewport_size({"width": 1700, "height": 860})
     workbench.set_breakpoint(BREAK)
     workbench.start_debugging()
     workbench.wait_for_stop(BREAK)
@@ -68,6 +69,7 @@ def test_probabilities_sharpen_from_the_first_stop_to_a_late_one(
     shown = re.compile(r"probabilities: float32\[20,5\] = tf.nn.softmax\(logits\).*probabilities = float32\[20,5\] min")
     workbench.until(lambda: shown.search(workbench.line_as_shown("softmax(logits)")), "an inlay hint and inline value")
     workbench.until(lambda: re.fullmatch(r"\d+ ops · 1 trace", "".join(workbench.code_lenses())), "a code lens")
+    workbench.photograph("hints")
 
     workbench.choose_for_variable("probabilities", "View Tensor")
     viewer = Viewer(workbench, "probabilities")
@@ -93,6 +95,7 @@ def test_probabilities_sharpen_from_the_first_stop_to_a_late_one(
     workbench.resume()
     viewer.wait_for_panes("Stop 3")
     viewer.says("Step 150")
+    workbench.toggle_side_bar()
     viewer.click_first_stop()
     viewer.wait_for_numbers(expected[0], expected[150])
     viewer.photograph("compare")
@@ -105,9 +108,12 @@ def test_probabilities_sharpen_from_the_first_stop_to_a_late_one(
     viewer.says("Wrote ")
     np.testing.assert_allclose(np.load(workspace / "change.npy"), expected[150] - expected[0], atol=1e-5)
 
+    workbench.choose_for_word("loss", "-tf.reduce_mean", "Track Tensor")
+    viewer = Viewer(workbench, "loss")
+    viewer.says("Track at softmax_regression.py")
     workbench.resume()
     viewer.says("The program has ended.")
-    viewer.says("Step 199")
+    viewer.says("Step 50")
     workbench.click_line("softmax(logits)")
     workbench.page.keyboard.type(" ")
     workbench.until(lambda: "float32" not in workbench.line_as_shown("softmax(logits)"), "the hint to vanish")
@@ -142,6 +148,7 @@ def test_each_kind_of_tensor_has_a_view(
 
     workbench.choose_for_watch("maps[:]", "View Tensor")
     viewer = Viewer(workbench, "maps[:]")
+    workbench.toggle_side_bar()
     viewer.press("Image")
     tiles, finite = viewer.tiles(32), maps[np.isfinite(maps)]
     np.testing.assert_allclose(tiles[9][..., 0], 255 * (maps[1, ..., 1] - finite.min()) / np.ptp(finite), atol=1)
@@ -201,3 +208,7 @@ def test_each_kind_of_tensor_has_a_view(
     viewer.type_keys("Control+End", "ArrowUp")
     assert viewer.reading("[99999998] = ") == "99999998"
     view("missing").says("NameError: name 'missing' is not defined")
+
+    viewer = view("waves")
+    workbench.restart()
+    viewer.wait_for_text([["0.9273"], ["-1.571"]])

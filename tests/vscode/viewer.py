@@ -1,8 +1,6 @@
 """Drives a tensor viewer's tab. Every selector of its page is in this module."""
 
-import os
 import re
-from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
@@ -99,11 +97,4 @@ class Viewer:
         expect(self.frame.locator(".bar")).to_have_count(count)
 
     def photograph(self, name: str) -> None:
-        """In every theme, if TF_DAP_SCREENSHOTS names a folder."""
-        if folder := os.environ.get("TF_DAP_SCREENSHOTS"):
-            themes = {"Dark High Contrast": "hc-black", "Dark Modern": "vs-dark", "Light Modern": "vs"}
-            for (theme, kind), word in zip(themes.items(), ("high-contrast", "dark", "light"), strict=True):
-                self._workbench.set_theme(theme, kind)
-                self.frame.locator(f"body.vscode-{word}").wait_for()
-                self._workbench.page.mouse.move(0, 0)
-                self._workbench.page.screenshot(path=Path(folder, f"{name}-{word}.png"))
+        self._workbench.photograph(name, lambda theme: self.frame.locator(f"body.vscode-{theme}").wait_for())

@@ -1,5 +1,6 @@
 """Drives the VS Code workbench as a user would. Every selector of its page is in this module."""
 
+import os
 import re
 import time
 from collections.abc import Callable
@@ -13,9 +14,14 @@ from playwright.sync_api import TimeoutError as PlaywrightTimeout
 T = TypeVar("T")
 
 # Long enough to import TensorFlow under a debugger on a busy machine.
-TIMEOUT_S = 45
+TIMEOUT_S = 180
 ATTEMPT_MS = 3000
 VISIBLE_TEXT = Path(__file__).with_name("visible_text.js").read_text()
+THEMES = {
+    "high-contrast": ("Dark High Contrast", "hc-black"),
+    "dark": ("Dark Modern", "vs-dark"),
+    "light": ("Light Modern", "vs"),
+}
 
 
 @dataclass(frozen=True)
@@ -69,13 +75,16 @@ class Workbench:
         self.page.locator(".breakpoint-widget .monaco-editor.focused").wait_for()
         self.page.keyboard.insert_text(condition)
         self.page.keyboard.press("Enter")
-        self.page.locator(".debug-breakpoints .codicon-debug-breakpoint-conditional").wait_for()
+        self.page.locator(".glyph-margin-widgets .codicon-debug-breakpoint-conditional").wait_for()
 
     def start_debugging(self) -> None:
         self.page.keyboard.press("F5")
 
     def resume(self) -> None:
         self.page.locator(".debug-toolbar .codicon-debug-continue").click()
+
+    def restart(self) -> None:
+        self.page.locator(".debug-toolbar .codicon-debug-restart").click()
 
     def stop_debugging(self) -> None:
         """End the session, if there is one, so that its program does not outlive the test."""
@@ -130,6 +139,9 @@ class Workbench:
         """Hide or show the panel that holds the terminal."""
         self.run_command("View: Toggle Panel Visibility")
 
+    def toggle_side_bar(self) -> None:
+        self.run_command("View: Toggle Primary Side Bar Visibility")
+
     def open_scope(self, name: str) -> None:
         self.page.locator(".debug-variables .scope", has_text=name).click()
 
@@ -179,12 +191,16 @@ class Workbench:
     def click_line(self, line_text: str) -> None:
         self._line(line_text).click(position={"x": 4, "y": 4})
 
-    def set_theme(self, name: str, kind: str) -> None:
-        """`kind` is the workbench's class for it, such as vs-dark."""
-        self.run_command("Preferences: Color Theme")
-        self.page.locator(".quick-input-box input[placeholder*=Theme]").fill(name)
-        self.pick(name)
-        self.page.locator(f".monaco-workbench.{kind}").wait_for()
+    def photograph(self, name: str, wait_for_theme: Callable[[str], object] = str) -> None:
+        """In every theme, if TF_DAP_SCREENSHOTS names a folder."""
+        for theme, (title, kind) in THEMES.items() if (folder := os.environ.get("TF_DAP_SCREENSHOTS")) else ():
+            self.run_command("Preferences: Color Theme")
+            self.page.locator(".quick-input-box input[placeholder*=Theme]").fill(title)
+            self.pick(title)
+            self.page.locator(f".monaco-workbench.{kind}").wait_for()
+            wait_for_theme(theme)
+            self.page.mouse.move(0, 0)
+            self.page.screenshot(path=f"{folder}/{name}-{theme}.png")
 
     def call_stack(self) -> list[str]:
         """The function names in the Call Stack pane, innermost first."""
@@ -206,7 +222,9 @@ class Workbench:
 
         def attempt() -> bool:
             self.page.keyboard.press("Escape")
-            target.click(button="right", timeout=ATTEMPT_MS)
+            # Near its end, because the span of a line's first word begins with the indent.
+            width = target.evaluate("span => span.offsetWidth", timeout=ATTEMPT_MS)
+            target.click(button="right", position={"x": width - 12, "y": 8}, timeout=ATTEMPT_MS)
             # A menu ignores a click that comes just after it has opened.
             entry.hover(timeout=ATTEMPT_MS)
             self.page.keyboard.press("Enter")

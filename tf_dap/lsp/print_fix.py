@@ -12,6 +12,7 @@ from tf_dap.lsp.mistakes import Mistake, printed_values
 from tf_dap.lsp.names import Names
 
 _KEYWORDS = {"sep", "end"}
+_MODULES = {"tensorflow", "tensorflow.compat.v1", "tensorflow.compat.v2"}
 
 
 def edits_for(document: Document, names: Names, mistake: Mistake) -> list[types.TextEdit]:
@@ -52,8 +53,8 @@ def _piece(part: ast.expr) -> str:
 
 def _name_of_tensorflow(names: Names, near: ast.AST) -> str:
     for node in names.nodes:
-        if isinstance(node, ast.alias) and node.name == "tensorflow" and isinstance(names.parent[node], ast.Import):
-            name = node.asname or node.name
+        if isinstance(node, ast.alias) and node.name in _MODULES and isinstance(names.parent[node], ast.Import):
+            name = node.asname or "tensorflow"
             if node in names.bindings(name, near)[1]:
                 return name
     return ""
