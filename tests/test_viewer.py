@@ -32,7 +32,8 @@ STEPS = """
 
     @tf.function
     def step(x):
-        y = weights * x  # @assign
+        with tf.name_scope("scale"):
+            y = weights * x  # @assign
         weights.assign_add([1.0, 1.0])  # @stop
         return y
 

@@ -55,8 +55,17 @@ def line_to_watch(path: str, line: int, after: bool) -> int:
         raise ViewerError(f"Line {line} of {path} holds no code.")
     if not after:
         return line
-    for node in ast.walk(source.tree):
-        for _, block in ast.iter_fields(node):
-            if isinstance(block, list) and clauses[-1] in block[:-1]:
-                return int(block[block.index(clauses[-1]) + 1].lineno)
+    if following := _statement_after(source.tree, clauses[-1]):
+        return following.lineno
     raise ViewerError(f"No statement follows line {line} in its block. Track a later line that can see the value.")
+
+
+def _statement_after(tree: ast.Module, statement: ast.AST) -> ast.stmt | None:
+    """Only one that runs exactly when this one has, so it leaves a `with`, but no branch or loop."""
+    for owner in ast.walk(tree):
+        for _, block in ast.iter_fields(owner):
+            if isinstance(block, list) and statement in block:
+                outside = _statement_after(tree, owner) if isinstance(owner, ast.With) else None
+                later = block[block.index(statement) + 1 :]
+                return next((node for node in later if isinstance(node, ast.stmt)), outside)
+    return None

@@ -59,7 +59,7 @@ export class Strip {
   /** With no caption, it is hidden. */
   show(caption: string | undefined, points: Point[], chosen?: number): void {
     [this.points, this.chosen, this.element.hidden] = [points, chosen, !caption];
-    fill(this.caption, html("b", {}, caption), html("span", {}, "min, mean and max"));
+    fill(this.caption, html("b", {}, caption), html("span", {}, "min, mean, max"));
     this.draw();
   }
 
