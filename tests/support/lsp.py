@@ -1,5 +1,6 @@
 """A blocking client of `tf-dap lsp`, over its standard input and output."""
 
+import http.client
 import itertools
 import json
 import queue
@@ -8,7 +9,6 @@ import subprocess
 import threading
 
 from support.client import PATIENCE_SECONDS, TF_DAP
-from tf_dap.adapter.wire import read_message
 
 EVERYWHERE = {"start": {"line": 0, "character": 0}, "end": {"line": 10**6, "character": 0}}
 _REFRESHES = {"workspace": {"inlayHint": {"refreshSupport": True}, "codeLens": {"refreshSupport": True}}}
@@ -87,8 +87,8 @@ class Editor:
         return found
 
     def _read(self):
-        while message := read_message(self.process.stdout, limit=None):  # DAP frames its messages as LSP does
-            self._inbox.put(message)
+        while length := http.client.parse_headers(self.process.stdout)["Content-Length"]:
+            self._inbox.put(json.loads(self.process.stdout.read(int(length))))
         self._inbox.put(None)
 
 
