@@ -222,9 +222,10 @@ class Workbench:
 
         def attempt() -> bool:
             self.page.keyboard.press("Escape")
-            # Near its end, because the span of a line's first word begins with the indent.
-            width = target.evaluate("span => span.offsetWidth", timeout=ATTEMPT_MS)
-            target.click(button="right", position={"x": width - 12, "y": 8}, timeout=ATTEMPT_MS)
+            # A word's span also holds the spaces around it.
+            width, text = target.evaluate("span => [span.offsetWidth, span.textContent]", timeout=ATTEMPT_MS)
+            x = width * (len(text) - len(text.lstrip()) + 1) / len(text)
+            target.click(button="right", position={"x": x, "y": 8}, timeout=ATTEMPT_MS)
             # A menu ignores a click that comes just after it has opened.
             entry.hover(timeout=ATTEMPT_MS)
             self.page.keyboard.press("Enter")
@@ -245,7 +246,7 @@ class Workbench:
         return True
 
     def _entry(self, label: str) -> Locator:
-        whole = re.compile(f"^{re.escape(label)}$")
+        whole = re.compile(rf"^\s*{re.escape(label)}$")  # a space follows an icon
         return self.page.locator(".quick-input-list .label-name", has_text=whole).first
 
     def _line(self, text: str) -> Locator:
