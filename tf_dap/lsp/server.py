@@ -10,7 +10,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.workspace import PositionCodec
 
-from tf_dap import __version__, run_map
+from tf_dap import run_map
 from tf_dap.lsp import inline_values, last_run, mistakes, print_fix
 from tf_dap.lsp.document import Document
 from tf_dap.lsp.names import Names
@@ -71,7 +71,7 @@ def _stamp(path: str) -> tuple[int, int] | None:
 
 
 # Full sync, because pygls applies a partial change to the wrong line after a form feed or U+2028.
-_server = _Server(_SOURCE, __version__, types.TextDocumentSyncKind.Full)
+_server = _Server(_SOURCE, "", types.TextDocumentSyncKind.Full)
 
 
 def serve() -> int:

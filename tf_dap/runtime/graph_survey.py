@@ -16,6 +16,7 @@ from tf_dap.tf_internals import graphs, nesting
 from tf_dap.values.text import heading
 
 _ATTRIBUTE = "_tf_dap_blocks"  # on the graph, for the reason that its tape is
+_INSIDE_A_LINE = (Kind.LINE, Kind.POSITION, Kind.BREAK)
 
 Targets = Callable[[Event], Sequence[str]]
 """The names, such as `x` or `self.h`, that an event's statement assigns."""
@@ -72,12 +73,13 @@ def survey(graph: Any, tape: Tape, targets: Targets) -> Survey | None:
 
 def _count_ops(found: Survey, graph: Any, events: list[Event], blocks: dict[int, list[Survey]]) -> None:
     """`blocks` are keyed by the event during which they were traced."""
-    ops, inputs = graph.get_operations(), {tensor.op for tensor in graph.inputs}
-    found.total = len(ops) - len(inputs) + sum(block.total for inner in blocks.values() for block in inner)
+    ops, edges = graph.get_operations(), {tensor.op for tensor in graph.inputs}  # no line makes the ways in and out
+    edges.update(tensor.op for tensor in graph.outputs if tensor.op.type == "Identity")
+    found.total = len(ops) - len(edges) + sum(block.total for inner in blocks.values() for block in inner)
     for position, event in enumerate(events):
         end = events[position + 1].ops_before if position + 1 < len(events) else len(ops)
-        owner = event.caller if event.kind is Kind.RETURN else event
-        made = [op for op in ops[event.ops_before : end] if op not in inputs]
+        owner = event if event.kind in _INSIDE_A_LINE else event.caller
+        made = [op for op in ops[event.ops_before : end] if op not in edges]
         inner = blocks.get(position, [])
         running = {line.call for line in owner.with_callers()} if owner and (made or inner) else set()
         if owner and made:
