@@ -130,10 +130,12 @@ class RunNotes:
 
     def _note_retrace(self, graph: Any, tape: Tape, files: dict[Call, _File]) -> None:
         """Only the outermost function's arguments can be a cause; those of its callees are effects."""
-        entry = next((event for event in tape.events if event.kind is Kind.LINE), None)
-        if entry and (file := files.get(entry.call)):
+        lines = [event for event in tape.events if event.kind is Kind.LINE and event.call in files]
+        # TensorFlow may first call something else of the user's, such as an argument's `__eq__`.
+        named = (event for event in lines if event.call.routine.code.co_name == tape.name)
+        if entry := next(named, lines[0] if lines else None):
             cause = self._retraces[entry.call.routine, tape.name].explain(entry, Tensors(graph))
-            notes = file.notes.functions[_key(entry.call)]
+            notes = files[entry.call].notes.functions[_key(entry.call)]
             notes.retrace = cause or notes.retrace
 
 
