@@ -21,6 +21,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         from tf_dap import doctor
 
         return doctor.check(options.python)
+    if options.command == "lsp":
+        from tf_dap.lsp import server
+
+        return server.serve()
     from tf_dap.adapter import stdio
 
     return stdio.serve()
@@ -74,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command")
     doctor = commands.add_parser("doctor", help="check an interpreter and the versions that it has")
     doctor.add_argument("--python", default=sys.executable, help="the interpreter to check; by default this one")
+    commands.add_parser("lsp", help="serve the Language Server Protocol on standard input and output")
     run = commands.add_parser("run", help="debug a program in the terminal, with pdb")
     run.add_argument(
         "-b",

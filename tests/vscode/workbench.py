@@ -1,5 +1,6 @@
 """Drives the VS Code workbench as a user would. Every selector of its page is in this module."""
 
+import os
 import re
 import time
 from collections.abc import Callable
@@ -16,6 +17,11 @@ T = TypeVar("T")
 TIMEOUT_S = 180
 ATTEMPT_MS = 3000
 VISIBLE_TEXT = Path(__file__).with_name("visible_text.js").read_text()
+THEMES = {
+    "high-contrast": ("Dark High Contrast", "hc-black"),
+    "dark": ("Dark Modern", "vs-dark"),
+    "light": ("Light Modern", "vs"),
+}
 
 
 @dataclass(frozen=True)
@@ -63,11 +69,22 @@ class Workbench:
         self.page.keyboard.press("F9")
         self.page.locator(".glyph-margin-widgets .codicon-debug-breakpoint").first.wait_for()
 
+    def set_condition(self, line_text: str, condition: str) -> None:
+        self.click_line(line_text)
+        self.run_command("Debug: Edit Breakpoint")
+        self.page.locator(".breakpoint-widget .monaco-editor.focused").wait_for()
+        self.page.keyboard.insert_text(condition)
+        self.page.keyboard.press("Enter")
+        self.page.locator(".glyph-margin-widgets .codicon-debug-breakpoint-conditional").wait_for()
+
     def start_debugging(self) -> None:
         self.page.keyboard.press("F5")
 
     def resume(self) -> None:
         self.page.locator(".debug-toolbar .codicon-debug-continue").click()
+
+    def restart(self) -> None:
+        self.page.locator(".debug-toolbar .codicon-debug-restart").click()
 
     def stop_debugging(self) -> None:
         """End the session, if there is one, so that its program does not outlive the test."""
@@ -122,12 +139,68 @@ class Workbench:
         """Hide or show the panel that holds the terminal."""
         self.run_command("View: Toggle Panel Visibility")
 
+    def toggle_side_bar(self) -> None:
+        self.run_command("View: Toggle Primary Side Bar Visibility")
+
     def open_scope(self, name: str) -> None:
         self.page.locator(".debug-variables .scope", has_text=name).click()
 
     def variables(self) -> list[str]:
         """What can be seen of each row of the Variables pane."""
         return _visible_rows(self.page.locator(".debug-variables"))
+
+    def choose_for_variable(self, name: str, item: str) -> None:
+        """From the context menu of a row in the Variables pane."""
+        self._choose(self.page.locator(".debug-variables .name", has_text=re.compile(rf"^{name}\b")).first, item)
+
+    def choose_for_watch(self, expression: str, item: str) -> None:
+        """Add the expression to the Watch pane, and use its context menu."""
+        self.page.locator(".pane-header", has_text="Watch").hover()
+        self.page.get_by_role("button", name="Add Expression").click()
+        self.page.locator(".debug-watch input").fill(expression)
+        self.page.keyboard.press("Enter")
+        row = self.page.locator(".debug-watch .monaco-list-row", has_text=f"{expression} =")
+        self._choose(row.locator(".name"), item)
+
+    def choose_for_word(self, name: str, line_text: str, item: str) -> None:
+        """From the editor's context menu."""
+        self._choose(self._line(line_text).get_by_text(re.compile(rf"^\s*{name}\s*$")).first, item)
+
+    def answer(self, text: str) -> None:
+        """Type into the open input box or file dialog."""
+        box = self.page.locator(".quick-input-box input")
+        box.fill(text)
+        box.press("Enter")
+
+    def evaluate(self, source: str) -> None:
+        self.run_command("Debug Console: Focus on Debug Console View")
+        self.page.locator(".repl-input-wrapper .monaco-editor.focused").wait_for()
+        self.page.keyboard.insert_text(source)
+        self.page.keyboard.press("Enter")
+
+    def line_as_shown(self, line_text: str) -> str:
+        """With its inlay hints and inline values."""
+        return self._line(line_text).inner_text(timeout=ATTEMPT_MS).replace("\xa0", " ")
+
+    def code_lenses(self) -> list[str]:
+        return [text.replace("\xa0", " ") for text in self.page.locator(".codelens-decoration").all_inner_texts()]
+
+    def warning_count(self) -> int:
+        return self.page.locator(".editor-instance .squiggly-warning").count()
+
+    def click_line(self, line_text: str) -> None:
+        self._line(line_text).click(position={"x": 4, "y": 4})
+
+    def photograph(self, name: str, wait_for_theme: Callable[[str], object] = str) -> None:
+        """In every theme, if TF_DAP_SCREENSHOTS names a folder."""
+        for theme, (title, kind) in THEMES.items() if (folder := os.environ.get("TF_DAP_SCREENSHOTS")) else ():
+            self.run_command("Preferences: Color Theme")
+            self.page.locator(".quick-input-box input[placeholder*=Theme]").fill(title)
+            self.pick(title)
+            self.page.locator(f".monaco-workbench.{kind}").wait_for()
+            wait_for_theme(theme)
+            self.page.mouse.move(0, 0)
+            self.page.screenshot(path=f"{folder}/{name}-{theme}.png")
 
     def call_stack(self) -> list[str]:
         """The function names in the Call Stack pane, innermost first."""
@@ -144,6 +217,22 @@ class Workbench:
         dialog.wait_for(state="hidden")
         return text
 
+    def _choose(self, target: Locator, item: str) -> None:
+        entry = self.page.get_by_role("menuitem", name=item)
+
+        def attempt() -> bool:
+            self.page.keyboard.press("Escape")
+            # A word's span also holds the spaces around it.
+            width, text = target.evaluate("span => [span.offsetWidth, span.textContent]", timeout=ATTEMPT_MS)
+            x = width * (len(text) - len(text.lstrip()) + 1) / len(text)
+            target.click(button="right", position={"x": x, "y": 8}, timeout=ATTEMPT_MS)
+            # A menu ignores a click that comes just after it has opened.
+            entry.hover(timeout=ATTEMPT_MS)
+            self.page.keyboard.press("Enter")
+            return True
+
+        self.until(attempt, f"{item} in a context menu")
+
     def _search_commands(self, title: str) -> None:
         self.page.keyboard.press("F1")
         self.page.locator(".quick-input-box input").fill(f">{title}")
@@ -157,7 +246,7 @@ class Workbench:
         return True
 
     def _entry(self, label: str) -> Locator:
-        whole = re.compile(f"^{re.escape(label)}$")
+        whole = re.compile(rf"^\s*{re.escape(label)}$")  # a space follows an icon
         return self.page.locator(".quick-input-list .label-name", has_text=whole).first
 
     def _line(self, text: str) -> Locator:

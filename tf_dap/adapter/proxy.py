@@ -17,6 +17,7 @@ from tf_dap.adapter import capabilities, launch
 from tf_dap.adapter.backend import Backend, Kind
 from tf_dap.adapter.log import Log
 from tf_dap.adapter.wire import FramingError, Message, Outlet, read_message
+from tf_dap.viewer import protocol
 
 Address = tuple[str, int]
 
@@ -94,7 +95,7 @@ class Proxy:
                 self._backend.outlet.send({**message, "request_seq": seq})
         elif message.get("type") != "request" or not isinstance(command, str) or not isinstance(arguments, dict):
             self._refuse(message, 'A request needs "type": "request", a "command" and an object for "arguments".')
-        elif command not in _SUPPORTED:
+        elif command not in _SUPPORTED and command not in protocol.REQUESTS:
             self._refuse(message, f'tf-dap does not support the request "{command}".')
         else:
             try:

@@ -25,6 +25,7 @@ from tf_dap.runtime.calls import Calls
 from tf_dap.runtime.containment import contained
 from tf_dap.runtime.imports import when_imported
 from tf_dap.runtime.mirror import Mirror
+from tf_dap.runtime.run_notes import RunNotes
 from tf_dap.runtime.sessions import Sessions
 from tf_dap.runtime.start import Options
 from tf_dap.runtime.trace_time import TraceTime
@@ -49,6 +50,7 @@ class Runtime:
         self._tracer = best_tracer(self._catalog, host.settrace)
         self._mirror = Mirror(self._catalog)
         self._library = Library()
+        self._run_notes = RunNotes(host)
         self._verdicts = Verdicts(host, self._catalog, self._library, options.stop_while_tracing)
         self._calls = Calls(host, self._library, self._verdicts, self._tracer, self._mirror, options.live_datasets)
         self._variables = VariableLog(self._catalog.user_line)
@@ -134,6 +136,8 @@ class Runtime:
             for event in tape.events:
                 event.call.routine.compiled = True
             self._library.add(name, Recording(tape, layout.arguments, layout.nodes, captures, layout.constants))
+        with self._calls.unheard(), contained(self._host, "noting a graph for the editor"):
+            self._run_notes.add(graph, tape_of(graph))
 
     def ops_of(self, frame: GraphFrame) -> View:
         return tree.Ops(place.ops_of_line(frame))

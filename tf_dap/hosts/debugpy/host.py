@@ -25,6 +25,7 @@ from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
 from tf_dap.shadow.debugger import RUNNING, Motion, Point, Step
 from tf_dap.shadow.frames import ShadowFrame
 from tf_dap.tape.events import Breakpoints, FaultFilters
+from tf_dap.viewer import protocol
 
 _MONITORING: bool = pydevd_constants.PYDEVD_USE_SYS_MONITORING
 _INTO = {commands.CMD_STEP_INTO, commands.CMD_STEP_INTO_MY_CODE, commands.CMD_STEP_INTO_COROUTINE}
@@ -48,13 +49,15 @@ class DebugpyHost(Host):
         self._requests.answer("setExceptionBreakpoints", self._note_filters)
         for command in ("next", "stepIn", "stepOut", "continue"):
             self._requests.answer(command, functools.partial(self._note_granularity, command))
+        self._requests.refuse(protocol.REQUESTS, "The program has not imported TensorFlow yet.")
         self.hide(OWN_FOLDER)
 
     def connect(self, services: Services) -> None:
-        from tf_dap.hosts.debugpy import editing, variables  # not before the program imports NumPy
+        from tf_dap.hosts.debugpy import editing, variables, viewer  # not before the program imports NumPy
 
         variables.install(services)
         editing.install(self.say)
+        viewer.install(self._db, self._requests, self, services)
         breakpoints.install(self._db, services)
         faults.install()
         disassembly.install(self._db, self._requests, services)
