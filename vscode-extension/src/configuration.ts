@@ -19,6 +19,10 @@ export interface ResolvedLaunch extends Launch {
   python: Command;
 }
 
+export interface Attach extends vscode.DebugConfiguration {
+  connect: { host?: string; port: number | string };
+}
+
 /** The same as `initialConfigurations` in package.json. */
 export function currentFileConfiguration(): vscode.DebugConfiguration {
   return { name: "TensorFlow Debug", type: DEBUG_TYPE, request: "launch", program: "${file}" };
@@ -42,7 +46,14 @@ export class LaunchResolver implements vscode.DebugConfigurationProvider {
   async resolveDebugConfigurationWithSubstitutedVariables(
     folder: vscode.WorkspaceFolder | undefined,
     launch: Launch,
-  ): Promise<ResolvedLaunch | undefined> {
+  ): Promise<ResolvedLaunch | Attach | undefined> {
+    if (launch.request === "attach") {
+      if (Number((launch as Partial<Attach>).connect?.port) > 0) {
+        return launch as Attach;
+      }
+      explainRefusal('To attach, give "connect": {"port": ...}, the port that the program listens on.');
+      return undefined;
+    }
     try {
       const python = await chooseInterpreter(launch.python, folder, this.server);
       return { ...consoleDefaults(launch), ...(folder && folderDefaults(folder.uri.fsPath)), ...launch, python };

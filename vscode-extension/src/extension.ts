@@ -1,6 +1,6 @@
 import * as vscode from "vscode";
 
-import { currentFileConfiguration, DEBUG_TYPE, LaunchResolver, ResolvedLaunch } from "./configuration";
+import { Attach, currentFileConfiguration, DEBUG_TYPE, LaunchResolver, ResolvedLaunch } from "./configuration";
 import { LanguageServer } from "./languageServer";
 import { registerViewer } from "./viewer/commands";
 
@@ -19,6 +19,10 @@ export function activate(context: vscode.ExtensionContext): void {
     ),
     vscode.debug.registerDebugAdapterDescriptorFactory(DEBUG_TYPE, {
       createDebugAdapterDescriptor(session) {
+        if (session.configuration.request === "attach") {
+          const { host, port } = (session.configuration as Attach).connect;
+          return new vscode.DebugAdapterServer(Number(port), host ?? "127.0.0.1");
+        }
         const [executable, ...options] = (session.configuration as ResolvedLaunch).python;
         return new vscode.DebugAdapterExecutable(executable, [...options, server]);
       },

@@ -1,0 +1,54 @@
+"""The NaN filter and the Disassembly view, in a launched program and in an attached one."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from support.client import TF_DAP
+from support.listening import listening
+
+from .conftest import REPOSITORY
+from .launch_json import write_launch_json
+
+pytestmark = pytest.mark.vscode
+
+FAULT = "logs = tf.math.log"
+
+
+def test_the_nan_filter_lands_on_the_line_and_the_disassembly_shows_its_op(open_workbench, workspace, bare_python):
+    shutil.copy(REPOSITORY / "examples/nan_keras.py", workspace)
+    write_launch_json(workspace, python=str(bare_python))
+    workbench = open_workbench("nan_keras.py")
+    page = workbench.page
+    workbench.set_breakpoint("keras.utils.set_random_seed")  # VS Code lists filters only once it has met the debugger
+    workbench.start_debugging()
+    workbench.wait_for_stop("keras.utils.set_random_seed")
+    workbench.toggle_panel()
+    row = page.locator(".debug-breakpoints .monaco-list-row", has_text="TensorFlow: NaN or Inf")
+    row.locator("input[type=checkbox], .monaco-checkbox").click()
+    workbench.resume()
+    workbench.wait_for_stop(FAULT)
+    page.locator(".exception-widget", has_text="The Log op").wait_for()
+    if folder := os.environ.get("TF_DAP_SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/nan.png")
+
+    workbench.run_command("Debug: Open Disassembly View")
+    current = page.locator(".monaco-table .monaco-list-row", has=page.locator(".codicon-debug-stackframe"))
+    assert "Log = Log(" in current.inner_text()
+    assert FAULT in current.inner_text().replace("\xa0", " ")
+
+
+def test_an_attach_configuration_stops_in_the_graph(open_workbench, workspace):
+    with listening(*TF_DAP, "run", "--listen", 0, "--wait-for-client", workspace / "lambda_layer.py") as process:
+        attach = {"name": "Attach", "type": "tensorflow", "request": "attach", "connect": {"port": process.port}}
+        (workspace / ".vscode").mkdir()
+        (workspace / ".vscode/launch.json").write_text(json.dumps({"configurations": [attach]}))
+        workbench = open_workbench("lambda_layer.py")
+        workbench.set_breakpoint("# break here")
+        workbench.start_debugging()
+        workbench.wait_for_stop("# break here")
+        assert workbench.hover("centered", "# break here").text.startswith("float32[8,3] min")
+        workbench.page.locator(".debug-toolbar .codicon-debug-disconnect").click()
+        assert "loss " in process.rest()
