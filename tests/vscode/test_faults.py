@@ -14,7 +14,7 @@ from .launch_json import write_launch_json
 
 pytestmark = pytest.mark.vscode
 
-FAULT = "logs = tf.math.log"
+FAULT = "tf.math.log(probabilities)"
 
 
 def test_the_nan_filter_lands_on_the_line_and_the_disassembly_shows_its_op(open_workbench, workspace, bare_python):

@@ -26,7 +26,10 @@ def install() -> None:
     def list_frames_with_fault(frame: Any) -> Any:
         frames = list_frames(frame)
         if fault := getattr(frame, "fault", None):
-            frames.exc_type, frames.exc_desc = type(fault.title, (Exception,), {}), fault.description
+            frames.exc_type, frames.exc_desc = (
+                type(fault.title, (Exception,), {"__module__": "builtins"}),
+                fault.description,
+            )
         return frames
 
     pydevd_frame_utils.create_frames_list_from_frame = list_frames_with_fault
