@@ -19,6 +19,7 @@ from tf_dap.runtime.pilot import Pilot
 from tf_dap.runtime.pipelines import Pipelines
 from tf_dap.runtime.verdicts import Verdicts
 from tf_dap.runtime.workers import Workers
+from tf_dap.shadow.debugger import RUNNING
 from tf_dap.tf_internals import callbacks, execution, hooks
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.functions import Function, Library
@@ -44,7 +45,7 @@ class Calls:
         )
 
     def install(self) -> None:
-        hooks.replace_graph_calls(lambda name, inputs, count: self._call(self._library[name], inputs, count, None))
+        hooks.replace_graph_calls(self._call_by_name)
         callbacks.around_user_callbacks(self._call_users_python)
         callbacks.restore_carried_errors()
         self.pipelines.install()
@@ -64,6 +65,13 @@ class Calls:
 
     def fault_stops(self, pilot: Pilot) -> FaultStops:
         return FaultStops(self._host, self.fault_memory, pilot.show_fault)
+
+    def _call_by_name(self, name: str, inputs: Tensors, output_count: int) -> Tensors:
+        function, host = self._library[name], self._host
+        if function.idle_under is host.breakpoints() and not (host.is_evaluating() or host.motion() is not RUNNING):
+            function.recording.tape.calls += 1
+            return execution.call(name, inputs, output_count)
+        return self._call(function, inputs, output_count, None)
 
     def _call(self, function: Function, inputs: Tensors, output_count: int, streams: Cache | None) -> Tensors:
         pilot = self.pilot(sys._getframe(1), streams)
@@ -95,7 +103,9 @@ class Calls:
             if filters := pilot.breakpoints().faults:
                 stops = self.fault_stops(pilot)
                 walk = GuardedWalk(function, pilot, streams, filters, stops, stops.contained)
+            armed = pilot.breakpoints()
             if not walk.is_needed():
+                function.idle_under = None if pilot.is_silent or function.takes_datasets else armed
                 return None
             walk.prepare()
             return walk

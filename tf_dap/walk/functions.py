@@ -46,6 +46,7 @@ class Function(Cache):
         self.recording = recording
         self.has_run = False
         self.is_broken = False  # planning it failed once
+        self.idle_under: Breakpoints | None = None  # with these, and no step, it needs no walk
         self._armed: tuple[Breakpoints, bool] | None = None
 
     @property
