@@ -67,7 +67,8 @@ def main():
         for mode in modes:
             paired = sorted(run[mode]["on"] / run[mode]["off"] for run in rounds if run[mode]["off"])
             alternating = f"   against its own disabled steps {paired[len(paired) // 2]:.2f}x" if paired else ""
-            ratios = f"step {step[mode] / step['plain']:5.2f}x ({step[mode] * 1e3:6.2f} ms)   first step {start[mode] / start['plain']:.2f}x"
+            ratios = f"step {step[mode] / step['plain']:5.2f}x ({step[mode] * 1e3:6.2f} ms)"
+            ratios += f"   first step {start[mode] / start['plain']:.2f}x"
             print(f"{model:12}{mode:18}{ratios}{alternating}", flush=True)
 
 

@@ -6,6 +6,14 @@ from support.client import DEBUGPY, TF_DAP  # noqa: E402
 from support.session import Program, Session  # noqa: E402
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache_of_its_own(tmp_path_factory):
+    """Keeps the run maps of test programs out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_sessions():
     """Gives the session for an adapter and configuration, and starts a new one if a test left it unusable."""

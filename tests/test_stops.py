@@ -322,3 +322,25 @@ def test_threads_stop_in_one_function_with_their_own_values(session, program):
     session.start(threads, "here")
     assert session.remaining("y") == [("here", 4), ("here", 9)]
     assert_close(session.finish()["result"], {"2": 4, "3": 9})
+
+
+@pytest.mark.parametrize(
+    "condition", ["tf.reduce_max(y) > 5", "n == 2 or not tf.reduce_all(tf.math.is_finite(y))", "y[n] > 5"]
+)
+def test_a_condition_stops_in_the_same_pass_whether_or_not_it_is_compiled(session, program, condition):
+    counting = program("""
+        total = tf.Variable(0.0)
+
+        @tf.function
+        def run(x, n):
+            total.assign_add(1.0)
+            y = x * total
+            total.assign_add(10.0 * tf.cast(n // 3, tf.float32))  # @line
+            return y, tf.strings.as_string(n)
+
+        result = [run(tf.constant([0.0, 1.0, 2.0]), tf.constant(n)) for n in range(3)], total
+    """)
+    session.start(counting, line={"condition": condition})
+    assert session.value("n, y, total") == [2, [0, 3, 6], 3]
+    session.evaluate("y = y + 1", "repl")
+    assert session.finish()["result"] == [[[[0, 1, 2], "0"], [[0, 2, 4], "1"], [[1, 4, 7], "2"]], 3]

@@ -167,9 +167,10 @@ class Client:
 
     def _read(self):
         stream, length = self.process.stdout, 0
-        while line := stream.readline():
-            if line.startswith(b"Content-Length:"):
-                length = int(line.partition(b":")[2])
-            elif line == b"\r\n":
-                self._inbox.put(json.loads(stream.read(length)))
+        with contextlib.suppress(ConnectionResetError):
+            while line := stream.readline():
+                if line.startswith(b"Content-Length:"):
+                    length = int(line.partition(b":")[2])
+                elif line == b"\r\n":
+                    self._inbox.put(json.loads(stream.read(length)))
         self._inbox.put(None)

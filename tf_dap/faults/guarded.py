@@ -13,11 +13,12 @@ import tensorflow as tf
 from tf_dap.faults import fault as faults
 from tf_dap.faults.fault import Fault, Reporter
 from tf_dap.faults.origins import Origins
-from tf_dap.faults.phases import Phase, is_held_back, phases_of, sinks_of
+from tf_dap.faults.phases import Phase, chain_of, is_held_back, phases_of, sinks_of
 from tf_dap.faults.replay import Replay
 from tf_dap.tape.events import Breakpoints, FaultFilters
 from tf_dap.tape.snapshots import NotAvailable
 from tf_dap.walk.cache import Cache
+from tf_dap.walk.chain import Chain
 from tf_dap.walk.definition import Node
 from tf_dap.walk.functions import Function
 from tf_dap.walk.pilot import Follows, Pilot
@@ -67,24 +68,49 @@ class GuardedWalk(Walk):
         if not scope.plan.live:
             super()._advance(scope, cut)
             return
-        phases = phases_of(scope.plan, scope.position, cut, scope.edited_constants, self._filters)
-        for number, phase in enumerate(phases):
-            for slot in phase.stale_reads:
-                scope.values.pop(slot, None)
-            scope.overwritten |= phase.written
-            if not phase.stretch:
-                continue
-            try:
-                scope.values.update(zip(phase.stretch.outputs, scope.run(phase.stretch), strict=True))
-            except tf.errors.OpError as error:
-                with self._contained():
-                    self._on_error(error, scope, phase, _nodes_of(phases[number + 1 :]))
-                raise
-            if phase.checked and not math.isfinite(scope.values.pop(CHECKSUM)):
-                pending = _nodes_of(phases[number + 1 :])
-                if self._on_suspicion(scope, _nodes_of(phases[: number + 1]), pending):
-                    break
+        span = scope.plan, scope.position, cut, scope.edited_constants, self._filters
+        phases, chain = phases_of(*span), chain_of(*span)
+        at, is_suspect = self._run_chain(chain, phases, scope) if chain else (0, False)
+        while at < len(phases):
+            is_suspect = is_suspect or self._run_phase(phases, at, scope)
+            at += 1
+            if is_suspect and self._on_suspicion(scope, _nodes_of(phases[:at]), _nodes_of(phases[at:])):
+                break
+            is_suspect = False
         scope.position = cut
+
+    def _advance_unless_false(self, scope: Scope, cut: int, route: Route) -> None:
+        self._advance(scope, cut)
+
+    def _run_chain(self, chain: Chain, phases: list[Phase], scope: Scope) -> tuple[int, bool]:
+        """Gives the phase whose check has failed, or else their count."""
+        try:
+            passed, outputs = chain.run(scope)
+        except tf.errors.OpError as error:
+            with self._contained():
+                if error.failed_in_first_link:
+                    self._on_error(error, scope, phases[0].nodes, _nodes_of(phases[1:]))
+                else:
+                    scope.overwritten.update(*(phase.written for phase in phases))
+                    self._on_error(error, scope, _nodes_of(phases), [])
+            raise
+        for phase in phases[: passed + 1]:
+            _before_writes(phase, scope)
+        if passed == len(phases):
+            scope.values.update(zip(chain.call.outputs, outputs, strict=True))
+        return passed, passed < len(phases)
+
+    def _run_phase(self, phases: list[Phase], at: int, scope: Scope) -> bool:
+        """True if its check has failed."""
+        _before_writes(phase := phases[at], scope)
+        try:
+            if phase.stretch:
+                scope.values.update(zip(phase.stretch.outputs, scope.run(phase.stretch), strict=True))
+        except tf.errors.OpError as error:
+            with self._contained():
+                self._on_error(error, scope, phase.nodes, _nodes_of(phases[at + 1 :]))
+            raise
+        return bool(phase.checked) and not math.isfinite(scope.values.pop(CHECKSUM))
 
     def _finish(self, scope: Scope) -> Tensors:
         plan, end = scope.plan, len(scope.plan.steps)
@@ -112,19 +138,22 @@ class GuardedWalk(Walk):
                 self._explain(error, scope, node)
             raise
 
-    def _on_error(self, error: Any, scope: Scope, phase: Phase, pending: list[Node]) -> None:
+    def _on_error(self, error: Any, scope: Scope, nodes: list[Node], pending: list[Node]) -> None:
         """Effects in the phase may or may not have happened, so none of them runs again."""
-        if isinstance(error, tf.errors.OutOfRangeError) and not any(map(is_lookup, phase.nodes)):
+        if isinstance(error, tf.errors.OutOfRangeError) and not any(map(is_lookup, nodes)):
             return
         names, is_effect = faults.failed_node_names(error.message), scope.plan.function.is_effect
-        for node in phase.nodes:
+        for node in nodes:
             if is_effect(node):
                 if faults.is_named(node, names):
                     break
                 continue
             try:
-                inputs = [scope.value(slot) for slot in node.inputs]
-                scope.values.update(zip(node.outputs, run_node(node, inputs, scope), strict=True))
+                if not scope.overwritten.isdisjoint(node.inputs) and not any(
+                    map(is_effect, scope.plan.definition.predecessors(node))
+                ):
+                    raise NotAvailable
+                _run(node, scope)
             except NotAvailable:
                 if faults.is_named(node, names):
                     break
@@ -248,6 +277,12 @@ class GuardedWalk(Walk):
 def is_lookup(node: Node) -> bool:
     """An OutOfRangeError from anything else is the end of a dataset or a queue."""
     return not (node.stateful or node.bodies or node.op in ("Identity", "NoOp"))
+
+
+def _before_writes(phase: Phase, scope: Scope) -> None:
+    for slot in phase.stale_reads:
+        scope.values.pop(slot, None)
+    scope.overwritten |= phase.written
 
 
 def _run(node: Node, scope: Scope) -> None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from tf_dap.tape.events import Event, FaultFilters
-from tf_dap.walk import checksum, ops
+from tf_dap.walk import chain, checksum, ops, xla
+from tf_dap.walk.chain import Chain, Link
 from tf_dap.walk.definition import Node, Slot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.stretch import Stretch, compile_nodes
@@ -25,6 +26,40 @@ class Phase:
 def phases_of(plan: Plan, start: int, stop: int, fed: frozenset[Slot], filters: FaultFilters) -> list[Phase]:
     key = "phases", start, stop, fed, filters.nan, filters.op_errors
     return plan.function.cached(key, lambda: _Splitter(plan, start, stop, filters).phases(fed))
+
+
+def chain_of(plan: Plan, start: int, stop: int, fed: frozenset[Slot], filters: FaultFilters) -> Chain | None:
+    """All the phases in one call, if that loses nothing that a stop would need."""
+
+    def join() -> Chain | None:
+        phases = phases_of(plan, start, stop, fed, filters)
+        stretches = [phase.stretch for phase in phases if phase.stretch]
+        if (
+            len(stretches) < 2
+            or len(stretches) < len(phases)
+            or (filters.op_errors and not _only_first_can_fail(plan, phases))
+        ):
+            return None
+        kept = (
+            plan.irreplaceable - {slot for phase in phases for slot in phase.stale_reads}
+            if stop < len(plan.steps)
+            else ()
+        )
+        outputs = [slot for s in stretches for slot in s.outputs if slot in kept or plan.is_needed(slot, stop)]
+        return chain.join(plan.definition, [*map(Link, stretches)], outputs, plan.function)
+
+    return plan.function.cached(("chain", start, stop, fed, filters.nan, filters.op_errors), join)
+
+
+def _only_first_can_fail(plan: Plan, phases: list[Phase]) -> bool:
+    """A failed call gives nothing back, so later phases may hold only an optimizer's or a metric's arithmetic."""
+    nodes = [node for phase in phases for node in phase.nodes]
+    held = {node for node in nodes if is_held_back(plan, node)}
+    if any(plan.function.is_effect(node) for node in nodes if node not in held):
+        return False
+    updating = {plan.sites[node] for node in held}
+    later = (node for phase in phases[1:] for node in phase.nodes if node.op not in ("NoOp", "Identity"))
+    return all(plan.sites[node] in updating and not (node.bodies or xla.uses_indices(node.op)) for node in later)
 
 
 def is_held_back(plan: Plan, node: Node) -> bool:

@@ -251,6 +251,10 @@ class TerminalHost(Host):
             self._breakpoints = Breakpoints(lines, self.names, self.fault_filters)
         return self._breakpoints
 
+    def plain_condition(self, path: str, line: int) -> str | None:
+        points = self._pdb.get_breaks(path, line)
+        return points[0].cond if len(points) == 1 else None
+
     def motion(self) -> Motion:
         debugger: Any = self._pdb
         over, out = debugger.stopframe, debugger.returnframe

@@ -107,7 +107,10 @@ class Camera:
 
     def _tensor(self, tensor: Any, depth: int) -> Ref:
         if id(tensor) not in self._refs:
-            self._refs[id(tensor)] = tensor, Ref(self._tape_of(tensor.graph).serial, tensor.name)
+            self._refs[id(tensor)] = (
+                tensor,
+                Ref(self._tape_of(tensor.graph).serial, tensor.name, is_scalar=graphs.is_scalar(tensor)),
+            )
         return self._refs[id(tensor)][1]
 
     def _variable(self, variable: Any, depth: int) -> Snapshot:

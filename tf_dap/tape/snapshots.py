@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CellType, MemberDescriptorType
 from typing import Any, NoReturn, TypeAlias
 
@@ -23,6 +23,7 @@ class Ref:
     name: str
     slot: int | None = None  # set if it was named by a running plan, not by the recorder
     is_variable: bool = False  # the read of a TensorFlow 1 variable, which only its session can do
+    is_scalar: bool = field(default=False, compare=False)
 
 
 class NotAvailable(Exception):

@@ -79,6 +79,11 @@ def must_compile(proto: Any) -> bool:
     return XLA_ATTRIBUTE in proto.attr and bool(proto.attr[XLA_ATTRIBUTE].b)
 
 
+def lower_when_run(node: Any) -> None:
+    """An If then becomes part of the graph around it, and is optimized with it."""
+    node.attr["_lower_using_switch_merge"].b = True
+
+
 def copy_context(source: Any, target: Any) -> None:
     """The other attributes describe the whole function and would be untrue of a part of it."""
     if "_construction_context" in source.attr:

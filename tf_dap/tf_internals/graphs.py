@@ -43,6 +43,12 @@ def graph_being_built() -> Any | None:
     return None if tf.executing_eagerly() else ops.get_default_graph()
 
 
+def is_scalar(tensor: Any) -> bool:
+    """Without `tensor.shape`, which would keep what it finds although `set_shape` may yet add to it."""
+    dimensions, is_unknown = tensor._shape
+    return not (is_unknown or dimensions)
+
+
 def op_count(graph: Any) -> int:
     return int(graph.num_operations())
 

@@ -30,7 +30,6 @@ class Cache:
         self._cache[id(made)] = made
 
     def release(self) -> None:
-        for made in list(self._cache.values()):
-            if isinstance(made, Stretch):
-                execution.unregister(made.name)
+        for name in {made.name for made in list(self._cache.values()) if isinstance(made, Stretch)}:
+            execution.unregister(name)
         self._cache.clear()

@@ -14,14 +14,15 @@ import tensorflow as tf
 from tf_dap.tape.events import Breakpoints, Event
 from tf_dap.tape.snapshots import NotAvailable
 from tf_dap.tf_internals import pipelines
-from tf_dap.walk import dataset_loops, ops, xla
+from tf_dap.walk import chain, conditions, dataset_loops, ops, xla
 from tf_dap.walk.cache import Cache
-from tf_dap.walk.definition import Node
+from tf_dap.walk.chain import Chain, Link
+from tf_dap.walk.definition import Node, Slot
 from tf_dap.walk.functions import Function
 from tf_dap.walk.pilot import Follows, Pilot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
-from tf_dap.walk.stretch import compile_alone
+from tf_dap.walk.stretch import compile_alone, compile_nodes
 
 Tensors = Sequence[Any]
 
@@ -114,10 +115,26 @@ class Walk:
             route = dataclasses.replace(route, under_xla=True)
             self._pilot.warn(xla.notice(plan.function.recording.tape.name))
         while (cut := self._next_cut(plan, scope.position, route)) < len(plan.steps):
-            self._advance(scope, cut)
+            if (results := self._advance_unless_false(scope, cut, route)) is not None:
+                return results
             self._step(plan.steps[cut], scope, route)
             scope.position = cut + 1
         return self._finish(scope)
+
+    def _advance_unless_false(self, scope: Scope, cut: int, route: Route) -> Tensors | None:
+        """If the last cut is a condition that the graph finds false, one call runs the rest and gives the results."""
+        plan, event = scope.plan, scope.plan.steps[cut]
+        is_last = isinstance(event, Event) and plan.live and self._next_cut(plan, cut + 1, route) == len(plan.steps)
+        if is_last and isinstance(event, Event) and (condition := self._pilot.plain_condition(event)):
+            key = "gated", scope.position, cut, scope.edited_constants, condition
+            if gated := plan.function.cached(
+                key, lambda: _gated(plan, scope.position, event, cut, scope.edited_constants, condition)
+            ):
+                passed, results = gated.run(scope)
+                scope.position = cut
+                return results if passed else None
+        self._advance(scope, cut)
+        return None
 
     def _advance(self, scope: Scope, cut: int) -> None:
         if stretch := scope.plan.stretch(scope.position, cut, scope.edited_constants):
@@ -225,6 +242,17 @@ class Walk:
                     return inputs
                 inputs = call(bodies[1], inputs)
         return run_node(node, inputs, scope)  # disarmed midway: the remaining passes run compiled
+
+
+def _gated(plan: Plan, start: int, event: Event, cut: int, fed: frozenset[Slot], condition: str) -> Chain | None:
+    results, definition = plan.definition.results, plan.definition
+    before = plan.stretch(start, cut, fed) or compile_nodes(definition, [], [])
+    after = plan.stretch(cut + 1, len(plan.steps), fed, results=True)
+    if not (after and len(set(results)) == len(results) and (gate := conditions.gate_for(condition, event, plan))):
+        return None
+    plan.function.own(before)
+    plan.function.own(gate)
+    return chain.join(definition, [Link(before, gate), Link(after)], results, plan.function)
 
 
 def run_node(node: Node, inputs: Tensors, scope: Scope, with_xla: bool = False) -> Tensors:

@@ -28,6 +28,10 @@ def needs_xla(op: str) -> bool:
     return op.startswith(_RANDOM + _WRITES_AT_INDICES)
 
 
+def uses_indices(op: str) -> bool:
+    return op.startswith(_USES_INDICES + _WRITES_AT_INDICES)
+
+
 def differing_nodes(nodes: Sequence[Any]) -> frozenset[str]:
     """By name. Most differ only on a bad index, where the plain kernel raises and XLA goes on."""
     constants = {node.name for node in nodes if node.op == "Const"}

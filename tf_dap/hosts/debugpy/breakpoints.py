@@ -6,6 +6,7 @@ from types import FrameType
 from typing import Any
 
 import pydevd_file_utils
+from _pydevd_bundle.pydevd_breakpoints import LineBreakpoint
 from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
 
 from tf_dap.hosts.debugpy import replies
@@ -49,6 +50,11 @@ def _notice_hits(db: Any, method: str, frame_position: int, services: Services) 
         return original(*args, **kwargs)
 
     setattr(db, method, noticed)
+
+
+def plain_condition(db: Any, path: str, line: int) -> str | None:
+    point = db.breakpoints.get(path, {}).get(line)
+    return point.condition if type(point) is LineBreakpoint and not point.hit_condition else None
 
 
 def report(db: Any, path: str, line: int, verdict: Verdict) -> None:

@@ -100,6 +100,9 @@ class DebugpyHost(Host):
     def report(self, path: str, line: int, verdict: Verdict) -> None:
         breakpoints.report(self._db, path, line, verdict)
 
+    def plain_condition(self, path: str, line: int) -> str | None:
+        return breakpoints.plain_condition(self._db, path, line)
+
     def canonical(self, filename: str) -> str:
         return str(pydevd_file_utils.canonical_normalized_path(filename))
 
