@@ -22,6 +22,7 @@ from _pydevd_bundle.pydevd_api import PyDevdAPI
 from tf_dap.hosts.debugpy import breakpoints, disassembly, faults
 from tf_dap.hosts.debugpy.requests import Requests
 from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
+from tf_dap.hosts.trace_slot import TraceSlot
 from tf_dap.shadow.debugger import RUNNING, Motion, Point, Step
 from tf_dap.shadow.frames import ShadowFrame
 from tf_dap.tape.events import Breakpoints, FaultFilters
@@ -40,7 +41,7 @@ class DebugpyHost(Host):
         self._db: Any = pydevd_constants.get_global_debugger()
         self.settrace = pydevd_tracing.TracingFunctionHolder._original_tracing or sys.settrace
         self._breakpoints = -1, Breakpoints({})
-        self._muted_above: dict[int, FrameType | None] = {}
+        self._slot = TraceSlot(self.settrace)
         self._requests = Requests(self._db)
         self._one_stop_at_a_time = threading.RLock()
         self._steps_by_op = False
@@ -139,17 +140,8 @@ class DebugpyHost(Host):
                 if was_tracing:
                     pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
             return
-        tracer, ident = sys.gettrace(), threading.get_ident()
-        self.settrace(None)
-        is_outermost = ident not in self._muted_above
-        if is_outermost:
-            self._muted_above[ident] = _first_foreign_frame()
-        try:
+        with self._slot.emptied():
             yield
-        finally:
-            if is_outermost:
-                del self._muted_above[ident]
-            self.settrace(tracer)
 
     @contextlib.contextmanager
     def unmuted(self) -> Iterator[None]:
@@ -162,15 +154,8 @@ class DebugpyHost(Host):
                 if not was_tracing:
                     pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
             return
-        tracer, ident = sys.gettrace(), threading.get_ident()
-        muted_above = self._muted_above.pop(ident, None)
-        self.settrace(self._db.get_thread_local_trace_func())
-        try:
+        with self._slot.given_to(self._db.get_thread_local_trace_func()):
             yield
-        finally:
-            self.settrace(tracer)
-            if muted_above:
-                self._muted_above[ident] = muted_above
 
     def motion(self) -> Motion:
         info = _info()
@@ -306,17 +291,10 @@ class DebugpyHost(Host):
         original = self._db.set_trace_for_frame_and_parents
 
         def set_trace(ident: int, frame: Any, **options: Any) -> None:
-            original(ident, self._muted_above.get(ident, frame), **options)
+            original(ident, self._slot.muted_above.get(ident, frame), **options)
 
         self._db.set_trace_for_frame_and_parents = set_trace
 
 
 def _info() -> Any:
     return set_additional_thread_info(threading.current_thread())
-
-
-def _first_foreign_frame() -> FrameType | None:
-    frame: FrameType | None = sys._getframe()
-    while frame and (frame.f_code.co_filename.startswith(OWN_FOLDER) or frame.f_globals is vars(contextlib)):
-        frame = frame.f_back
-    return frame
