@@ -1,0 +1,104 @@
+"""Steps that begin in a shadow frame, and where they end once they are back in real frames."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from _pydevd_bundle import pydevd_comm_constants as commands
+from _pydevd_bundle.pydevd_constants import STATE_RUN, STATE_SUSPEND
+
+from tf_dap.hosts.pycharm import files
+from tf_dap.hosts.pycharm.tracing import Tracing, frames_from, thread_info
+from tf_dap.shadow.debugger import RUNNING, Motion, Step
+from tf_dap.shadow.frames import ShadowFrame
+
+_INTO = {commands.CMD_STEP_INTO, commands.CMD_STEP_INTO_MY_CODE}
+
+
+class _ThreadState(threading.local):
+    seeks_users_code = False
+    by_op = False
+
+
+class Stepping:
+    """Each method is about the calling thread."""
+
+    def __init__(self, tracing: Tracing, is_users: Callable[[str], bool]) -> None:
+        self._tracing = tracing
+        self._is_users = is_users
+        self._thread = _ThreadState()
+
+    def motion(self) -> Motion:
+        info = thread_info()
+        command, target = info.pydev_step_cmd, info.pydev_step_stop
+        if info.pydev_state == STATE_SUSPEND:
+            return Motion(Step.PAUSE)
+        if command in _INTO:
+            return Motion(Step.INTO, by_op=self._thread.by_op)
+        if not isinstance(target, ShadowFrame):
+            return RUNNING
+        if command == commands.CMD_STEP_RETURN:
+            return Motion(Step.OUT, target.call, target.calling_call())
+        return Motion(Step.OVER, target.call, by_op=self._thread.by_op) if command != -1 else RUNNING
+
+    def by_op(self, by_op: bool) -> None:
+        self._thread.by_op = by_op
+
+    def into(self, db: Any) -> None:
+        """Step Into My Code would pass over the return to the calling line. So: Step Into, and `passes_over`."""
+        self._thread.seeks_users_code = True
+        self._aim(db, commands.CMD_STEP_INTO, None)
+
+    def over(self, db: Any, frame: object) -> None:
+        self._aim(db, commands.CMD_STEP_OVER, frame)
+
+    def passes_over(self, thread: Any, frame: Any) -> bool:
+        """Calls off the stop that pydevd is about to make, if the step in progress is to go further."""
+        if isinstance(frame, ShadowFrame):
+            return False
+        filename = frame.f_code.co_filename
+        is_unwanted = not self._is_users(filename) if self._thread.seeks_users_code else files.is_hidden(filename)
+        if not (is_unwanted and thread.stop_reason == commands.CMD_STEP_INTO):
+            return False
+        thread_info().pydev_state = STATE_RUN
+        return True
+
+    def resumed(self, db: Any, frame: Any) -> None:
+        """Takes up the command that ended a stop."""
+        self._thread.seeks_users_code = self._thread.by_op = False
+        info = thread_info()
+        if not isinstance(frame, ShadowFrame):
+            return
+        if info.pydev_step_cmd in (*_INTO, commands.CMD_SMART_STEP_INTO):
+            info.pydev_smart_step_context.reset()
+            self.into(db)
+        elif info.pydev_step_cmd == commands.CMD_STEP_RETURN and not frame.calling_call():
+            self._out_of_graph(db, frame)
+
+    def _out_of_graph(self, db: Any, frame: ShadowFrame) -> None:
+        """Wait for the return of the library call that the user's real frame made."""
+        call = next((outer for outer in frames_from(frame) if self._is_users_real(outer.f_back)), None)
+        if call is None:
+            self.into(db)
+        elif isinstance(call, FrameType) and _hears_return(db, call.f_code.co_filename):
+            self._aim(db, commands.CMD_STEP_RETURN, call)
+        else:
+            self.over(db, call.f_back)
+
+    def _aim(self, db: Any, command: int, target: object) -> None:
+        info = thread_info()
+        info.pydev_step_cmd, info.pydev_step_stop = command, target
+        stack = frames_from(sys._getframe())
+        self._tracing.follow(db, (f for f in stack if self._is_users_real(f) or self._is_users_real(f.f_back)))
+
+    def _is_users_real(self, frame: object) -> bool:
+        return isinstance(frame, FrameType) and self._is_users(frame.f_code.co_filename)
+
+
+def _hears_return(db: Any, filename: str) -> bool:
+    is_filtered = db.is_filter_libraries or (db.is_filter_enabled and db.is_ignored_by_filters(filename))
+    return not (is_filtered or files.is_untraced(filename))
