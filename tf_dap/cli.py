@@ -16,9 +16,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     if options.command == "run":
         return _run(options)
+    if options.command == "init":
+        return _init()
     from tf_dap.adapter import stdio
 
     return stdio.serve()
+
+
+def _init() -> int:
+    from tf_dap.hosts.pycharm import run_configuration
+
+    try:
+        print(f"Wrote {run_configuration.write(Path.cwd())}")
+    except OSError as error:
+        _parser().exit(1, f"tf-dap: cannot write {error.filename}: {error.strerror}. Nothing was changed.\n")
+    return 0
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -66,7 +78,10 @@ def _parser() -> argparse.ArgumentParser:
         description="A debugger for TensorFlow graphs. With no command, it serves DAP on standard input and output.",
     )
     parser.add_argument("--version", action="version", version=f"tf-dap {__version__}")
-    run = parser.add_subparsers(dest="command").add_parser("run", help="debug a program in the terminal, with pdb")
+    commands = parser.add_subparsers(dest="command")
+    init = commands.add_parser("init", help="write an editor's run configuration into this folder")
+    init.add_argument("editor", choices=["pycharm"])
+    run = commands.add_parser("run", help="debug a program in the terminal, with pdb")
     run.add_argument(
         "-b",
         "--break",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from tf_dap import private_names
 from tf_dap.hosts.debugpy import required as debugpy_names
 from tf_dap.hosts.host import Host
+from tf_dap.hosts.pycharm import required as pycharm_names
 from tf_dap.runtime.imports import when_imported
 from tf_dap.tf_internals import patches
 from tf_dap.tf_internals import required as tensorflow_names
@@ -46,6 +47,14 @@ def under_debugpy(options: Options) -> Started:
     return under(DebugpyHost(), options)
 
 
+def under_pycharm(options: Options) -> Started:
+    if absent := private_names.missing(pycharm_names.NAMES):
+        raise RuntimeError(f"this PyCharm's debugger has no {absent[0]}; tf-dap supports {pycharm_names.SUPPORTED}")
+    from tf_dap.hosts.pycharm.host import PyCharmHost
+
+    return under(PyCharmHost(), options)
+
+
 def running_pydevd() -> bool:
     constants = sys.modules.get("_pydevd_bundle.pydevd_constants")
     return bool(constants and constants.GlobalDebuggerHolder.global_dbg)
@@ -56,7 +65,7 @@ def under_any_debugger(options: Options, or_terminal: bool) -> Started | None:
     if _started:
         return _started[0]
     if running_pydevd():
-        return under_debugpy(options)
+        return under_pycharm(options) if pycharm_names.is_running() else under_debugpy(options)
     from tf_dap.hosts.terminal import TerminalHost
 
     if host := TerminalHost.of_running_pdb():
