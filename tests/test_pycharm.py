@@ -8,7 +8,7 @@ import pytest
 
 import tf_dap
 from support import pycharm as wire
-from support.client import RequestFailed
+from support.client import PATIENCE_SECONDS, RequestFailed
 from support.compare import assert_close, function_lines, visits
 from support.session import Program
 from test_setting_values import SOURCE, UNTOUCHED
@@ -46,8 +46,8 @@ LAMBDA = """
 """
 
 
-@pytest.fixture(scope="module", params=wire.MODES)
-def back_ends(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def back_ends(tmp_path_factory):
     """Gives the session, and starts a new one if a test left it unusable."""
     running = []
 
@@ -55,7 +55,7 @@ def back_ends(request, tmp_path_factory):
         if running and not running[0].is_idle:
             running.pop().__exit__()
         if not running:
-            running.append(wire.PyCharmSession(request.param, tmp_path_factory.getbasetemp()))
+            running.append(wire.PyCharmSession(tmp_path_factory.getbasetemp()))
         return running[0]
 
     yield get
@@ -119,7 +119,7 @@ def route(client, written, mark, steps, after=None):
         ("first", "stepIn " * 24),
         ("second", "stepIn " + "next " * 11),
         ("first", "next next"),
-        ("helper", "next next stepIn stepOut stepOut next"),
+        ("helper", "next next stepIn stepOut next"),
         ("inner", "next next next stepIn stepOut next"),
         ("branch", "stepIn stepOut next next stepOut"),
         ("last", "next next"),
@@ -150,6 +150,28 @@ def test_step_into_and_smart_step_into_stay_in_the_users_code(pycharm, program):
     pycharm.disarm()
     assert pycharm.go("into") == "first"
     assert pycharm.frames[0].path == written.path
+
+
+def test_a_pause_lands_in_a_walked_loop(pycharm, program):
+    written = program("""
+        @tf.function
+        def spin(limit):
+            n = tf.constant(0)
+            while n < limit:  # @test
+                n += 1  # @add
+            return n
+
+        result = spin(tf.constant(2**30))
+    """)
+    pycharm.start(written, "add")
+    pycharm.arm(add={"condition": "n < 0"})
+    pycharm.resume()
+    pycharm.resumed.wait(PATIENCE_SECONDS)
+    pycharm.send(wire.SUSPEND, pycharm.thread_id)
+    assert pycharm.next_stop().get("stop_reason") == str(wire.SUSPEND)
+    assert pycharm.stack()[0] in [("spin", "test"), ("spin", "add")]
+    pycharm.set_value("limit", "0")
+    assert pycharm.finish()["result"] < 2**30
 
 
 def test_a_jump_is_refused_and_the_stop_goes_on(pycharm, program):

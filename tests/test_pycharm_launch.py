@@ -27,7 +27,7 @@ FAULTY = """
     def checked(x):
         if x.shape.rank == 0:
             rank = x.shape.rank
-            raise LookupError("a scalar")  # @raise
+            raise ValueError("a scalar")  # @raise
 
     log_of(tf.constant([3.0, 1.0]))  # @call
     try:
@@ -61,22 +61,22 @@ def check_fault_stops(client, written):
 @pytest.mark.core
 def test_enable_gives_fault_stops_and_exceptions_show_the_users_lines(program, tmp_path):
     written = program(FAULTY, imports="import tf_dap\ntf_dap.enable(nan=True, op_errors=True)\n")
-    on_raise_and_at_exit = (wire.EXCEPTION_BREAK, "python-LookupError", None, None, 2, 1, 1)
-    with wire.PyCharm(
-        ["--file", written.path], wire.MODES[0], [tmp_path], [(written.path, written.marks["last"])]
-    ) as client:
+    on_raise_and_at_exit = (wire.EXCEPTION_BREAK, "python-ValueError", None, None, 2, 1, 1)
+    with wire.PyCharm(["--file", written.path], [tmp_path], [(written.path, written.marks["last"])]) as client:
         check_fault_stops(client, written)
         assert place(client, written) == "last"
         client.send(*on_raise_and_at_exit)
         client.resume()
         assert place(client, written) == "raise"
-        assert client.stop.get("message") == "python-LookupError"
+        assert client.stop.get("message") == "python-ValueError"
         assert client.text("rank") == "0"
         client.resume()
-        while client.next_stop() is not None:
-            last = client.frames[0]
-            client.resume()
-        assert last.path == written.path
+        while place(client, written) and client.stop.get("stop_reason") == str(wire.CAUGHT):
+            client.resume()  # AutoGraph raises a new error in its place
+        assert client.stop.get("stop_reason") == str(wire.EXCEPTION_BREAK)
+        assert "a scalar" in client.text("str(__exception__[1])", trim=False)
+        client.resume()
+        assert client.next_stop() is None
         assert client.process.wait() == 1
         assert "handled" in client.output()
         assert "tf-dap: Internal" not in client.output()
@@ -91,7 +91,7 @@ def test_the_written_configuration_runs_with_fault_flags_and_the_library_filter(
     assert options["MODULE_MODE"] == "true"
     command, *rest = shlex.split(options["PARAMETERS"].replace("$FilePath$", str(written.path)))
     target = ["--module", "--file", options["SCRIPT_NAME"], command, "--nan", "--op-errors", *rest]
-    with wire.PyCharm(target, wire.MODES[0], [tmp_path], env={"PYDEVD_FILTER_LIBRARIES": "True"}) as client:
+    with wire.PyCharm(target, [tmp_path], env={"PYDEVD_FILTER_LIBRARIES": "True"}) as client:
         check_fault_stops(client, written)
         assert client.next_stop() is None
         assert client.process.wait() == 0

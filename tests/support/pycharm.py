@@ -18,8 +18,8 @@ from xml.etree import ElementTree
 from support.client import PATIENCE_SECONDS, QUIET, RequestFailed
 from support.session import _IDLE_LINE, RUNNER
 
-BACK_END = "pydevd-pycharm==263.7307.50"
-MODES = ["pep669", "settrace"] if hasattr(sys, "monitoring") else ["settrace"]
+BACK_END = "pydevd-pycharm==" + os.environ.get("TF_DAP_PYCHARM", "263.7307.50")
+MODE = os.environ.get("TF_DAP_PYCHARM_MODE", "pep669" if hasattr(sys, "monitoring") else "settrace")
 
 RUN, SUSPEND, RESUME, CHILDREN, SET_BREAK, REMOVE_BREAK, EVALUATE, FRAME, EXECUTE = 101, 105, 106, *range(110, 116)
 SET_VALUE, CONSOLE, EXCEPTION_BREAK, SET_NEXT, SMART_STEP, CAUGHT, ARRAY = 117, 121, 122, 127, 128, 137, 143
@@ -50,13 +50,13 @@ class Frame(NamedTuple):
 class PyCharm:
     """`target` is what follows pydevd's own arguments, and `breakpoints` are (path, line) pairs."""
 
-    def __init__(self, target, mode, roots, breakpoints=(), env=()):
+    def __init__(self, target, roots, breakpoints=(), env=()):
         env = {
             **os.environ,
             **QUIET,
             "IDE_PROJECT_ROOTS": os.pathsep.join(map(str, roots)),
             "PYDEVD_LOAD_VALUES_ASYNC": "True",
-            "USE_LOW_IMPACT_MONITORING": "True" if mode == "pep669" else "",
+            "USE_LOW_IMPACT_MONITORING": "True" if MODE == "pep669" else "",
             **dict(env),
         }
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115  (unlike a pipe, it is complete when a reply comes)
@@ -64,6 +64,7 @@ class PyCharm:
         self._numbers = itertools.count(1, 2)
         self._replies = {}
         self._stops = queue.Queue()
+        self.resumed = threading.Event()
         self.console_output = ""
         self.thread_id, self.stop, self.frames = None, None, []
         with socket.create_server(("127.0.0.1", 0)) as server:
@@ -120,6 +121,7 @@ class PyCharm:
         return self.stop
 
     def resume(self, how="continue"):
+        self.resumed.clear()
         self.send(MOVES[how], self.thread_id)
 
     def in_frame(self, command, *fields, depth=0):
@@ -158,6 +160,8 @@ class PyCharm:
                     self._replies.pop(int(number)).put((int(command), text))
                 elif int(command) == SUSPEND:
                     self._stops.put(ElementTree.fromstring(text)[0])
+                elif int(command) == RESUME:
+                    self.resumed.set()
                 elif text.startswith("<xml><io "):
                     self.console_output += unquote(ElementTree.fromstring(text)[0].get("s"))
         self._stops.put(None)
@@ -166,9 +170,9 @@ class PyCharm:
 class PyCharmSession(PyCharm):
     """The runner under `tf_dap run`, with the methods of `Session`, so that one script can drive either."""
 
-    def __init__(self, mode, programs, **options):
+    def __init__(self, programs):
         target = ["--module", "--file", "tf_dap", "run", RUNNER]
-        super().__init__(target, mode, [programs, RUNNER.parents[1]], [(RUNNER, _IDLE_LINE)], **options)
+        super().__init__(target, [programs, RUNNER.parents[1]], [(RUNNER, _IDLE_LINE)])
         self.program, self.is_idle, self._armed = None, True, []
         assert self.next_stop() is not None, self.output()
 

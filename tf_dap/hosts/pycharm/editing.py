@@ -66,7 +66,7 @@ def install(host: Host) -> None:
         (pydevd_console_integration, "console_exec", run_in_console),
         (pydevd_comm.InternalChangeVariable, "do_it", set_value),
     ):
-        around(owner, name, wrapper)  # type: ignore[arg-type]
+        around(owner, name, wrapper)
         around(owner, name, host.evaluate)
     for module in filter(None, map(sys.modules.get, _CONDITION_EVALUATORS)):
         around(module, "eval_expression", host.evaluate)

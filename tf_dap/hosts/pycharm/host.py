@@ -35,7 +35,7 @@ class PyCharmHost(Host):
         self.settrace = pydevd_tracing.TracingFunctionHolder._original_tracing or sys.settrace
         self.hide(OWN_FOLDER)
         self._tracing = tracing.in_use(self._db, self.settrace)
-        self._stepping = Stepping(self._tracing, self.is_users)
+        self._stepping = Stepping(self._db, self._tracing, self.is_users)
         self._services: Services | None = None
         self._breakpoints: tuple[object, Breakpoints] = None, Breakpoints({})
         self._passed_over: set[str] = set()
@@ -55,10 +55,7 @@ class PyCharmHost(Host):
         editing.install(self)
         self._judge_new_breakpoints(services)
         self._translate_uncaught_exceptions(services)
-        if not os.environ.get("PYTHONBREAKPOINT"):
-            around(
-                sys, "breakpointhook", lambda hook, *a, **k: None if services.on_breakpoint_call() else hook(*a, **k)
-            )
+        self._share_breakpoint_hook(services)
 
     def hide(self, path_prefix: str) -> None:
         files.hide(path_prefix)
@@ -210,6 +207,15 @@ class PyCharmHost(Host):
             services.on_breakpoints_changed()
 
         around(type(self._db), "on_breakpoints_changed", changed)
+
+    def _share_breakpoint_hook(self, services: Services) -> None:
+        def shared(hook: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+            if not services.on_breakpoint_call():
+                with self.muted():
+                    hook(*args, **kwargs)
+
+        if not os.environ.get("PYTHONBREAKPOINT"):
+            around(sys, "breakpointhook", shared)
 
     def _translate_uncaught_exceptions(self, services: Services) -> None:
         def stop(show: Callable[..., None], db: Any, thread: Any, frame: Any, by_id: Any, exc_info: Any) -> None:

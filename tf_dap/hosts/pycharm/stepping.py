@@ -12,6 +12,7 @@ from _pydevd_bundle import pydevd_comm_constants as commands
 from _pydevd_bundle.pydevd_constants import STATE_RUN, STATE_SUSPEND
 
 from tf_dap.hosts.pycharm import files
+from tf_dap.hosts.pycharm.hooks import around
 from tf_dap.hosts.pycharm.tracing import Tracing, frames_from, thread_info
 from tf_dap.shadow.debugger import RUNNING, Motion, Step
 from tf_dap.shadow.frames import ShadowFrame
@@ -27,10 +28,11 @@ class _ThreadState(threading.local):
 class Stepping:
     """Each method is about the calling thread."""
 
-    def __init__(self, tracing: Tracing, is_users: Callable[[str], bool]) -> None:
+    def __init__(self, db: Any, tracing: Tracing, is_users: Callable[[str], bool]) -> None:
         self._tracing = tracing
         self._is_users = is_users
         self._thread = _ThreadState()
+        around(type(db), "set_suspend", _keep_pause)
 
     def motion(self) -> Motion:
         info = thread_info()
@@ -97,6 +99,12 @@ class Stepping:
 
     def _is_users_real(self, frame: object) -> bool:
         return isinstance(frame, FrameType) and self._is_users(frame.f_code.co_filename)
+
+
+def _keep_pause(set_suspend: Callable[..., None], db: Any, thread: Any, reason: int, *args: Any, **kwargs: Any) -> None:
+    """At a return, pydevd relabels a pause as a step, which `passes_over` would then call off."""
+    if not (reason == commands.CMD_STEP_INTO and thread_info().pydev_state == STATE_SUSPEND):
+        set_suspend(db, thread, reason, *args, **kwargs)
 
 
 def _hears_return(db: Any, filename: str) -> bool:

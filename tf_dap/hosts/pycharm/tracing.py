@@ -71,18 +71,25 @@ class _Monitoring:
                 self._callbacks._enable_line_tracing(frame.f_code)
                 self._callbacks._enable_return_tracing(frame.f_code)
 
-    @contextlib.contextmanager
-    def _seen_as(self, info: Any) -> Iterator[None]:
-        """Every callback passes over a thread that has no `additional_info`, and caches nothing about it."""
+    def _seen_as(self, info: Any) -> contextlib.AbstractContextManager[None]:
         thread = self._callbacks._get_thread_info(True, 1)
-        if thread is None or not thread.trace:
-            yield
-            return
-        before, thread.additional_info = thread.additional_info, info
-        try:
-            yield
-        finally:
-            thread.additional_info = before
+        return _SeenAs(thread, info) if thread and thread.trace else contextlib.nullcontext()
+
+
+class _SeenAs:
+    """Every PEP 669 callback passes over a thread that has no `additional_info`, and caches nothing about it.
+
+    This is a class because a step could end in the frames of `contextlib.contextmanager`.
+    """
+
+    def __init__(self, thread: Any, info: Any) -> None:
+        self._thread, self._other = thread, info
+
+    def __enter__(self) -> None:
+        self._thread.additional_info, self._other = self._other, self._thread.additional_info
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.additional_info = self._other
 
 
 def in_use(db: Any, settrace: Callable[[Any], None]) -> Tracing:
