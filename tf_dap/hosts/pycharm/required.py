@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-SUPPORTED = "the pydevd of PyCharm 2026.3 (build 263)"
+SUPPORTED = "PyCharm 2025.2 (build 252) to build 263"
 
 NAMES = {
     "pydevd": [
