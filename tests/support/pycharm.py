@@ -16,7 +16,7 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from support.client import PATIENCE_SECONDS, QUIET, RequestFailed
-from support.session import _IDLE_LINE, RUNNER
+from support.session import _IDLE_LINE, RUNNER, Session
 
 BACK_END = "pydevd-pycharm==" + os.environ.get("TF_DAP_PYCHARM", "263.7307.50")
 MODE = os.environ.get("TF_DAP_PYCHARM_MODE", "pep669" if hasattr(sys, "monitoring") else "settrace")
@@ -170,6 +170,8 @@ class PyCharm:
 class PyCharmSession(PyCharm):
     """The runner under `tf_dap run`, with the methods of `Session`, so that one script can drive either."""
 
+    arm, go, finish, run = Session.arm, Session.go, Session.finish, Session.run
+
     def __init__(self, programs):
         target = ["--module", "--file", "tf_dap", "run", RUNNER]
         super().__init__(target, [programs, RUNNER.parents[1]], [(RUNNER, _IDLE_LINE)])
@@ -187,10 +189,6 @@ class PyCharmSession(PyCharm):
         self.forget()
         self.text(f"job = {(str(program.path), eagerly)!r}", EXECUTE)
 
-    def arm(self, *marks, **points):
-        wanted = {**{mark: {} for mark in marks}, **points}
-        self.arm_lines([{"line": self.program.marks[mark], **options} for mark, options in wanted.items()])
-
     def arm_lines(self, points, path=None):
         self.disarm()
         for point in points:
@@ -200,11 +198,6 @@ class PyCharmSession(PyCharm):
     def disarm(self):
         while self._armed:
             self.send(REMOVE_BREAK, "python-line", *self._armed.pop())
-
-    def go(self, how="continue"):
-        """The mark or number of the line where it stops next, or None when the program is over."""
-        self.resume(how)
-        return self.wait()
 
     def wait(self):
         self.is_idle = False
@@ -234,15 +227,3 @@ class PyCharmSession(PyCharm):
     def stack(self):
         """PyCharm lists library frames too, in grey."""
         return [(self.frames[d].name, self.program.name_of(self.frames[d].line)) for d in self.own_depths()]
-
-    def finish(self):
-        self.disarm()
-        while not self.is_idle:
-            self.go()
-        outcome = self.value("outcome")
-        assert not outcome["error"], outcome["error"]
-        return outcome
-
-    def run(self, program):
-        self.start(program)
-        return self.finish()
