@@ -25,9 +25,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         from tf_dap.lsp import server
 
         return server.serve()
+    if options.command == "init":
+        return _init()
     from tf_dap.adapter import stdio
 
     return stdio.serve()
+
+
+def _init() -> int:
+    from tf_dap.hosts.pycharm import run_configuration
+
+    try:
+        print(f"Wrote {run_configuration.write(Path.cwd())}")
+    except OSError as error:
+        _parser().exit(1, f"tf-dap: cannot write {error.filename}: {error.strerror}. Nothing was changed.\n")
+    return 0
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -43,7 +55,7 @@ def _run(options: argparse.Namespace) -> int:
     if options.listen:
         try:
             api.listen(options.listen, options.wait_for_client, options.allow_remote, settings)
-        except (OSError, ValueError) as error:
+        except (OSError, RuntimeError, ValueError) as error:
             _parser().error(str(error).replace("allow_remote=True", "--allow-remote"))
     if not options.report and (started := start.under_any_debugger(settings, or_terminal=False)):
         if options.breakpoints or options.nodes:
@@ -79,6 +91,8 @@ def _parser() -> argparse.ArgumentParser:
     doctor = commands.add_parser("doctor", help="check an interpreter and the versions that it has")
     doctor.add_argument("--python", default=sys.executable, help="the interpreter to check; by default this one")
     commands.add_parser("lsp", help="serve the Language Server Protocol on standard input and output")
+    init = commands.add_parser("init", help="write an editor's run configuration into this folder")
+    init.add_argument("editor", choices=["pycharm"])
     run = commands.add_parser("run", help="debug a program in the terminal, with pdb")
     run.add_argument(
         "-b",

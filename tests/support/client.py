@@ -58,10 +58,9 @@ class Client:
     def __exit__(self, *_):
         with contextlib.suppress(OSError):
             self.process.stdin.close()
-        try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(20)
-        finally:
-            self.process.kill()
+        self.process.kill()
 
     def write(self, data):
         self.process.stdin.write(data)

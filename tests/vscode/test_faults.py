@@ -34,8 +34,11 @@ def test_the_nan_filter_lands_on_the_line_and_the_disassembly_shows_its_op(open_
     if folder := os.environ.get("TF_DAP_SCREENSHOTS"):
         page.screenshot(path=f"{folder}/nan.png")
 
-    workbench.run_command("Debug: Open Disassembly View")
+    workbench.choose_for_word("return", "-tf.reduce_sum", "Open Disassembly View")
     current = page.locator(".monaco-table .monaco-list-row", has=page.locator(".codicon-debug-stackframe"))
+    current.wait_for()
+    if folder:
+        page.screenshot(path=f"{folder}/disassembly.png")
     assert "Log = Log(" in current.inner_text()
     assert FAULT in current.inner_text().replace("\xa0", " ")
 

@@ -37,8 +37,8 @@ class _AfterImport:
         return spec
 
     def _load(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
-        # A trace function slows the import badly, for the sake of code that the user cannot stop in.
-        is_idle = sys.gettrace() and not self._host.can_stop_in(str(module.__file__))
+        # A debugger slows the import badly, for the sake of code that the user cannot stop in.
+        is_idle = not self._host.can_stop_in(str(module.__file__))
         with self._host.muted() if is_idle else contextlib.nullcontext():
             execute(module)
         if module.__name__ == self._name and self in sys.meta_path:

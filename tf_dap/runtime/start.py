@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from tf_dap import private_names
 from tf_dap.hosts.debugpy import required as debugpy_names
 from tf_dap.hosts.host import Host
+from tf_dap.hosts.pycharm import required as pycharm_names
 from tf_dap.runtime.imports import when_imported
 from tf_dap.tf_internals import patches
 from tf_dap.tf_internals import required as tensorflow_names
@@ -31,6 +32,10 @@ class Started:
     is_unasked: bool = False  # there was no debugger, so we brought pdb
 
 
+class Unsupported(Exception):
+    """The debugger lacks a private name that we use."""
+
+
 _started: list[Started] = []
 
 
@@ -40,10 +45,18 @@ def current() -> Started | None:
 
 def under_debugpy(options: Options) -> Started:
     if absent := private_names.missing(debugpy_names.NAMES):
-        raise RuntimeError(f"this debugpy has no {absent[0]}; tf-dap supports {debugpy_names.SUPPORTED}")
+        raise Unsupported(f"this debugpy has no {absent[0]}; tf-dap supports {debugpy_names.SUPPORTED}")
     from tf_dap.hosts.debugpy.host import DebugpyHost
 
     return under(DebugpyHost(), options)
+
+
+def under_pycharm(options: Options) -> Started:
+    if absent := private_names.missing(pycharm_names.NAMES):
+        raise Unsupported(f"this PyCharm's debugger has no {absent[0]}; tf-dap supports {pycharm_names.SUPPORTED}")
+    from tf_dap.hosts.pycharm.host import PyCharmHost
+
+    return under(PyCharmHost(), options)
 
 
 def running_pydevd() -> bool:
@@ -56,7 +69,11 @@ def under_any_debugger(options: Options, or_terminal: bool) -> Started | None:
     if _started:
         return _started[0]
     if running_pydevd():
-        return under_debugpy(options)
+        try:
+            return under_pycharm(options) if pycharm_names.is_running() else under_debugpy(options)
+        except Unsupported as error:
+            print(f"tf-dap: Breakpoints will not stop in graphs: {error}", file=sys.stderr)
+            return None
     from tf_dap.hosts.terminal import TerminalHost
 
     if host := TerminalHost.of_running_pdb():
