@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, Protocol
@@ -40,11 +41,13 @@ class Recorder:
         self._onlooker = onlooker
         self._camera = Camera(tape_of)
         self._tapes: set[Tape] = set()
+        self._functions_of = functools.cache(surroundings.functions_of)
         self._broken = False
         self.top = below
 
     def finish(self) -> None:
         self.top = None
+        self._functions_of.cache_clear()
         self._camera.finish()
 
     def on_call(self, frame: FrameType) -> bool:
@@ -141,8 +144,9 @@ class Recorder:
             activation.python_only_in = graph
         if not self._is_python_only(activation, graph):
             call.layer = surroundings.layer_name(frame, outer) or (caller.call.layer if caller else None)
-            if script.rebound_free_variables and not self._was_defined_in_this_trace(activation):
-                call.cells = surroundings.closure_cells(frame, script.rebound_free_variables)
+            rebound = self._catalog.is_users(frame.f_code) and script.rebound_free_variables
+            if rebound and not self._was_defined_in_this_trace(activation):
+                call.cells = surroundings.closure_cells(frame, self._functions_of(frame.f_code), rebound)
         return activation
 
     def _starts_python_only(self, activation: Activation) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterator
-from types import CellType, FrameType, FunctionType
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
 import tensorflow as tf
@@ -53,14 +53,17 @@ def layer_name(frame: FrameType, outer: FrameType | None) -> str | None:
     return None
 
 
-def closure_cells(frame: FrameType, names: set[str]) -> dict[str, CellType]:
+def functions_of(code: CodeType) -> list[FunctionType]:
     """A frame does not lead to its function, so this searches the heap. Call it sparingly."""
+    return [found for found in gc.get_referrers(code) if type(found) is FunctionType and found.__code__ is code]
+
+
+def closure_cells(frame: FrameType, candidates: list[FunctionType], names: set[str]) -> dict[str, CellType]:
     code, values = frame.f_code, frame.f_locals
     found: list[dict[str, Any]] = []
-    for function in gc.get_referrers(code):
-        if type(function) is FunctionType and function.__code__ is code:
-            cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-            if all(cell_value(cell) is values.get(name, ABSENT) for name, cell in cells.items()):
-                found.append({name: cells[name] for name in names if name in cells})
+    for function in candidates:
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        if all(cell_value(cell) is values.get(name, ABSENT) for name, cell in cells.items()):
+            found.append({name: cells[name] for name in names if name in cells})
     is_certain = found and all(other[name] is cell for other in found for name, cell in found[0].items())
     return found[0] if is_certain else {}
