@@ -141,3 +141,63 @@ def test_an_armed_function_runs_as_a_few_compiled_stretches(session, program):
     """)
     session.start(long, middle={"condition": "x is None"})
     assert session.finish()["result"] == 2
+
+
+def test_tensorflows_own_debugging_aids_keep_working(session, stock, program, tmp_path):
+    instrumented = program(f"""
+        import tempfile
+        from tensorflow.python.debug.lib import debug_events_reader
+
+        folder = tempfile.mkdtemp(dir="{tmp_path}")
+        writer = tf.summary.create_file_writer(folder + "/summaries")
+
+        def run(x):
+            y = tf.math.log(x)
+            tf.print("y is", y, output_stream="file://" + folder + "/printed")  # @line
+            with writer.as_default():
+                tf.summary.write("y", y, step=0)
+            return y
+
+        dumper = tf.debugging.experimental.enable_dump_debug_info(folder + "/dump", "FULL_HEALTH")
+        result = [tf.function(run)(tf.constant(1.0))]
+        dumper.FlushNonExecutionFiles()
+        dumper.FlushExecutionFiles()
+        tf.debugging.experimental.disable_dump_debug_info()
+        with debug_events_reader.DebugDataReader(folder + "/dump") as reader:
+            reader.update()
+            result.append("Log" in [trace.op_type for trace in reader.graph_execution_traces()])
+
+        tf.debugging.enable_check_numerics()
+        try:
+            checked = tf.function(run)
+            result.append(checked(tf.constant(1.0)))
+            checked(tf.constant(0.0))
+        except tf.errors.InvalidArgumentError as error:
+            result.append("Detected Infinity or NaN" in error.message)
+        finally:
+            tf.debugging.disable_check_numerics()
+        writer.close()
+        events = tf.data.TFRecordDataset(tf.io.gfile.glob(folder + "/summaries/*"))
+        result += [open(folder + "/printed").read(), len(list(events))]
+    """)
+    session.start(instrumented, "line")
+    assert session.remaining("y") == [("line", 0), ("line", 0)]
+    assert session.finish()["result"] == [0, True, 0, True, "y is 0\ny is 0\n", 3]
+
+
+def test_a_seeded_function_from_before_enable_keeps_its_stream(session, stock, program):
+    source = """
+        import sys
+        tf_dap = sys.modules.get("tf_dap")
+
+        @tf.function
+        def draw():
+            return tf.random.uniform([], seed=3)
+
+        tf.random.set_seed(1)
+        tf_dap and tf_dap.disable()
+        result = [draw()]
+        tf_dap and tf_dap.enable()
+        result += [draw(), draw()]
+    """
+    assert session.run(program(source))["result"] == stock.run(program(source))["result"]

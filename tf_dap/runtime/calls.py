@@ -99,6 +99,10 @@ class Calls:
             if not function.has_run:
                 function.has_run = True
                 self._verdicts.on_first_run(function)
+            if function.is_seeded and not function.was_seen_made:
+                if pilot.breakpoints().faults or function.is_armed(pilot.breakpoints()):
+                    self._host.say_once(f"{function.name} runs undebugged, or its seeded random stream would restart.")
+                return None
             walk = Walk(function, pilot, streams)
             if filters := pilot.breakpoints().faults:
                 stops = self.fault_stops(pilot)

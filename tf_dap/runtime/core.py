@@ -80,8 +80,8 @@ class Runtime:
         atexit.register(self._at_exit)
 
     def suspend(self) -> None:
-        """A seeded function that has been walked must go on being walked, and a session stays on its copy."""
-        has_streams = any(function.has_run and function.is_seeded for function in self._library)
+        """A seeded function must always be walked or never, and a session stays on its copy."""
+        has_streams = any(function.was_seen_made and function.is_seeded for function in self._library)
         patches.lift(but_for=["calls"] * has_streams + ["sessions"] * self.sessions.has_any())
 
     def resume(self) -> None:

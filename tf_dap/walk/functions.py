@@ -44,6 +44,7 @@ class Function(Cache):
         self.library = library
         self.name = name
         self.recording = recording
+        self.was_seen_made = False  # or else it may have run before our hooks were there
         self.has_run = False
         self.is_broken = False  # planning it failed once
         self.idle_under: Breakpoints | None = None  # with these, and no step, it needs no walk
@@ -200,7 +201,7 @@ class Library:
 
     def add(self, name: str, recording: Recording) -> None:
         """Registering a name again without removing it first leaves TensorFlow's definition as it is."""
-        self._functions.setdefault(name, Function(self, name, recording))
+        self._functions.setdefault(name, Function(self, name, recording)).was_seen_made = True
 
     def remove(self, name: str) -> None:
         if function := self._functions.pop(name, None):

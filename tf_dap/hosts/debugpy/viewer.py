@@ -34,6 +34,7 @@ def install(db: Any, requests: Requests, host: Host, services: Services) -> None
         "tensorTrack": viewer.track,
     }.items():
         requests.answer(command, functools.partial(_answer, handler))
+    requests.answer("disconnect", lambda _: viewer.stop_tracking())
 
 
 def _answer(handler: Callable[[Arguments], Json], fields: Json) -> Json:
@@ -84,6 +85,11 @@ class _Viewer:
             raise ViewerError(f'{path} is not debugged. For a library, set "justMyCode" to false.')
         self._set_track(expression, tracks.Track(expression, self._host.canonical(path), line))
         return {"line": line}
+
+    def stop_tracking(self) -> None:
+        """A program that a client has left goes on with nothing armed."""
+        for expression in list(self._tracks):
+            self._set_track(expression, None)
 
     def _set_track(self, expression: str, track: tracks.Track | None) -> None:
         self._tracks.pop(expression, None)
