@@ -2,14 +2,18 @@
 
 import re
 
+import pytest
+
 from support.client import TF_DAP
 from support.terminal import typed
 
 LOOP = """
     import sys
 
+    amount = 1
+
     def bump(x):
-        y = x + 1  # @bump
+        y = x + amount  # @bump
         return y
 
     @tf.function
@@ -25,6 +29,8 @@ LOOP = """
         return x  # @unused
 
     unused.get_concrete_function(1.0)
+    run.get_concrete_function(tf.constant(1.0), False)
+    amount = 100  # the graph keeps 1
     print("result", float(run(tf.constant(1.0), False)), sys.argv[1:])
 """
 
@@ -37,6 +43,7 @@ def breaks(written, *marks):
     return [part for mark in marks for part in ("--break", f"{written.path}:{written.marks[mark]}")]
 
 
+@pytest.mark.core
 def test_pdb_stops_steps_and_sets_values_in_a_graph(program):
     loop = program(LOOP)
     status, output = typed(

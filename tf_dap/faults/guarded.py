@@ -46,14 +46,6 @@ class GuardedWalk(Walk):
         self._examined: dict[Scope, set[Node]] = {}
         self._explained: object = None  # the error that is on its way out
 
-    def prepare(self) -> None:
-        super().prepare()
-        if any(Plan.of(member).joined for member in self._root.family if member.has_collectives):
-            self._reporter.warn(
-                f"{self._root.recording.tape.name} has collective ops, which cannot be held back or replayed. "
-                "A fault is found only after its variables have been written, and may not be traced to its cause."
-            )
-
     def _enters_now(self, function: Function, route: Route) -> bool:
         if function.obstacle:
             self._reporter.warn(f"{function.recording.tape.name} is not checked for faults: {function.obstacle}.")
@@ -70,6 +62,11 @@ class GuardedWalk(Walk):
             return
         span = scope.plan, scope.position, cut, scope.edited_constants, self._filters
         phases, chain = phases_of(*span), chain_of(*span)
+        if scope.plan.joined and len(phases) == 1 and any(is_held_back(scope.plan, node) for node in phases[0].nodes):
+            self._reporter.warn(
+                f"In {scope.plan.function.recording.tape.name}, collective ops keep its writes from being held back. "
+                "A fault is found only after them, and may not be traced to its cause."
+            )
         at, is_suspect = self._run_chain(chain, phases, scope) if chain else (0, False)
         while at < len(phases):
             is_suspect = is_suspect or self._run_phase(phases, at, scope)

@@ -55,8 +55,9 @@ class Origins:
 
     def examine(self, scope: Scope, nodes: Iterable[Node]) -> None:
         """In order. Only the outputs that the scope holds are looked at."""
-        for node in nodes:
-            inputs = [self.blame(scope, slot) for slot in node.operands]
+        for node in _after_partners(scope, nodes) if scope.plan.partners else nodes:
+            partners = next((group for group in scope.plan.partners if node in group), (node,))
+            inputs = [self.blame(scope, slot) for partner in partners for slot in partner.operands]
             for origin in self.at(scope, node.operands) if any(inputs) else ():
                 if origin.user is None or (not _has_line(*origin.user) and _has_line(scope, node)):
                     origin.user = scope.snapshot(), node
@@ -163,6 +164,16 @@ class Origins:
         for slot, tensor in zip(node.outputs, outputs, strict=True):
             self._note(scope, slot, self._known(tensor))
         return True
+
+
+def _after_partners(scope: Scope, nodes: Iterable[Node]) -> list[Node]:
+    """A collective op also takes what its partners are given, which may be computed after it, and its users wait."""
+    plan = scope.plan
+    due = {node: max(map(plan.index.__getitem__, group)) for group in plan.partners for node in group}
+    ordered = list(nodes)
+    for node in ordered:
+        due[node] = max([due.get(node, plan.index[node]), *(due.get(n, 0) for n in plan.definition.predecessors(node))])
+    return sorted(ordered, key=due.__getitem__)
 
 
 def _is_bad(tensor: Any) -> bool:

@@ -34,17 +34,12 @@ def chain_of(plan: Plan, start: int, stop: int, fed: frozenset[Slot], filters: F
     def join() -> Chain | None:
         phases = phases_of(plan, start, stop, fed, filters)
         stretches = [phase.stretch for phase in phases if phase.stretch]
-        if (
-            len(stretches) < 2
-            or len(stretches) < len(phases)
-            or (filters.op_errors and not _only_first_can_fail(plan, phases))
-        ):
+        if not 1 < len(stretches) == len(phases) or plan.function.has_collectives:
             return None
-        kept = (
-            plan.irreplaceable - {slot for phase in phases for slot in phase.stale_reads}
-            if stop < len(plan.steps)
-            else ()
-        )
+        if filters.op_errors and not _only_first_can_fail(plan, phases):
+            return None
+        stale = {slot for phase in phases for slot in phase.stale_reads}
+        kept = plan.irreplaceable - stale if stop < len(plan.steps) else ()
         outputs = [slot for s in stretches for slot in s.outputs if slot in kept or plan.is_needed(slot, stop)]
         return chain.join(plan.definition, [*map(Link, stretches)], outputs, plan.function)
 
@@ -64,7 +59,7 @@ def _only_first_can_fail(plan: Plan, phases: list[Phase]) -> bool:
 
 def is_held_back(plan: Plan, node: Node) -> bool:
     """An effect whose outputs nothing waits for, such as a write or a print."""
-    if not plan.function.is_effect(node):
+    if not plan.function.is_effect(node) or ops.is_collective(node.op):
         return False
     return ops.writes_variable(node.op) or plan.used.isdisjoint(node.outputs)
 
@@ -94,7 +89,12 @@ class _Splitter:
         """Whether a phase must end between the two. A call that fails gives no outputs, not even random draws."""
         if later in self._held:
             return earlier not in self._held and earlier.op != "NoOp"
-        return self._filters.op_errors and earlier not in self._held and self._plan.function.is_effect(earlier)
+        return (
+            self._filters.op_errors
+            and not self._plan.joined
+            and earlier not in self._held
+            and self._plan.function.is_effect(earlier)
+        )
 
     def _as_early_as_possible(self) -> None:
         """But no effect comes before the ops of an earlier line, at which a stop may yet be made."""
@@ -109,8 +109,10 @@ class _Splitter:
                 level = max(level, earlier_lines, 1)
             self._level[step] = level
             top = max(top, level + (step not in self._held and step.op not in ("NoOp", "Identity")))
-        if self._plan.joined:
+        # Collective ops wait for each other, so they must share a phase.
+        if any(len({self._level.get(node) for node in group}) > 1 for group in self._plan.partners):
             self._level = dict.fromkeys(self._level, 0)
+            self._held.clear()
 
     def _hold_back_effects(self) -> None:
         last = max(self._level.values(), default=0)

@@ -117,6 +117,11 @@ class _Pdb(pdb.Pdb):
 
     do_p.__doc__ = pdb.Pdb.do_p.__doc__
 
+    def set_convenience_variable(self, frame: Any, name: str, value: object) -> None:
+        """From 3.12, pdb keeps these among the globals, of which a graph frame can give a new copy each time."""
+        holder = SimpleNamespace(f_globals=frame.event.call.globals) if isinstance(frame, GraphFrame) else frame
+        super().set_convenience_variable(holder, name, value)  # type: ignore[misc]
+
     def _getsourcelines(self, target: Any) -> Any:
         return super()._getsourcelines(target.f_code if isinstance(target, ShadowFrame) else target)  # type: ignore[misc]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Iterable
 
@@ -34,7 +35,11 @@ class Plan:
         positions = [position for position, _ in recording.nodes] or [0] * len(definition.nodes)
         self.positions = dict(zip(definition.nodes, positions, strict=True))
         self._lay_out()
-        self.joined = self._joined_steps() if function.has_collectives else frozenset()
+        self.partners = self._partners() if function.has_collectives else []
+        """Collective ops on different devices that wait for each other."""
+        spans = ([self.index[node] for node in group] for group in self.partners)
+        self.joined = frozenset(at for span in spans for at in range(min(span), max(span) + 1))
+        """The steps among partners, where a cut would hang."""
         self.used = {*definition.results, *(slot for node in self.live for slot in node.inputs)}
         self.irreplaceable = self._irreplaceable_slots()
         self._needed_until = self._last_needs()
@@ -97,18 +102,16 @@ class Plan:
         made = (slot for node in sources for slot in node.outputs if slot in self.used)
         return frozenset([*range(self.definition.argument_count), *made])
 
-    def _joined_steps(self) -> frozenset[int]:
-        """A collective op waits for its partners on the other devices, so no cut may fall among them."""
-        by_device: dict[str, list[int]] = {}
-        for node, at in self.index.items():
+    def _partners(self) -> list[tuple[Node, ...]]:
+        by_device: dict[str, list[Node]] = {}
+        for node in self.index:
             if ops.is_collective(node.op) or any(self.function.library[n].has_collectives for n in node.bodies):
-                by_device.setdefault(node.proto.device, []).append(at)
-        sequences = [steps for device, steps in by_device.items() if device]
+                by_device.setdefault(node.proto.device, []).append(node)
+        sequences = [nodes for device, nodes in by_device.items() if device]
         if len(sequences) < 2:
-            return frozenset()
+            return []
         in_step = len(set(map(len, sequences))) == 1
-        groups = zip(*sequences, strict=True) if in_step else [tuple(at for steps in sequences for at in steps)]
-        return frozenset(at for group in groups for at in range(min(group), max(group) + 1))
+        return list(zip(*sequences, strict=True)) if in_step else [tuple(itertools.chain(*sequences))]
 
     def _live_nodes(self) -> set[Node]:
         definition = self.definition
