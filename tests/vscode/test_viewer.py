@@ -136,8 +136,7 @@ def test_each_kind_of_tensor_has_a_view(
     workbench.until(lambda: workbench.warning_count() == 1, "a warning about print")
 
     def view(expression: str) -> Viewer:
-        workbench.run_command("TensorFlow: View Tensor")
-        workbench.answer(expression)
+        workbench.run_command("TensorFlow: View Tensor", answer=expression)
         return Viewer(workbench, expression)
 
     workbench.choose_for_word("photos", BREAK, "View Tensor")

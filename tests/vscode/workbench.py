@@ -56,9 +56,20 @@ class Workbench:
         self.page.locator('[id="status.editor.mode"]', has_text="Python").wait_for()
         self.until(lambda: self._has_command("Debug: Start Debugging"), "a debugger")
 
-    def run_command(self, title: str) -> None:
-        self._search_commands(title)
-        self.pick(title)
+    def run_command(self, title: str, answer: str | None = None) -> None:
+        """A webview that takes the focus late closes the palette, so this tries again."""
+
+        def attempt() -> bool:
+            self._search_commands(title)
+            self._entry(title).click(timeout=ATTEMPT_MS)
+            if answer is not None:
+                box = self.page.locator(".quick-input-widget:has(.quick-input-message:visible) .quick-input-box input")
+                box.fill(answer, timeout=ATTEMPT_MS)
+                box.press("Enter", timeout=ATTEMPT_MS)
+                self.page.locator(".tab.active", has_text=answer).wait_for(timeout=ATTEMPT_MS)
+            return True
+
+        self.until(attempt, title)
 
     def pick(self, label: str) -> None:
         """Choose an entry of the open quick pick."""
@@ -235,7 +246,7 @@ class Workbench:
 
     def _search_commands(self, title: str) -> None:
         self.page.keyboard.press("F1")
-        self.page.locator(".quick-input-box input").fill(f">{title}")
+        self.page.locator(".quick-input-box input").fill(f">{title}", timeout=ATTEMPT_MS)
 
     def _has_command(self, title: str) -> bool:
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -66,6 +67,9 @@ class Fault:
 class Reporter(Protocol):
     variables_are_damaged: bool
     """The user has continued past a NaN, so finding one in a variable is no news."""
+
+    def contained(self) -> AbstractContextManager[None]:
+        """Keeps a fault of ours from the user's program."""
 
     def wants(self, fault: Fault) -> bool: ...
     def stop_at(self, fault: Fault) -> None: ...

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -20,15 +18,9 @@ from tf_dap.walk.plan import Plan
 
 
 class SessionWatch:
-    def __init__(
-        self,
-        filters: FaultFilters,
-        reporter: Reporter,
-        contained: Callable[[], contextlib.AbstractContextManager[None]],
-    ) -> None:
+    def __init__(self, filters: FaultFilters, reporter: Reporter) -> None:
         self._filters = filters
         self._reporter = reporter
-        self._contained = contained
         self._origins = Origins(lambda *_: None, reporter.variables_are_damaged)
         self._fresh: dict[ProbedScope, list[Slot]] = {}
         self._has_stopped = False
@@ -45,7 +37,7 @@ class SessionWatch:
         plan, slots = scope.plan, self._fresh.pop(scope, [])
         if self._has_stopped or not slots:
             return
-        with self._contained():
+        with self._reporter.contained():
             nodes = {node for slot in slots if (node := plan.definition.producers[slot])}
             self._origins.examine(scope, sorted(nodes, key=plan.index.__getitem__))
             sinks = plan.function.cached("sinks", lambda: _sinks(plan, is_root=scope.parent is None))
@@ -58,7 +50,7 @@ class SessionWatch:
     def failed(self, error: Any, scopes: list[ProbedScope]) -> None:
         if not self._filters.op_errors or isinstance(error, tf.errors.OutOfRangeError | tf.errors.CancelledError):
             return
-        with self._contained():
+        with self._reporter.contained():
             names = faults.failed_node_names(error.message)
             named = [(s, node) for s in reversed(scopes) for node in s.plan.live if faults.is_named(node, names)]
             if not named:

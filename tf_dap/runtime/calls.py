@@ -105,8 +105,7 @@ class Calls:
                 return None
             walk = Walk(function, pilot, streams)
             if filters := pilot.breakpoints().faults:
-                stops = self.fault_stops(pilot)
-                walk = GuardedWalk(function, pilot, streams, filters, stops, stops.contained)
+                walk = GuardedWalk(function, pilot, streams, filters, self.fault_stops(pilot))
             armed = pilot.breakpoints()
             if not walk.is_needed():
                 function.idle_under = None if pilot.is_silent or function.takes_datasets else armed

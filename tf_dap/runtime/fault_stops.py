@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import sys
 from collections.abc import Callable, Hashable
 from types import TracebackType
@@ -39,8 +38,10 @@ class FaultStops:
         self._memory = memory
         self._show = show
         self.variables_are_damaged = Cause.VARIABLE in memory.quiet
-        self.contained = functools.partial(contained, host, "looking for the cause of a fault")
         memory.has_checked = True
+
+    def contained(self) -> contextlib.AbstractContextManager[None]:
+        return contained(self._host, "checking for faults, so some may be missed")
 
     def wants(self, fault: Fault) -> bool:
         filters = self._host.breakpoints().faults

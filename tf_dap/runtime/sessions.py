@@ -135,8 +135,7 @@ class Sessions:
         if armed.lines or armed.names or armed.faults or state.tensor_filters or pilot.follows():
             with self._calls.unheard():
                 if planned := self._plan(session, state, request, pilot):
-                    stops = self._calls.fault_stops(pilot) if armed.faults else None
-                    watch = SessionWatch(armed.faults, stops, stops.contained) if stops else None
+                    watch = SessionWatch(armed.faults, self._calls.fault_stops(pilot)) if armed.faults else None
                     try:
                         return planned[0].run(session, planned[1], pilot, self._calls.in_background, watch)
                     finally:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -52,6 +53,8 @@ class DebugpyHost(Host):
             self._requests.answer(command, functools.partial(self._note_granularity, command))
         self._requests.refuse(protocol.REQUESTS, "The program has not imported TensorFlow yet.")
         self.hide(OWN_FOLDER)
+        with contextlib.suppress(AttributeError, OSError):  # pydevd sends in two parts, and each reply would wait 40 ms
+            self._db.writer.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def connect(self, services: Services) -> None:
         from tf_dap.hosts.debugpy import editing, variables, viewer  # not before the program imports NumPy
