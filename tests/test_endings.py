@@ -11,6 +11,10 @@ from support.client import PATIENCE_SECONDS, TF_DAP, Client
 from support.terminal import typed
 
 ENDLESS = """
+    import signal
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
+
     @tf.function
     def step(x):
         return x + 1  # @step
