@@ -74,6 +74,25 @@ def test_a_loaded_mixed_precision_model_stops_in_fit_evaluate_and_predict(sessio
     assert_close(session.finish()["result"], stock.run(loaded)["result"])
 
 
+def test_autograph_still_converts_a_layer_inside_a_functional_model(session, program):
+    branching = program(
+        """
+        class Flip(keras.layers.Layer):
+            def call(self, t):
+                if tf.reduce_sum(t) < 0:
+                    t = -t  # @flip
+                return t
+
+        model = keras.Sequential([keras.Input((1,)), Flip()])
+        result = model.predict(np.array([[2.0], [-3.0]]), batch_size=1, verbose=0)
+        """,
+        imports=imports("tf_keras"),
+    )
+    session.start(branching, "flip")
+    assert session.remaining("t") == [("flip", [[-3]])]
+    assert session.finish()["result"] == [[2], [3]]
+
+
 def test_library_source_stops_when_just_my_code_is_off(shared_sessions, program):
     session = shared_sessions(liveDatasets=True, justMyCode=False)
     path = Path(importlib.util.find_spec("keras").origin).parent / "src/layers/core/dense.py"

@@ -45,6 +45,25 @@ def test_it_stops_with_live_locals_and_operands(session, program, statement, op)
     assert session.finish()["result"] == ["InvalidArgumentError", 1]
 
 
+def test_an_update_before_the_failing_line_happens_once(session, program):
+    counting = program("""
+        table, updates = tf.Variable([1.0]), tf.Variable(0)
+
+        @tf.function
+        def run(index):
+            updates.assign_add(1)
+            return tf.gather(table, index)  # @fault
+
+        try:
+            run(tf.constant(3))
+        except tf.errors.InvalidArgumentError:
+            result = updates
+    """)
+    session.start(counting, filters=OP_ERRORS)
+    assert session.remaining("index", "updates") == [("fault", 3, 1)]
+    assert session.finish()["result"] == 1
+
+
 def test_the_end_of_a_dataset_is_no_error_and_one_inside_it_stops_once(session, program):
     reading = program("""
         def parse(text):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
-from tf_dap.faults.fault import Reporter
+from tf_dap.faults.fault import Reporter, failed_node_names, is_named
 from tf_dap.faults.inquiry import Inquiry
 from tf_dap.faults.phases import Phase, chain_of, is_held_back, phases_of
 from tf_dap.tape.events import Breakpoints, FaultFilters
@@ -78,7 +78,9 @@ class GuardedWalk(Walk):
             passed, outputs = chain.run(scope)
         except tf.errors.OpError as error:
             with self._reporter.contained():
-                if error.failed_in_first_link:
+                names = failed_node_names(error.message)
+                blamed = [at for at, phase in enumerate(phases) if any(is_named(node, names) for node in phase.nodes)]
+                if blamed == [0]:  # so no effect has begun
                     self._inquiry.on_error(error, scope, phases[0].nodes, _nodes_of(phases[1:]))
                 else:
                     scope.overwritten.update(*(phase.written for phase in phases))

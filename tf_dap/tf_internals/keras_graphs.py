@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, Protocol
 
 import tensorflow as tf
+from tensorflow.python.autograph.impl import api as autograph
 
 from tf_dap.tf_internals import patches
 
@@ -81,4 +82,6 @@ def _around_run(owner: type, name: str, listener: Listener) -> None:
                 tensors.update(zip(map(id, model.outputs), flat, strict=True))
             return results
 
-    patches.replace(owner, name, tf.autograph.experimental.do_not_convert(method))
+    patches.replace(
+        owner, name, autograph.autograph_artifact(method)
+    )  # do_not_convert would turn it off for the layers

@@ -6,7 +6,7 @@ SUPPORTED = "TensorFlow 2.16 to 2.22"
 PACKAGE = "tensorflow.python."
 
 NAMES = {
-    "autograph.impl.api": ["_convert_actual", "StackTraceMapper"],
+    "autograph.impl.api": ["_convert_actual", "autograph_artifact", "StackTraceMapper"],
     "autograph.operators.variables": ["Undefined", "UndefinedReturnValue"],
     "client.pywrap_tf_session": ["ExtendSession", "TF_GraphImportGraphDefWithResults", "TF_NewSessionRef"],
     "client.session": ["BaseSession._call_tf_sessionrun", "BaseSession._Callable", "BaseSession._extend_graph"],

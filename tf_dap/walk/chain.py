@@ -40,7 +40,6 @@ class Chain:
                 self.call.name, inputs, len(self.call.outputs) + 2, scope.plan.function.name
             )
         except tf.errors.OpError as error:
-            error.failed_in_first_link = "{{node tf_dap_link0/" in error.message
             execution.reword(error, _OUR_SCOPES.sub("", error.message))
             raise
         if (count := int(passed)) < len(self.bundles):
