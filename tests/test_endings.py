@@ -3,7 +3,6 @@
 import os
 import select
 import signal
-import sys
 
 import pytest
 
@@ -39,7 +38,7 @@ def has_ended(descriptor):
     return bool(select.select([descriptor], [], [], PATIENCE_SECONDS)[0])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="waits on a pidfd")
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="waits on a pidfd")
 @pytest.mark.parametrize("ending", ["killed adapter", "closed client", "terminate", "restart"])
 def test_a_launched_program_does_not_outlive_its_session(program, ending):
     with Client() as client:
@@ -55,7 +54,7 @@ def test_a_launched_program_does_not_outlive_its_session(program, ending):
         assert has_ended(process)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="waits on a pidfd")
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="waits on a pidfd")
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGSEGV])
 def test_ctrl_c_or_a_crash_during_a_stop_ends_the_session(program, ending):
     with Client() as client:
