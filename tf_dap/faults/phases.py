@@ -13,6 +13,9 @@ from tf_dap.walk.definition import Node, Slot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.stretch import Stretch, compile_nodes
 
+# Gates around more are slow to compile, and so large a step hardly feels the extra calls.
+_MAX_GATED_TENSORS = 150
+
 
 @dataclass(frozen=True)
 class Phase:
@@ -35,6 +38,8 @@ def chain_of(plan: Plan, start: int, stop: int, fed: frozenset[Slot], filters: F
         phases = phases_of(plan, start, stop, fed, filters)
         stretches = [phase.stretch for phase in phases if phase.stretch]
         if not 1 < len(stretches) == len(phases) or plan.function.has_collectives:
+            return None
+        if filters.nan and sum(len(stretch.outputs) for stretch in stretches) > _MAX_GATED_TENSORS:
             return None
         if filters.op_errors and not _only_first_can_fail(plan, phases):
             return None
