@@ -184,6 +184,53 @@ def test_masks_constants_and_discarded_values_are_no_fault_but_a_fully_masked_ro
     assert "such as a mask's" in session.fault()
 
 
+@pytest.mark.parametrize(
+    "quotient",
+    [
+        "x * tf.math.rsqrt(tf.reduce_mean(squares, -1, keepdims=True) + 1e-3)",
+        "x / (tf.sqrt(tf.reduce_sum(squares, -1))[:, None] + 1e-3)",
+        "x / tf.maximum(tf.reduce_sum(squares) ** 0.5, 1e-3)",
+    ],
+)
+def test_an_overflow_that_turns_a_normalized_value_into_zero_is_a_fault(session, program, quotient):
+    normalizing = program(f"""
+        @tf.function
+        def normalize(x):
+            squares = x * x  # @fault
+            return {quotient}
+
+        @tf.function
+        def predict(x):
+            return normalize(x) * 2
+
+        result = [predict(tf.constant([[x, 0.0]], tf.float16)) for x in (30.0, 300.0, 400.0)][1:]
+    """)
+    assert session.start(normalizing, filters=NAN) == "fault"
+    assert session.value("x") == [[300, 0]]
+    assert "made inf at index [0, 0] from finite inputs. The overflow reaches a norm" in session.fault()
+    assert session.go() is None
+    assert session.finish()["result"] == [[[0, 0]], [[0, 0]]]
+
+
+def test_an_inf_that_leads_to_the_right_answer_is_no_fault(session, program):
+    limits = program("""
+        @tf.function
+        def saturate(x):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                scaled = x * 1e30 * 1e30
+            slope = tape.gradient(scaled, x)
+            norm = tf.sqrt(tf.reduce_sum(slope * slope))
+            skipped = tf.where(tf.math.is_finite(norm), slope / norm, 0.0)
+            harmonic = tf.math.rsqrt(tf.reduce_sum(1 / (x - x)))
+            return 1 / (1 + tf.exp(x)), 1 / (1 + tf.reduce_sum(x * x)), harmonic, skipped
+
+        result = saturate(tf.constant(1e30))
+    """)
+    assert session.start(limits, filters=NAN) is None
+    assert session.finish()["result"] == [0, 0, 0, 0]
+
+
 def test_a_discarded_nan_does_not_take_the_blame_for_another(session, program):
     twice = program("""
         @tf.function

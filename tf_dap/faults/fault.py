@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from tf_dap.faults import blame
+from tf_dap.faults import blame, norms
 from tf_dap.faults.origins import Cause, Origin
 from tf_dap.tape.events import Breakpoints, Event, Gradient
 from tf_dap.tape.snapshots import NotAvailable
@@ -102,6 +102,17 @@ def of_origin(origin: Origin) -> Fault | None:
         return "\n".join([summary, *_inputs_text(*place), *output])
 
     return Fault("NaN or Inf", *place, describe, cause=origin.cause, gradient=gradient)
+
+
+def of_hidden_overflow(origin: Origin) -> Fault | None:
+    """For the origin of a bad norm. One in a gradient may be for loss scaling to handle."""
+    fault = of_origin(origin)
+    if not fault or fault.cause is not Cause.OP or fault.gradient or fault.node.op not in norms.OVERFLOWING:
+        return None
+    if not np.isinf(blame.elements(origin.scope.values[origin.slot])).any():
+        return None
+    consequence = "The overflow reaches a norm or variance, and what is divided by that becomes 0."
+    return replace(fault, describe=lambda: fault.describe().replace("\n", f" {consequence}\n", 1))
 
 
 def of_error(error: Any, scope: Scope, node: Node) -> Fault:

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
+from tf_dap.faults import norms
 from tf_dap.faults.fault import Reporter, failed_node_names, is_named
 from tf_dap.faults.inquiry import Inquiry
 from tf_dap.faults.phases import Phase, chain_of, is_held_back, phases_of
 from tf_dap.tape.events import Breakpoints, FaultFilters
+from tf_dap.walk import ops
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.chain import Chain
 from tf_dap.walk.definition import Node
@@ -43,8 +45,16 @@ class GuardedWalk(Walk):
 
     def _is_cut(self, plan: Plan, at: int, route: Route, breakpoints: Breakpoints, follows: Follows | None) -> bool:
         step = plan.steps[at]
-        hides_effects = isinstance(step, Node) and step.bodies and step in plan.live and plan.function.is_effect(step)
-        return bool(hides_effects and at not in plan.joined) or super()._is_cut(plan, at, route, breakpoints, follows)
+        is_enterable = isinstance(step, Node) and step.bodies and step in plan.live and at not in plan.joined
+        if is_enterable and isinstance(step, Node) and self._hides_faults(step, plan.function):
+            return True
+        return super()._is_cut(plan, at, route, breakpoints, follows)
+
+    def _hides_faults(self, node: Node, function: Function) -> bool:
+        """Whether a check of its outputs would come too late, or find nothing."""
+        if function.is_effect(node):
+            return True
+        return self._filters.nan and node.op in ops.CALLS and norms.are_among_calls_of(function.library[node.bodies[0]])
 
     def _advance(self, scope: Scope, cut: int) -> None:
         span, phases, chain = (scope.plan, scope.position, cut, scope.edited_constants, self._filters), None, None

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
 
 from tf_dap.faults import fault as faults
+from tf_dap.faults import norms
 from tf_dap.faults.fault import Fault, Reporter
 from tf_dap.faults.origins import Origins
 from tf_dap.faults.phases import is_held_back, sinks_of
@@ -93,9 +95,11 @@ class Inquiry:
             following = [step for step in plan.steps[scope.position :] if isinstance(step, Node) and step in plan.live]
             sinks = [slot for node in following if not node.bodies for slot in sinks_of(plan, node)]
             sinks += [] if scope.parent else [_through_identities(plan, slot) for slot in plan.definition.results]
-            fault = next(
-                filter(self._reporter.wants, filter(None, map(faults.of_origin, origins.at(scope, sinks)))), None
+            found = itertools.chain(
+                map(faults.of_origin, origins.at(scope, sinks)),
+                map(faults.of_hidden_overflow, origins.at(scope, norms.divided_by(plan.function))),
             )
+            fault = next((fault for fault in found if fault and self._reporter.wants(fault)), None)
         if not fault:
             return False
         before = next((inner.via for inner in fault.scope.chain() if inner.parent is scope), None)

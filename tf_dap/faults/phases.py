@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from tf_dap.faults import norms
 from tf_dap.tape.events import Event, FaultFilters
 from tf_dap.walk import chain, checksum, ops, xla
 from tf_dap.walk.chain import Chain, Link
@@ -173,6 +174,7 @@ class _Splitter:
         writers = [*self._nodes, *(s for s in following if isinstance(s, Node) and not s.bodies)]
         sinks = [slot for node in writers for slot in sinks_of(plan, node)]
         sinks += [slot for node in self._nodes if _packs(plan, node) for slot in node.inputs]
+        sinks += [slot for slot in norms.divided_by(plan.function) if definition.producers[slot] in self._level]
         results = [
             slot
             for slot in map(self._source, definition.results)

@@ -1,0 +1,53 @@
+"""Finds the norms and variances that a function divides by.
+
+If one overflows, the quotient is zero. That is wrong, but finite, so no later check would notice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tf_dap.walk import ops
+from tf_dap.walk.definition import Definition, Slot
+from tf_dap.walk.functions import Function
+
+_DIVISOR_AT = {"RealDiv": 1, "Div": 1, "DivNoNan": 1, "Reciprocal": 0, "Inv": 0, "Rsqrt": 0, "Pow": 0}
+_ROOTS = frozenset({"Sqrt", "Rsqrt", "Pow"})
+_SUMS = frozenset({"Sum", "Mean"})
+_KEEPING_INF = frozenset(
+    {"Add", "AddV2", "Maximum", "Cast", "Identity", "StopGradient", "Reshape", "Squeeze", "ExpandDims", "StridedSlice"}
+)
+
+OVERFLOWING = _SUMS | {"Square", "SquaredDifference", "Mul", "Pow"}
+"""An Inf from any other op, as in `1 / (1 + exp(x))`, can give the right answer."""
+
+
+def divided_by(function: Function) -> list[Slot]:
+    """The sums under those roots."""
+    return function.cached("norms", lambda: _find(function.definition))
+
+
+def are_among_calls_of(function: Function) -> bool:
+    calls = (node for node in function.definition.nodes if node.op in ops.CALLS)
+    return bool(divided_by(function)) or any(are_among_calls_of(function.library[call.bodies[0]]) for call in calls)
+
+
+def _find(definition: Definition) -> list[Slot]:
+    divisions = (node for node in definition.nodes if node.op in _DIVISOR_AT)
+    divisors = [node.outputs[0] if node.op in _ROOTS else node.inputs[_DIVISOR_AT[node.op]] for node in divisions]
+    roots = (definition.producers[slot] for slot in _sources(definition, divisors, _ROOTS))
+    return sorted(_sources(definition, [root.inputs[0] for root in roots if root], _SUMS))
+
+
+def _sources(definition: Definition, slots: list[Slot], kinds: frozenset[str]) -> Iterator[Slot]:
+    """The outputs of such ops from which an Inf would reach one of `slots`."""
+    todo, seen = list(slots), set()
+    while todo:
+        slot = todo.pop()
+        if slot in seen or not (node := definition.producers[slot]):
+            continue
+        seen.add(slot)
+        if node.op in kinds:
+            yield slot
+        elif node.op in _KEEPING_INF:
+            todo.extend(node.inputs)
