@@ -25,6 +25,17 @@ def test_every_required_name_is_there(session, program, package):
     assert session.run(check)["result"] == []
 
 
+def test_debugpy_still_has_what_makes_its_start_quicker(session, program):
+    check = program("""
+        import inspect, os, pathlib
+        from debugpy.common import log
+
+        launcher = pathlib.Path(f"/proc/{os.getppid()}/cmdline").read_text()
+        result = "quick_start.py" in launcher, "describe_environment" in inspect.getsource(log)
+    """)
+    assert session.run(check)["result"] == [True, True]
+
+
 def test_only_one_package_imports_tensorflows_private_modules():
     private = re.compile(r"^\s*(from|import) tensorflow\.(python|core)\b", re.MULTILINE)
     users = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py") if private.search(path.read_text())}

@@ -2,7 +2,9 @@
 
 import pytest
 
+from support.client import TF_DAP
 from support.compare import assert_close
+from support.terminal import typed
 
 pytestmark = pytest.mark.core
 
@@ -201,3 +203,14 @@ def test_a_seeded_function_from_before_enable_keeps_its_stream(session, stock, p
         result += [draw(), draw()]
     """
     assert session.run(program(source))["result"] == stock.run(program(source))["result"]
+
+
+@pytest.mark.parametrize(
+    ("before", "state"), [("pass", "True False"), ("gc.disable()", "False False"), ("gc.freeze()", "True True")]
+)
+def test_the_garbage_collector_is_as_the_program_left_it_after_a_quickened_import(program, before, state):
+    importing = program(
+        f"import gc\n{before}\nimport keras\nprint(gc.isenabled(), gc.get_freeze_count() > 1000)", imports=""
+    )
+    importing.path.with_name("keras.py").touch()
+    assert typed([*TF_DAP, "run", importing.path]) == (0, f"{state}\n")

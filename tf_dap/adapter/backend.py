@@ -14,6 +14,8 @@ from typing import IO
 
 from tf_dap.adapter.wire import Outlet
 
+_QUICK_START = Path(__file__).parent.parent / "hosts" / "debugpy" / "quick_start.py"
+
 
 class Kind(enum.Enum):
     DEBUGPY = enum.auto()  # the runtime has yet to be started in its program
@@ -34,7 +36,7 @@ class Backend:
     def of_new_debugpy(cls) -> Backend:
         """Closing its input ends the program that it launched, so nothing outlives us even if we are killed."""
         process = subprocess.Popen(
-            [sys.executable, _debugpy_adapter()],
+            [sys.executable, str(_QUICK_START), _debugpy_adapter()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,  # it logs a traceback on most exits

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import importlib.metadata
 import json
 import platform
 import sys
@@ -29,6 +28,8 @@ class Log:
 
     def open(self) -> str:
         """Only the user can read the file. Gives its path."""
+        import importlib.metadata  # slow, and most sessions keep no log
+
         with self._lock:
             prefix = time.strftime("tf-dap-%Y%m%d-%H%M%S-")
             file = self._file = tempfile.NamedTemporaryFile("w", 1, "utf-8", prefix=prefix, suffix=".log", delete=False)  # noqa: SIM115

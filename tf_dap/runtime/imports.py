@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -19,6 +20,10 @@ def when_imported(name: str, host: Host, then: Callable[[ModuleType], None]) -> 
         sys.meta_path.insert(0, _AfterImport(name, host, then))
 
 
+def import_quickly(name: str, host: Host) -> None:
+    when_imported(name, host, lambda _: None)
+
+
 class _AfterImport:
     def __init__(self, name: str, host: Host, then: Callable[[ModuleType], None]) -> None:
         self._name = name
@@ -28,7 +33,8 @@ class _AfterImport:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != self._name:
             return None
-        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :] if self in sys.meta_path else sys.meta_path
+        others = (finder for finder in later if hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         loader: Any = spec and spec.loader
         if loader:  # the caller may only be asking whether it is installed, so nothing happens yet
@@ -39,9 +45,24 @@ class _AfterImport:
     def _load(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
         # A debugger slows the import badly, for the sake of code that the user cannot stop in.
         is_idle = not self._host.can_stop_in(str(module.__file__))
-        with self._host.muted() if is_idle else contextlib.nullcontext():
+        with self._host.muted() if is_idle else contextlib.nullcontext(), _collector_paused():
             execute(module)
         if module.__name__ == self._name and self in sys.meta_path:
             sys.meta_path.remove(self)
             with self._host.muted():
                 self._then(module)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A tenth of such an import goes to looking for garbage among objects that are all there to stay."""
+    if not gc.isenabled() or gc.get_freeze_count():  # the program has ideas of its own
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.unfreeze()  # which leaves them in the oldest generation, without a look at any
+        gc.enable()

@@ -11,7 +11,7 @@ from tf_dap import private_names
 from tf_dap.hosts.debugpy import required as debugpy_names
 from tf_dap.hosts.host import Host
 from tf_dap.hosts.pycharm import required as pycharm_names
-from tf_dap.runtime.imports import when_imported
+from tf_dap.runtime.imports import import_quickly, when_imported
 from tf_dap.tf_internals import patches
 from tf_dap.tf_internals import required as tensorflow_names
 
@@ -88,6 +88,8 @@ def under(host: Host, options: Options) -> Started:
         _started.pop().host.is_enabled = False
         patches.forget()
     _started.append(started := Started(host))
+    for library in ("keras", "tf_keras"):
+        import_quickly(library, host)
     when_imported("tensorflow", host, lambda _: _install(started, options) if started is current() else None)
     return started
 

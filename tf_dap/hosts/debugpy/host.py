@@ -20,7 +20,7 @@ from _pydevd_bundle import pydevd_constants, pydevd_vars
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 
-from tf_dap.hosts.debugpy import breakpoints, disassembly, faults
+from tf_dap.hosts.debugpy import breakpoints, disassembly, faults, quick_start
 from tf_dap.hosts.debugpy.requests import Requests
 from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
 from tf_dap.hosts.trace_slot import TraceSlot
@@ -53,6 +53,7 @@ class DebugpyHost(Host):
             self._requests.answer(command, functools.partial(self._note_granularity, command))
         self._requests.refuse(protocol.REQUESTS, "The program has not imported TensorFlow yet.")
         self.hide(OWN_FOLDER)
+        quick_start.skip_package_list()
         with contextlib.suppress(AttributeError, OSError):  # pydevd sends in two parts, and each reply would wait 40 ms
             self._db.writer.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
