@@ -38,6 +38,100 @@ def test_seeded_streams_survive_arming_and_disarming(session, stock, program):
     assert_close(session.finish()["result"], stock.run(draws)["result"])
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "tf.random.uniform([n, 3], seed=2**40)",
+        "tf.random.uniform([n], -5, 2**40, tf.int64)",
+        "tf.random.normal([n], dtype=tf.float64)",
+        "tf.cast(tf.random.truncated_normal([n, 5], dtype=tf.float16), tf.float32)",
+        "tf.random.shuffle(tf.range(n + 4))",
+        "tf.raw_ops.RandomUniform(shape=[n], dtype=tf.float32, seed=-3, seed2=-4)",
+    ],
+)
+def test_each_kind_of_seeded_op_draws_and_restarts_as_in_a_plain_run(session, stock, program, draw):
+    draws = program(f"""
+        tf.random.set_seed(1)
+
+        @tf.function
+        def draw(n):
+            if n > 1:
+                return {draw}  # @draw
+            with tf.device("CPU:1"):
+                return {draw}
+
+        def some():
+            return [draw(tf.constant(n)) for n in (2, 0, 3, 1, 1)]
+
+        result = [some()]
+        result += [some()]  # @arm
+        for device in ("CPU:0", "CPU:1"):
+            with tf.device(device):
+                result += [some()]
+        with tf.experimental.function_executor_type("DEFAULT"):
+            result += [some()]
+        result += [some()]
+        tf.random.set_seed(None)
+        result += [some()]
+    """)
+    session.start(draws, "arm")
+    session.arm("draw")
+    assert [session.go() for _ in range(3)] == ["draw"] * 3
+    assert session.finish()["result"] == stock.run(draws)["result"]
+
+
+def test_an_error_in_a_seeded_function_reads_as_in_a_plain_run(session, stock, program):
+    failing = program("""
+        import re
+
+        @tf.function
+        def pick(i):
+            return tf.gather(tf.random.uniform([2], seed=1), i)
+
+        try:
+            pick(tf.constant(5))
+        except tf.errors.InvalidArgumentError as error:
+            result = "in pick" in str(error), re.sub(r"_\\d+", "", str(error).splitlines()[-1])
+    """)
+    assert session.run(failing)["result"] == stock.run(failing)["result"]
+
+
+def test_a_seeded_function_with_nothing_armed_is_one_call(session, program):
+    looping = program("""
+        from unittest import mock
+        from tensorflow.python.eager import execute
+
+        @tf.function
+        def wander(x):
+            for _ in tf.range(10):
+                x += tf.random.normal([], seed=1)
+            return x
+
+        wander(x := tf.constant(1.0))
+        with mock.patch.object(execute, "execute", wraps=execute.execute) as counted:
+            wander(x)
+        result = counted.call_count
+    """)
+    assert session.run(looping)["result"] == 1
+
+
+@pytest.mark.parametrize("filters", [[], ["tf_nan_inf"]])
+def test_conditions_and_filters_work_on_an_executor_that_cannot_branch(session, program, filters):
+    plain = program("""
+        total = tf.Variable(0.0)
+
+        @tf.function
+        def add(x):
+            doubled = x * 2
+            return total.assign_add(doubled)  # @add
+
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            result = [add(tf.constant(x)) for x in (1.0, 2.0)]
+    """)
+    assert session.start(plain, filters=filters, add={"condition": "doubled > 3"}) == "add"
+    assert session.finish()["result"] == [2, 6]
+
+
 def test_side_effects_happen_as_often_as_in_a_plain_run(session, stock, program, tmp_path):
     effects = program(f"""
         traces, calls, counter = [], [], tf.Variable(0)

@@ -29,11 +29,11 @@ class GuardedWalk(Walk):
         self,
         root: Function,
         pilot: Pilot,
-        streams: Cache | None,
+        kernels: Cache | None,
         filters: FaultFilters,
         reporter: Reporter,
     ) -> None:
-        super().__init__(root, pilot, streams)
+        super().__init__(root, pilot, kernels)
         self._filters = filters
         self._reporter = reporter
         self._inquiry = Inquiry(root, pilot, filters, reporter)
@@ -79,8 +79,8 @@ class GuardedWalk(Walk):
             is_suspect = False
         scope.position = cut
 
-    def _advance_unless_false(self, scope: Scope, cut: int, route: Route) -> None:
-        self._advance(scope, cut)
+    def _compiled_condition(self, scope: Scope, cut: int, route: Route) -> None:
+        """It would run past the checks."""
 
     def _run_chain(self, chain: Chain, phases: list[Phase], scope: Scope) -> tuple[int, bool]:
         """Gives the phase whose check has failed, or else their count."""

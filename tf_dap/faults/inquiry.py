@@ -24,8 +24,8 @@ from tf_dap.walk.functions import Function
 from tf_dap.walk.pilot import Pilot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
+from tf_dap.walk.single_ops import Tensors, run_node
 from tf_dap.walk.stretch import compile_nodes
-from tf_dap.walk.walker import Tensors, run_node
 
 
 class Inquiry:

@@ -12,8 +12,9 @@ from tf_dap.walk.functions import Function
 from tf_dap.walk.pilot import Pilot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
+from tf_dap.walk.single_ops import run_node
 from tf_dap.walk.stretch import Stretch, compile_nodes
-from tf_dap.walk.walker import Route, Tensors, Walk, run_node
+from tf_dap.walk.walker import Route, Tensors, Walk
 
 
 class Replay(Walk):

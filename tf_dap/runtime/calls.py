@@ -21,6 +21,7 @@ from tf_dap.runtime.verdicts import Verdicts
 from tf_dap.runtime.workers import Workers
 from tf_dap.shadow.debugger import RUNNING
 from tf_dap.tf_internals import callbacks, execution, hooks
+from tf_dap.walk import streams
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.functions import Function, Library
 from tf_dap.walk.walker import Walk
@@ -48,6 +49,7 @@ class Calls:
         hooks.replace_graph_calls(self._call_by_name)
         callbacks.around_user_callbacks(self._call_users_python)
         callbacks.restore_carried_errors()
+        execution.count_kernel_epochs()
         self.pipelines.install()
 
     @contextlib.contextmanager
@@ -58,10 +60,10 @@ class Calls:
     def in_background(self, job: Callable[[], Any]) -> Future[Any]:
         return self._workers.start("Session.run", job)
 
-    def pilot(self, caller: FrameType | None, streams: Cache | None = None) -> Pilot:
+    def pilot(self, caller: FrameType | None, kernels: Cache | None = None) -> Pilot:
         recorder = self._tracer.listener
         top = recorder.top if recorder else None
-        return Pilot(self._host, lambda: self._mirror.of_stack(caller, top), self.pipelines, streams)
+        return Pilot(self._host, lambda: self._mirror.of_stack(caller, top), self.pipelines, kernels)
 
     def fault_stops(self, pilot: Pilot) -> FaultStops:
         return FaultStops(self._host, self.fault_memory, pilot.show_fault)
@@ -70,32 +72,34 @@ class Calls:
         function, host = self._library[name], self._host
         if function.idle_under is host.breakpoints() and not (host.is_evaluating() or host.motion() is not RUNNING):
             function.recording.tape.calls += 1
-            return execution.call(name, inputs, output_count)
+            return _call_whole(function, inputs, output_count)
         return self._call(function, inputs, output_count, None)
 
-    def _call(self, function: Function, inputs: Tensors, output_count: int, streams: Cache | None) -> Tensors:
-        pilot = self.pilot(sys._getframe(1), streams)
+    def _call(self, function: Function, inputs: Tensors, output_count: int, kernels: Cache | None) -> Tensors:
+        pilot = self.pilot(sys._getframe(1), kernels)
         function.recording.tape.calls += not pilot.is_silent
         if pilot.is_silent:
             self._silent_calls.add(pilot)
         try:
             with self.unheard():
                 inputs = self.pipelines.with_twins(function, inputs)
-                if walk := self._plan_walk(function, pilot, streams):
+                if walk := self._plan_walk(function, pilot, kernels):
                     try:
                         return walk.run(inputs)
                     finally:
                         pilot.finish()
-            return execution.call(function.name, inputs, output_count)
+            return _call_whole(function, inputs, output_count)
         finally:
             self._silent_calls.discard(pilot)
 
-    def _plan_walk(self, function: Function, pilot: Pilot, streams: Cache | None) -> Walk | None:
+    def _plan_walk(self, function: Function, pilot: Pilot, kernels: Cache | None) -> Walk | None:
         if function.is_broken:
             if pilot.breakpoints().faults:
                 self._host.say_once(f"{function.recording.tape.name} is not checked for faults.")
             return None
         with contained(self._host, "planning a graph, so it runs undebugged"):
+            if function.is_seeded and function.was_seen_made and not kernels:
+                function.cached("adopted", lambda: streams.adopt(function))  # other threads wait for it
             if not function.has_run:
                 function.has_run = True
                 self._verdicts.on_first_run(function)
@@ -103,10 +107,11 @@ class Calls:
                 if pilot.breakpoints().faults or function.is_armed(pilot.breakpoints()):
                     self._host.say_once(f"{function.name} runs undebugged, or its seeded random stream would restart.")
                 return None
-            walk = Walk(function, pilot, streams)
-            if filters := pilot.breakpoints().faults:
-                walk = GuardedWalk(function, pilot, streams, filters, self.fault_stops(pilot))
             armed = pilot.breakpoints()
+            if armed.faults:
+                walk: Walk = GuardedWalk(function, pilot, kernels, armed.faults, self.fault_stops(pilot))
+            else:
+                walk = Walk(function, pilot, kernels)
             if not walk.is_needed():
                 function.idle_under = None if pilot.is_silent or function.takes_datasets else armed
                 return None
@@ -126,3 +131,9 @@ class Calls:
                 return call()
 
         return self._workers.run("py_function", heard) if on_own_thread else heard()
+
+
+def _call_whole(function: Function, inputs: Tensors, output_count: int) -> Tensors:
+    if function.has_portable_streams:
+        return streams.of(function).call_whole(inputs, output_count)
+    return execution.call(function.name, inputs, output_count)

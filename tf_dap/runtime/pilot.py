@@ -26,11 +26,11 @@ from tf_dap.walk.scope import Scope
 class Pilot:
     """A call made from the console or a condition never stops, but may still need a walk for its random ops."""
 
-    def __init__(self, host: Host, below: Callable[[], Any], pipelines: Pipelines, streams: Cache | None) -> None:
+    def __init__(self, host: Host, below: Callable[[], Any], pipelines: Pipelines, kernels: Cache | None) -> None:
         self._host = host
         self._stage = Stage(host, below)
         self._pipelines = pipelines
-        self._streams = streams
+        self._kernels = kernels
         self.is_silent = host.is_evaluating()
         self.tensor_filters: TensorFilters = {}
 
@@ -87,7 +87,7 @@ class Pilot:
         return not self.is_silent and self._pipelines.wants_twin(function)
 
     def twin(self, function: Function) -> str:
-        return self._pipelines.twin(function, self._streams)
+        return self._pipelines.twin(function, self._kernels)
 
     def warn(self, message: str) -> None:
         self._host.say_once(message)

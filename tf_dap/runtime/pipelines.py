@@ -54,13 +54,13 @@ class Pipelines:
         breakpoints = self._host.breakpoints()
         return function.is_armed(breakpoints) or bool(breakpoints.faults and function.has_source)
 
-    def twin(self, function: Function, streams: Cache | None) -> str:
+    def twin(self, function: Function, kernels: Cache | None) -> str:
         """For a dataset that a graph makes. Unless that graph is itself part of a pipeline, it starts new streams."""
-        if not isinstance(streams, Twins):
-            streams = Twins(self._make)
+        if not isinstance(kernels, Twins):
+            kernels = Twins(self._make)
             if is_seeded(function):  # nothing says when the graph's iterator ends
-                function.own(streams)
-        twin = streams.of(function)
+                function.own(kernels)
+        twin = kernels.of(function)
         set_gate(twin.name, True)
         return twin.name
 
@@ -68,9 +68,9 @@ class Pipelines:
         """A FunctionDef for a session, which cannot see a gate."""
         if not self.wants_twin(function):
             return None
-        streams = Twins(self._make)
-        function.own(streams)
-        return streams.of(function).calling_back()
+        kernels = Twins(self._make)
+        function.own(kernels)
+        return kernels.of(function).calling_back()
 
     def on_breakpoints_changed(self) -> None:
         for twin in list(self._twins):
@@ -92,10 +92,10 @@ class Pipelines:
             iterator = arguments.get("iterator", arguments.get("multi_device_iterator"))
             arguments[name] = self._rebuilt(arguments[name], iterator)
         if reducer and self._is_watched(body := self._library[reducer]):
-            streams, parts = Twins(self._make), ("input_dataset", "initial_state", "other_arguments")
+            kernels, parts = Twins(self._make), ("input_dataset", "initial_state", "other_arguments")
             dataset, state, captured = (arguments[part] for part in parts)
             return dataset_loops.reduce(
-                dataset, state, captured, body, lambda f, given, count: self._call(f, given, count, streams)
+                dataset, state, captured, body, lambda f, given, count: self._call(f, given, count, kernels)
             )
         return start.make(**arguments)
 
@@ -117,7 +117,7 @@ class Pipelines:
         return rebuilder.dataset(dataset)
 
     def _make(self, function: Function, twins: Twins) -> Twin:
-        streams = weakref.ref(twins)
+        kernels = weakref.ref(twins)
 
         def call(inputs: Tensors) -> Tensors:
             if not (is_seeded(function) or self._is_watched(function)):
@@ -125,7 +125,7 @@ class Pipelines:
                 if self._is_watched(function):  # armed again meanwhile
                     set_gate(name, True)
             output_count = len(function.definition.results)
-            return self._workers.run("tf.data", lambda: self._call(function, inputs, output_count, streams()))
+            return self._workers.run("tf.data", lambda: self._call(function, inputs, output_count, kernels()))
 
         twin = Twin(function, call)
         name = twin.name

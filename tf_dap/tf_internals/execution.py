@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from tensorflow.core.framework import function_pb2
@@ -11,13 +11,14 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 from tensorflow.python.framework import errors, op_def_registry
 
-from tf_dap.tf_internals import callbacks
+from tf_dap.tf_internals import callbacks, patches
 
 FunctionDef: Any = function_pb2.FunctionDef
-XLA_ATTRIBUTE = "_XlaMustCompile"
 
+_XLA_ATTRIBUTE = "_XlaMustCompile"
 _call_function = context.Context.call_function
 _remove_function = context.Context.remove_function
+_kernel_epoch = 0
 
 
 def call(name: str, inputs: Sequence[Any], output_count: int) -> Sequence[Any]:
@@ -25,6 +26,28 @@ def call(name: str, inputs: Sequence[Any], output_count: int) -> Sequence[Any]:
         return _call_function(context.context(), name.encode(), list(inputs), output_count) or ()
     except errors.UnknownError as error:
         raise callbacks.restored(error) from None
+
+
+def call_options() -> Hashable:
+    """A function has one set of kernels for each value of these."""
+    current = context.context()
+    return current.device_spec.device_index or 0, *current.function_call_options.as_attrs().values()
+
+
+def kernel_epoch() -> int:
+    """How often TensorFlow has dropped its kernels."""
+    return _kernel_epoch
+
+
+def count_kernel_epochs() -> None:
+    clear = pywrap_tfe.TFE_ContextClearCaches
+
+    def clear_and_count(handle: Any) -> None:
+        global _kernel_epoch
+        clear(handle)
+        _kernel_epoch += 1
+
+    patches.replace(pywrap_tfe, "TFE_ContextClearCaches", clear_and_count, "calls")
 
 
 def definition_of(name: str) -> Any:
@@ -76,12 +99,29 @@ def gradient_tapes_running() -> Iterator[None]:
 
 def must_compile(proto: Any) -> bool:
     """For a FunctionDef or a NodeDef."""
-    return XLA_ATTRIBUTE in proto.attr and bool(proto.attr[XLA_ATTRIBUTE].b)
+    return _XLA_ATTRIBUTE in proto.attr and bool(proto.attr[_XLA_ATTRIBUTE].b)
+
+
+def compile_with_xla(definition: Any) -> None:
+    definition.attr[_XLA_ATTRIBUTE].b = True
+
+
+def renamed_copy(definition: Any, name: str) -> Any:
+    copy = FunctionDef()
+    copy.CopyFrom(definition)
+    copy.signature.name = name
+    copy.attr.pop("api_implements", None)  # or the optimizer may put the original back in its place
+    return copy
 
 
 def lower_when_run(node: Any) -> None:
     """An If then becomes part of the graph around it, and is optimized with it."""
     node.attr["_lower_using_switch_merge"].b = True
+
+
+def can_run_lowered() -> bool:
+    """The single-threaded executor, for one, has no Switch op."""
+    return context.context().function_call_options.executor_type in (None, "", "DEFAULT")
 
 
 def copy_context(source: Any, target: Any) -> None:
@@ -93,6 +133,10 @@ def copy_context(source: Any, target: Any) -> None:
 def copy_argument_shape(source: Any, source_index: int, target: Any, target_index: int) -> None:
     if source_index in source.arg_attr and "_output_shapes" in (found := source.arg_attr[source_index].attr):
         target.arg_attr[target_index].attr["_output_shapes"].CopyFrom(found["_output_shapes"])
+
+
+def is_colocated(node: Any) -> bool:
+    return "_class" in node.attr
 
 
 def drop_outside_colocations(definition: Any) -> None:

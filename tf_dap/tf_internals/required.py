@@ -16,8 +16,10 @@ NAMES = {
         "context",
         "Context.add_function_def",
         "Context.call_function",
+        "Context.function_call_options",
         "Context.get_function_def",
         "Context.remove_function",
+        "FunctionCallOptions.as_attrs",
     ],
     "eager.backprop": ["_gradient_function"],
     "ops.ref_variable": ["RefVariable"],
@@ -40,6 +42,7 @@ NAMES = {
         "Graph._create_op_helper",
     ],
     "pywrap_tfe": [
+        "TFE_ContextClearCaches",
         "TFE_Py_RecordGradient",
         "TFE_Py_RegisterGradientFunction",
         "TFE_Py_TapeSetIsStopped",

@@ -15,9 +15,12 @@ import tensorflow as tf
 from tf_dap.tape.events import Event
 from tf_dap.tape.snapshots import Ref
 from tf_dap.tf_internals import execution
+from tf_dap.walk import chain
+from tf_dap.walk.chain import Chain, Link
 from tf_dap.walk.definition import Slot
 from tf_dap.walk.plan import Plan
-from tf_dap.walk.stretch import Stretch
+from tf_dap.walk.scope import Scope
+from tf_dap.walk.stretch import Stretch, compile_nodes
 
 _REDUCTIONS = frozenset(f"reduce_{name}" for name in ("all", "any", "max", "mean", "min", "sum")) | {"size"}
 _ELEMENTWISE = frozenset({"abs", "square", "is_nan", "is_inf", "is_finite", "logical_not"})
@@ -29,7 +32,24 @@ class _NotCompilable(Exception):
     pass
 
 
-def gate_for(condition: str, event: Event, plan: Plan) -> Stretch | None:
+def chain_for(condition: str, event: Event, scope: Scope, cut: int) -> Chain | None:
+    """The rest of the function, with a gate at the event."""
+    plan, start, fed = scope.plan, scope.position, scope.edited_constants
+
+    def join() -> Chain | None:
+        results = plan.definition.results
+        before = plan.stretch(start, cut, fed) or compile_nodes(plan.definition, [], [])
+        plan.function.own(before)
+        after = plan.stretch(cut + 1, len(plan.steps), fed, results=True)
+        if not (after and len(set(results)) == len(results) and (gate := _gate_for(condition, event, plan))):
+            return None
+        plan.function.own(gate)
+        return chain.join(plan.definition, [Link(before, gate), Link(after)], results, plan.function)
+
+    return plan.function.cached(("gated", start, cut, fed, condition), join) if execution.can_run_lowered() else None
+
+
+def _gate_for(condition: str, event: Event, plan: Plan) -> Stretch | None:
     """Its one output is true if the condition may be."""
     try:
         tree = ast.parse(condition.strip(), mode="eval").body

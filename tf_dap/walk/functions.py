@@ -47,6 +47,7 @@ class Function(Cache):
         self.was_seen_made = False  # or else it may have run before our hooks were there
         self.has_run = False
         self.is_broken = False  # planning it failed once
+        self.has_portable_streams = False  # see `streams`
         self.idle_under: Breakpoints | None = None  # with these, and no step, it needs no walk
         self._armed: tuple[Breakpoints, bool] | None = None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
@@ -44,6 +45,11 @@ def is_dataset_loop(node: Any) -> bool:
 def function_attributes(node: Any) -> list[Any]:
     """Every place where a node names a function, in a fixed order."""
     return [f for _, value in sorted(node.attr.items()) for f in (value.func, *value.list.func) if f.name]
+
+
+def rename_functions(node: Any, names: Mapping[str, str]) -> None:
+    for function in function_attributes(node):
+        function.name = names.get(function.name, function.name)
 
 
 def structure(node: Any) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tf_dap.tf_internals import execution
-from tf_dap.walk import checksum, ops
+from tf_dap.walk import checksum
 from tf_dap.walk.definition import Definition, Node, Slot
 
 CHECKSUM: Slot = -1
@@ -58,14 +58,12 @@ def compile_nodes(
     return builder.register([(slot, spell(slot)) for slot in (*outputs, *[CHECKSUM] * bool(summed))])
 
 
-def compile_alone(source: Definition, node: Node, xla: bool = False, renamed: Mapping[str, str] = {}) -> Stretch:
-    """One node, taking an argument for each of its inputs, with other functions in place of those `renamed`."""
+def compile_alone(source: Definition, node: Node, edit: Callable[[Any], None] | None = None) -> Stretch:
+    """One node, taking an argument for each of its inputs. `edit` may change the FunctionDef."""
     builder = _Builder(source)
     builder.copy(node, [builder.argument(slot, shaped=False) for slot in node.inputs], must_run=True)
-    for function in ops.function_attributes(builder.proto.node_def[0]) if renamed else ():
-        function.name = renamed.get(function.name, function.name)
-    if xla:
-        builder.proto.attr[execution.XLA_ATTRIBUTE].b = True
+    if edit:
+        edit(builder.proto)
     return builder.register([(slot, source.spellings[slot]) for slot in node.outputs])
 
 

@@ -13,16 +13,15 @@ import tensorflow as tf
 
 from tf_dap.tape.events import Breakpoints, Event
 from tf_dap.tape.snapshots import NotAvailable
-from tf_dap.tf_internals import pipelines
-from tf_dap.walk import chain, conditions, dataset_loops, ops, xla
+from tf_dap.walk import conditions, dataset_loops, ops, single_ops, streams, xla
 from tf_dap.walk.cache import Cache
-from tf_dap.walk.chain import Chain, Link
-from tf_dap.walk.definition import Node, Slot
+from tf_dap.walk.chain import Chain
+from tf_dap.walk.definition import Node
 from tf_dap.walk.functions import Function
 from tf_dap.walk.pilot import Follows, Pilot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
-from tf_dap.walk.stretch import compile_alone, compile_nodes
+from tf_dap.walk.stretch import compile_alone
 
 Tensors = Sequence[Any]
 
@@ -42,11 +41,12 @@ class Route:
 class Walk:
     """One call of `root` from Python."""
 
-    def __init__(self, root: Function, pilot: Pilot, streams: Cache | None = None) -> None:
-        """`streams` keeps the kernels of seeded random ops, for as long as TensorFlow would keep the originals."""
+    def __init__(self, root: Function, pilot: Pilot, kernels: Cache | None = None) -> None:
+        """For tf.data, `kernels` keeps those of seeded random ops, for as long as it would keep the originals."""
         self._root = root
         self._pilot = pilot
-        self._streams = streams or root
+        self._kernels = kernels or root
+        self._has_portable_streams = root.has_portable_streams and not kernels
 
     def is_needed(self) -> bool:
         return self._enters_now(self._root, Route())
@@ -66,7 +66,8 @@ class Walk:
             return False
         if function.is_armed(breakpoints) or any(map(self._pilot.wants_twin, function.pipelines)):
             return True
-        if not route.pruned and (function.differs_under_xla if route.under_xla else function.is_seeded):
+        splits_at_draws = function.is_seeded and not (self._has_portable_streams and function is self._root)
+        if not route.pruned and (function.differs_under_xla if route.under_xla else splits_at_draws):
             return True
         if follows is None:
             return False
@@ -115,26 +116,24 @@ class Walk:
             route = dataclasses.replace(route, under_xla=True)
             self._pilot.warn(xla.notice(plan.function.recording.tape.name))
         while (cut := self._next_cut(plan, scope.position, route)) < len(plan.steps):
-            if (results := self._advance_unless_false(scope, cut, route)) is not None:
-                return results
+            if gated := self._compiled_condition(scope, cut, route):
+                passed, results = gated.run(scope)
+                if passed:
+                    return results
+                scope.position = cut
+            else:
+                self._advance(scope, cut)
             self._step(plan.steps[cut], scope, route)
             scope.position = cut + 1
         return self._finish(scope)
 
-    def _advance_unless_false(self, scope: Scope, cut: int, route: Route) -> Tensors | None:
-        """If the last cut is a condition that the graph finds false, one call runs the rest and gives the results."""
+    def _compiled_condition(self, scope: Scope, cut: int, route: Route) -> Chain | None:
+        """If the last cut is at a condition that the graph can test, one call that halts there only if it may hold."""
         plan, event = scope.plan, scope.plan.steps[cut]
-        is_last = isinstance(event, Event) and plan.live and self._next_cut(plan, cut + 1, route) == len(plan.steps)
-        if is_last and isinstance(event, Event) and (condition := self._pilot.plain_condition(event)):
-            key = "gated", scope.position, cut, scope.edited_constants, condition
-            if gated := plan.function.cached(
-                key, lambda: _gated(plan, scope.position, event, cut, scope.edited_constants, condition)
-            ):
-                passed, results = gated.run(scope)
-                scope.position = cut
-                return results if passed else None
-        self._advance(scope, cut)
-        return None
+        if not (isinstance(event, Event) and plan.live and self._next_cut(plan, cut + 1, route) == len(plan.steps)):
+            return None
+        condition = self._pilot.plain_condition(event)
+        return conditions.chain_for(condition, event, scope, cut) if condition else None
 
     def _advance(self, scope: Scope, cut: int) -> None:
         if stretch := scope.plan.stretch(scope.position, cut, scope.edited_constants):
@@ -187,27 +186,16 @@ class Walk:
     def _alone(self, node: Node, inputs: Tensors, scope: Scope, route: Route) -> Tensors:
         function = scope.plan.function
         if twins := {twinned.name: self._pilot.twin(twinned) for twinned in self._twinned(node, scope.plan)}:
-            key = "twinned", node, *twins.values()
-            alone = function.cached(key, lambda: compile_alone(function.definition, node, renamed=twins))
-            return [pipelines.with_own_threads(made, ops.structure(node.proto)) for made in scope.run(alone, inputs)]
-        if not route.under_xla:
-            if not ops.is_seeded(node.proto):
-                return run_node(node, inputs, scope)
-            # One kernel for the whole run, wherever the cuts fall, keeps the stream of a plain run.
-            kernel = self._streams.cached(
-                ("seeded", route.nodes, node), lambda: compile_alone(function.definition, node)
-            )
-            return scope.run(kernel, inputs)
-        if node.op in xla.IGNORED:
-            return inputs[: len(node.outputs)]
-        if node.proto.name not in function.outline.differing_under_xla:
-            return run_node(node, inputs, scope)
-        if node.op == "StridedSlice":
-            return run_node(node, xla.clamp_subscripts(node.proto, inputs), scope)
-        if not xla.needs_xla(node.op):
-            with contextlib.suppress(tf.errors.InvalidArgumentError):
-                return run_node(node, inputs, scope)
-        return run_node(node, inputs, scope, with_xla=True)
+            return single_ops.run_with_twins(node, inputs, scope, twins)
+        if route.under_xla:
+            return single_ops.run_as_xla_would(node, inputs, scope)
+        if not ops.is_seeded(node.proto):
+            return single_ops.run_node(node, inputs, scope)
+        path = (*route.nodes, node)
+        if self._has_portable_streams:
+            return scope.run(streams.of(self._root).alone(path, function), inputs)
+        # One kernel for the whole run, wherever the cuts fall, keeps the stream of a plain run.
+        return scope.run(self._kernels.cached(path, lambda: compile_alone(function.definition, node)), inputs)
 
     def _control(self, node: Node, inputs: Tensors, scope: Scope, route: Route) -> Tensors:
         route = route.through(node)
@@ -241,24 +229,7 @@ class Walk:
                 if not _is_true(call(bodies[0], inputs, 1)[0]):
                     return inputs
                 inputs = call(bodies[1], inputs)
-        return run_node(node, inputs, scope)  # disarmed midway: the remaining passes run compiled
-
-
-def _gated(plan: Plan, start: int, event: Event, cut: int, fed: frozenset[Slot], condition: str) -> Chain | None:
-    results, definition = plan.definition.results, plan.definition
-    before = plan.stretch(start, cut, fed) or compile_nodes(definition, [], [])
-    after = plan.stretch(cut + 1, len(plan.steps), fed, results=True)
-    if not (after and len(set(results)) == len(results) and (gate := conditions.gate_for(condition, event, plan))):
-        return None
-    plan.function.own(before)
-    plan.function.own(gate)
-    return chain.join(definition, [Link(before, gate), Link(after)], results, plan.function)
-
-
-def run_node(node: Node, inputs: Tensors, scope: Scope, with_xla: bool = False) -> Tensors:
-    function = scope.plan.function
-    key = "alone", node, with_xla
-    return scope.run(function.cached(key, lambda: compile_alone(function.definition, node, with_xla)), inputs)
+        return single_ops.run_node(node, inputs, scope)  # disarmed midway: the remaining passes run compiled
 
 
 def _is_true(predicate: Any) -> bool:
