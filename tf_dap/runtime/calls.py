@@ -52,8 +52,12 @@ class Calls:
         execution.count_kernel_epochs()
         self.pipelines.install()
 
+    def unheard(self) -> contextlib.AbstractContextManager[None]:
+        """By the debugger, and by the recorder."""
+        return self._unheard_while_recording() if self._tracer.listener else self._host.muted()
+
     @contextlib.contextmanager
-    def unheard(self) -> Iterator[None]:
+    def _unheard_while_recording(self) -> Iterator[None]:
         with self._host.muted(), self._tracer.sending_to(None):
             yield
 

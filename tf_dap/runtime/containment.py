@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import traceback
-from collections.abc import Iterator
 
 from tf_dap.hosts.host import Host
 
@@ -16,11 +14,18 @@ def report_fault(host: Host, while_doing: str, error: Exception) -> None:
     host.say_once(f"Internal error while {while_doing}: {error!r} at {places}")
 
 
-@contextlib.contextmanager
-def contained(host: Host, while_doing: str) -> Iterator[None]:
-    try:
-        yield
-    except host.interruptions:
-        raise
-    except Exception as error:
-        report_fault(host, while_doing, error)
+class contained:
+    """A class, because every graph call enters it and a generator is slower."""
+
+    def __init__(self, host: Host, while_doing: str) -> None:
+        self._host = host
+        self._while_doing = while_doing
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception) or isinstance(error, self._host.interruptions):
+            return False
+        report_fault(self._host, self._while_doing, error)
+        return True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -41,11 +40,17 @@ class Stage:
     def __init__(self, debugger: Debugger, below: Callable[[], Any]) -> None:
         """`below` gives the frame that called the graph."""
         self._debugger = debugger
-        self._below = functools.cache(below)
+        self._find_below = below
+        self._found_below: list[Any] = []
         self._shown: set[Call] = set()
         self._returning = False  # a step has left a function, and ends once the op that ran it is done
         self._depth = 0
         self._op_has_run = True  # since the last stop
+
+    def _below(self) -> Any:
+        if not self._found_below:
+            self._found_below.append(self._find_below())
+        return self._found_below[0]
 
     def follows(self) -> Following | None:
         motion = self._debugger.motion()

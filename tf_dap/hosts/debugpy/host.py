@@ -8,7 +8,7 @@ import os
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -140,32 +140,11 @@ class DebugpyHost(Host):
         thread = threading.current_thread()
         return bool(getattr(thread, "is_pydev_daemon_thread", False) or _info().is_in_wait_loop)
 
-    @contextlib.contextmanager
-    def muted(self) -> Iterator[None]:
-        if _MONITORING:
-            was_tracing = pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
-            try:
-                yield
-            finally:
-                if was_tracing:
-                    pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
-            return
-        with self._slot.emptied():
-            yield
+    def muted(self) -> contextlib.AbstractContextManager[None]:
+        return _Monitored(False) if _MONITORING else self._slot.emptied()
 
-    @contextlib.contextmanager
-    def unmuted(self) -> Iterator[None]:
-        if _MONITORING:
-            was_tracing = pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
-            pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
-            try:
-                yield
-            finally:
-                if not was_tracing:
-                    pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
-            return
-        with self._slot.given_to(self._db.get_thread_local_trace_func()):
-            yield
+    def unmuted(self) -> contextlib.AbstractContextManager[None]:
+        return _Monitored(True) if _MONITORING else self._slot.given_to(self._db.get_thread_local_trace_func())
 
     def motion(self) -> Motion:
         info = _info()
@@ -304,6 +283,26 @@ class DebugpyHost(Host):
             original(ident, self._slot.muted_above.get(ident, frame), **options)
 
         self._db.set_trace_for_frame_and_parents = set_trace
+
+
+class _Monitored:
+    """Turns pydevd's `sys.monitoring` callbacks on or off for the calling thread."""
+
+    def __init__(self, on: bool) -> None:
+        self._on = on
+
+    def __enter__(self) -> None:
+        self._was_on = self._switch(self._on)
+
+    def __exit__(self, *_: object) -> None:
+        self._switch(self._was_on)
+
+    @staticmethod
+    def _switch(on: bool) -> bool:
+        was_on: bool = pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
+        if on:
+            pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
+        return was_on
 
 
 def _info() -> Any:
