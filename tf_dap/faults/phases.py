@@ -15,9 +15,6 @@ from tf_dap.walk.definition import Node, Slot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.stretch import Stretch, compile_nodes
 
-# Gates around more are slow to compile, and so large a step hardly feels the extra calls.
-_MAX_GATED_TENSORS = 150
-
 
 @dataclass(frozen=True)
 class Phase:
@@ -41,8 +38,6 @@ def chain_of(plan: Plan, start: int, stop: int, fed: frozenset[Slot], filters: F
         stretches = [phase.stretch for phase in phases if phase.stretch]
         if not 1 < len(stretches) == len(phases) or plan.function.has_collectives:
             return None
-        if filters.nan and sum(len(stretch.outputs) for stretch in stretches) > _MAX_GATED_TENSORS:
-            return None
         if filters.op_errors and not _only_first_can_fail(plan, phases):
             return None
         stale = {slot for phase in phases for slot in phase.stale_reads}
@@ -51,7 +46,7 @@ def chain_of(plan: Plan, start: int, stop: int, fed: frozenset[Slot], filters: F
         return chain.join(plan.definition, [*map(Link, stretches)], outputs, plan.function)
 
     key = "chain", start, stop, fed, filters.nan, filters.op_errors
-    return plan.function.cached(key, join) if execution.can_run_lowered() else None
+    return plan.function.cached(key, join) if execution.can_switch() else None
 
 
 def _only_first_can_fail(plan: Plan, phases: list[Phase]) -> bool:

@@ -114,12 +114,7 @@ def renamed_copy(definition: Any, name: str) -> Any:
     return copy
 
 
-def lower_when_run(node: Any) -> None:
-    """An If then becomes part of the graph around it, and is optimized with it."""
-    node.attr["_lower_using_switch_merge"].b = True
-
-
-def can_run_lowered() -> bool:
+def can_switch() -> bool:
     """The single-threaded executor, for one, has no Switch op."""
     return context.context().function_call_options.executor_type in (None, "", "DEFAULT")
 

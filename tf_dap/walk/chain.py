@@ -17,7 +17,8 @@ from tf_dap.walk.definition import Definition, Slot
 from tf_dap.walk.scope import Scope
 from tf_dap.walk.stretch import CHECKSUM, Stretch
 
-_OUR_SCOPES = re.compile(r"tf_dap_(?:link\d+|gate)/(?:(?:then|else)/_\d+/)?")
+_OUR_SCOPES = re.compile(r"tf_dap_link\d+/")
+_BOOL, _INT32, _VARIANT = (dtype.as_datatype_enum for dtype in (tf.bool, tf.int32, tf.variant))
 _serials = itertools.count()
 
 
@@ -53,134 +54,118 @@ class Chain:
 
 
 def join(source: Definition, links: Sequence[Link], outputs: Sequence[Slot], owner: Cache) -> Chain | None:
-    """None if a handle would have to leave a branch, for there is no dummy to give in its place."""
+    """None if a handle would have to come back, for a halt has no dummy to give in its place."""
     made = [[slot for slot in link.stretch.outputs if slot != CHECKSUM] for link in links]
     bundles = [list(dict.fromkeys(slots)) for slots in itertools.accumulate(made)]
     if any(source.dtypes[slot] == tf.resource for slot in (*bundles[-1], *outputs)):
         return None
-    writer = _Writer(source, links, list(outputs), bundles, owner)
-    return Chain(writer.rest(0), bundles, [[source.dtypes[slot] for slot in slots] for slots in bundles])
+    writer = _Writer(source)
+    for at, (link, bundle) in enumerate(zip(links, bundles, strict=True)):
+        writer.add_link(at, link, bundle)
+    owner.own(call := writer.register(len(links), outputs))
+    return Chain(call, bundles, [[source.dtypes[slot] for slot in slots] for slots in bundles])
 
 
 class _Writer:
-    def __init__(
-        self, source: Definition, links: Sequence[Link], outputs: list[Slot], bundles: list[list[Slot]], owner: Cache
-    ) -> None:
-        self._source, self._links, self._outputs, self._bundles, self._owner = source, links, outputs, bundles, owner
+    """A gate is one Switch op, and what waits for its closed side does not run. An If would switch every tensor."""
 
-    def rest(self, start: int, inputs: list[Slot] | None = None) -> Stretch:
-        """The function that runs the links from `start` on."""
-        inputs = self._needs(start) if inputs is None else inputs
-        proto, names = self._function(inputs)
-        after: list[str] = []
-        for at in range(start, len(self._links)):
-            stretch, gate = self._links[at]
-            after = [self._call(proto, f"tf_dap_link{at}", stretch, names, after)]
-            if gate or CHECKSUM in stretch.outputs:
-                return self._branch(proto, inputs, names, at, after)
-        passed = _constant(proto, len(self._links), tf.int32)
-        return self._register(proto, inputs, [passed, _none(proto), *(names[slot] for slot in self._outputs)], after)
+    def __init__(self, source: Definition) -> None:
+        self._source = source
+        self._proto = execution.FunctionDef()
+        self._proto.signature.name, self._proto.signature.is_stateful = f"{source.name}_chain_{next(_serials)}", True
+        execution.copy_context(source.proto, self._proto)
+        self._inputs: list[Slot] = []
+        self._spellings: dict[Slot, str] = {}
+        self._after: list[str] = []  # the control inputs of whatever comes next
+        self._halts: list[tuple[str, str]] = []  # the count of links passed, and the bundle
 
-    def _needs(self, start: int) -> list[Slot]:
-        needs: dict[Slot, None] = {}
-        made: set[Slot] = set()
-        for at, (stretch, gate) in enumerate(self._links[start:], start):
-            needs.update({slot: None for slot in stretch.inputs if slot not in made})
-            made.update(stretch.outputs)
-            halting = (
-                [*(gate.inputs if gate else ()), *self._bundles[at]] if gate or CHECKSUM in stretch.outputs else []
-            )
-            needs.update({slot: None for slot in halting if slot not in made})
-        return list({**needs, **{slot: None for slot in self._outputs if slot not in made}})
-
-    def _branch(self, proto: Any, inputs: list[Slot], names: dict[Slot, str], at: int, after: list[str]) -> Stretch:
-        passed_on = list(dict.fromkeys([*self._needs(at + 1), *self._bundles[at]]))
-        branches = [self._halt(at, passed_on).name, self.rest(at + 1, passed_on).name]
-        if gate := self._links[at].gate:
-            test = f"{self._call(proto, 'tf_dap_test', gate, dict(names), [], [tf.bool.as_datatype_enum])}:output:0"
+    def add_link(self, at: int, link: Link, bundle: list[Slot]) -> None:
+        stretch, name = link.stretch, f"tf_dap_link{at}"
+        self._call(name, stretch, self._dtypes(stretch.outputs))
+        self._spellings.update({slot: f"{name}:output:{index}" for index, slot in enumerate(stretch.outputs)})
+        self._proto.signature.control_output.append(name)
+        self._proto.control_ret[name] = name
+        self._after = [f"^{name}"]
+        if link.gate:
+            self._call(f"tf_dap_test{at}", link.gate, [_BOOL])
+            halting, going_on = self._switch(f"tf_dap_test{at}:output:0")
+        elif CHECKSUM in stretch.outputs:
+            is_finite = self._node("IsFinite", [self._spellings[CHECKSUM]], T=checksum.DTYPE)
+            going_on, halting = self._switch(f"{is_finite.name}:y:0")
         else:
-            test, branches = "tf_dap_test:y:0", branches[::-1]
-            proto.node_def.add(name="tf_dap_test", op="IsFinite", input=[names[CHECKSUM]]).attr[
-                "T"
-            ].type = checksum.DTYPE
-        sources = [test, *(names[slot] for slot in passed_on), *(f"^{name}" for name in after)]
-        node = proto.node_def.add(name="tf_dap_gate", op="If", input=sources)
-        node.attr["Tcond"].type = tf.bool.as_datatype_enum
-        node.attr["then_branch"].func.name, node.attr["else_branch"].func.name = branches
-        execution.lower_when_run(node)
-        _set_types(node, self._dtypes(passed_on), self._result_types())
-        results = [f"tf_dap_gate:output:{index}" for index in range(len(self._outputs) + 2)]
-        return self._register(proto, inputs, results, [*after, node.name])
+            return
+        self._halts.append((self._constant(at, _INT32, [halting]), self._bundle(bundle, [halting])))
+        self._after.append(going_on)
 
-    def _halt(self, at: int, inputs: list[Slot]) -> Stretch:
-        proto, names = self._function(inputs)
-        bundle = _none(proto)
-        if self._bundles[at]:
-            node = proto.node_def.add(
-                name="bundle", op="OptionalFromValue", input=[names[slot] for slot in self._bundles[at]]
-            )
-            node.attr["Toutput_types"].list.type.extend(self._dtypes(self._bundles[at]))
-            bundle = "bundle:optional:0"
-        dummies = [
-            _none(proto) if dtype == tf.variant else _constant(proto, [], dtype)
-            for dtype in self._dtypes(self._outputs)
-        ]
-        return self._register(proto, inputs, [_constant(proto, at, tf.int32), bundle, *dummies], [])
+    def register(self, link_count: int, outputs: Sequence[Slot]) -> Stretch:
+        counts, bundles = [count for count, _ in self._halts], [bundle for _, bundle in self._halts]
+        self._result(_INT32, [self._constant(link_count, _INT32, self._after), *counts])
+        self._result(_VARIANT, [self._bundle([], self._after), *bundles])
+        halted = [self._once(self._merge(_INT32, counts), _INT32)] if counts else []
+        for slot, dtype in zip(outputs, self._dtypes(outputs), strict=True):
+            value = self._node("Identity", [self._spell(slot), *self._after], T=dtype)
+            self._result(dtype, [f"{value.name}:output:0", *(self._dummy(dtype, [halt]) for halt in halted)])
+        execution.register(self._proto)
+        return Stretch(self._proto.signature.name, self._inputs, list(outputs))
+
+    def _spell(self, slot: Slot) -> str:
+        """What no link has made is an argument."""
+        if slot not in self._spellings:
+            self._spellings[slot] = f"input_{slot}"
+            self._proto.signature.input_arg.add(name=f"input_{slot}", type=self._source.dtypes[slot])
+            if slot < self._source.argument_count:
+                execution.copy_argument_shape(self._source.proto, slot, self._proto, len(self._inputs))
+            self._inputs.append(slot)
+        return self._spellings[slot]
 
     def _dtypes(self, slots: Sequence[Slot]) -> list[int]:
         return [checksum.DTYPE if slot == CHECKSUM else self._source.dtypes[slot] for slot in slots]
 
-    def _result_types(self) -> list[int]:
-        return [tf.int32.as_datatype_enum, tf.variant.as_datatype_enum, *self._dtypes(self._outputs)]
+    def _node(self, op: str, inputs: Sequence[str], **types: int | list[int]) -> Any:
+        node = self._proto.node_def.add(name=f"tf_dap_{len(self._proto.node_def)}", op=op, input=inputs)
+        for name, given in types.items():
+            if isinstance(given, list):
+                node.attr[name].list.SetInParent()
+                node.attr[name].list.type.extend(given)
+            else:
+                node.attr[name].type = given
+        return node
 
-    def _function(self, inputs: list[Slot]) -> tuple[Any, dict[Slot, str]]:
-        proto = execution.FunctionDef()
-        proto.signature.name, proto.signature.is_stateful = f"{self._source.name}_chain_{next(_serials)}", True
-        execution.copy_context(self._source.proto, proto)
-        for index, (slot, dtype) in enumerate(zip(inputs, self._dtypes(inputs), strict=True)):
-            proto.signature.input_arg.add(name=f"input_{slot}", type=dtype)
-            if slot < self._source.argument_count:
-                execution.copy_argument_shape(self._source.proto, slot, proto, index)
-        return proto, {slot: f"input_{slot}" for slot in inputs}
+    def _call(self, name: str, callee: Stretch, gives: list[int]) -> None:
+        inputs = [*map(self._spell, callee.inputs), *self._after]
+        node = self._node("StatefulPartitionedCall", inputs, Tin=self._dtypes(callee.inputs), Tout=gives)
+        node.name, node.attr["f"].func.name = name, callee.name
 
-    def _call(
-        self,
-        proto: Any,
-        name: str,
-        callee: Stretch,
-        names: dict[Slot, str],
-        after: list[str],
-        types: list[int] | None = None,
-    ) -> str:
-        sources = [*(names[slot] for slot in callee.inputs), *(f"^{earlier}" for earlier in after)]
-        node = proto.node_def.add(name=name, op="StatefulPartitionedCall", input=sources)
-        node.attr["f"].func.name = callee.name
-        _set_types(node, self._dtypes(callee.inputs), types or self._dtypes(callee.outputs))
-        names.update({slot: f"{name}:output:{index}" for index, slot in enumerate(callee.outputs)})
-        return name
+    def _switch(self, test: str) -> tuple[str, str]:
+        """The control inputs for what runs only if it is true, and only if it is false."""
+        name = self._node("Switch", [test, test], T=_BOOL).name
+        return self._once(f"{name}:output_true:0", _BOOL), self._once(f"{name}:output_false:0", _BOOL)
 
-    def _register(self, proto: Any, inputs: list[Slot], results: list[str], must_run: list[str]) -> Stretch:
-        for index, (dtype, source) in enumerate(zip(self._result_types(), results, strict=True)):
-            proto.ret[proto.signature.output_arg.add(name=f"output_{index}", type=dtype).name] = source
-        proto.signature.control_output.extend(must_run)
-        proto.control_ret.update({name: name for name in must_run})
-        execution.register(proto)
-        self._owner.own(made := Stretch(proto.signature.name, inputs, self._outputs))
-        return made
+    def _once(self, tensor: str, dtype: int) -> str:
+        return f"^{self._node('Identity', [tensor], T=dtype).name}"
 
+    def _merge(self, dtype: int, choices: list[str]) -> str:
+        if len(choices) == 1:
+            return choices[0]
+        node = self._node("Merge", choices, T=dtype)
+        node.attr["N"].i = len(choices)
+        return f"{node.name}:output:0"
 
-def _set_types(node: Any, inputs: list[int], outputs: list[int]) -> None:
-    for name, dtypes in (("Tin", inputs), ("Tout", outputs)):
-        node.attr[name].list.SetInParent()
-        node.attr[name].list.type.extend(dtypes)
+    def _result(self, dtype: int, choices: list[str]) -> None:
+        name = f"output_{len(self._proto.ret)}"
+        self._proto.signature.output_arg.add(name=name, type=dtype)
+        self._proto.ret[name] = self._merge(dtype, choices)
 
+    def _constant(self, value: object, dtype: int, after: list[str]) -> str:
+        node = self._node("Const", after, dtype=dtype)
+        node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, dtype))
+        return f"{node.name}:output:0"
 
-def _constant(proto: Any, value: object, dtype: Any) -> str:
-    node = proto.node_def.add(name=f"constant_{len(proto.node_def)}", op="Const")
-    node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, dtype))
-    node.attr["dtype"].type = node.attr["value"].tensor.dtype
-    return f"{node.name}:output:0"
+    def _bundle(self, slots: list[Slot], after: list[str]) -> str:
+        if not slots:
+            return f"{self._node('OptionalNone', after).name}:optional:0"
+        node = self._node("OptionalFromValue", [*map(self._spell, slots), *after], Toutput_types=self._dtypes(slots))
+        return f"{node.name}:optional:0"
 
-
-def _none(proto: Any) -> str:
-    return f"{proto.node_def.add(name=f'none_{len(proto.node_def)}', op='OptionalNone').name}:optional:0"
+    def _dummy(self, dtype: int, after: list[str]) -> str:
+        return self._bundle([], after) if dtype == _VARIANT else self._constant([], dtype, after)

@@ -46,7 +46,7 @@ def chain_for(condition: str, event: Event, scope: Scope, cut: int) -> Chain | N
         plan.function.own(gate)
         return chain.join(plan.definition, [Link(before, gate), Link(after)], results, plan.function)
 
-    return plan.function.cached(("gated", start, cut, fed, condition), join) if execution.can_run_lowered() else None
+    return plan.function.cached(("gated", start, cut, fed, condition), join) if execution.can_switch() else None
 
 
 def _gate_for(condition: str, event: Event, plan: Plan) -> Stretch | None:
