@@ -9,6 +9,7 @@ from support import generator
 from support.compare import assert_close, assert_debugs_like_eager_code, function_lines
 
 SEEDS = range(int(os.environ.get("TF_DAP_TEST_PROGRAMS", "24")))
+CONDITIONS = [{}, {}, {"condition": "a > 0.2"}, {"condition": "w.numpy() > 0.6"}]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -25,7 +26,8 @@ def test_a_generated_program_debugs_like_eager_code_however_it_is_armed(session,
     session.go()
     for _ in range(6):
         if not session.is_idle:
-            session.arm_lines([{"line": line} for line in rng.sample(every_line, rng.randrange(4))])
+            chosen = rng.sample(every_line, rng.randrange(4))
+            session.arm_lines([{"line": line, **rng.choice(CONDITIONS)} for line in chosen])
             session.request(
                 "setExceptionBreakpoints", filters=rng.sample(["tf_nan_inf", "tf_op_error"], rng.randrange(3))
             )

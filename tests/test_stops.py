@@ -215,6 +215,26 @@ def test_callbacks_stop_between_graph_stops(session, program):
     assert sorted(session.remaining()) == [("callback",)] * 2 + [("graph",)] * 2
 
 
+def test_a_value_set_in_a_loops_body_decides_its_next_test(session, program):
+    counting = program("""
+        @tf.function
+        def count(n):
+            passes = 0
+            while n > 0:  # @header
+                n -= 1
+                passes += 1  # @body
+            return passes
+
+        result = count(tf.constant(100))
+    """)
+    assert [session.start(counting, "body"), session.go(), session.go("next")] == ["body", "body", "header"]
+    session.evaluate("n = 50", "repl")
+    assert session.go() == "body"
+    session.evaluate("n = 1", "repl")
+    assert session.remaining("n") == [("body", 1), ("body", 0)]
+    assert session.finish()["result"] == 4
+
+
 def test_stop_while_tracing_adds_a_stop_with_symbolic_tensors(shared_sessions, program):
     session = shared_sessions(stopWhileTracing=True, justMyCode=False)
     double = program("""

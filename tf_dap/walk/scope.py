@@ -13,6 +13,7 @@ from tf_dap.tape.snapshots import NotAvailable, Ref, Refused
 from tf_dap.tf_internals import execution
 from tf_dap.walk import ops, xla
 from tf_dap.walk.definition import Node, Slot
+from tf_dap.walk.functions import Function
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.stretch import Stretch, compile_nodes
 
@@ -27,6 +28,7 @@ class Scope:
         self.position = 0
         self.depth: int = parent.depth + 1 if parent else 0
         self.iteration = 0  # of the loop whose body this is
+        self.next_test: Function | None = None  # that loop's, if its verdict may follow the results
         self.edited_constants: frozenset[Slot] = frozenset()
         self.call_number: int = parent.call_number if parent else plan.function.recording.tape.calls
         self.under_xla: bool = plan.function.outline.jit or bool(parent and parent.under_xla)

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tf_dap.tape.events import Breakpoints, Event
 from tf_dap.tape.snapshots import NotAvailable
-from tf_dap.walk import conditions, dataset_loops, ops, single_ops, streams, xla
+from tf_dap.walk import conditions, dataset_loops, loop_tests, ops, single_ops, streams, xla
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.chain import Chain
 from tf_dap.walk.definition import Node
@@ -147,6 +147,8 @@ class Walk:
         # A variable is updated in place only if nothing holds on to what was read from it.
         for slot in plan.spent(plan.irreplaceable, scope.position, for_good=True):
             scope.values.pop(slot, None)
+        if scope.next_test:
+            return loop_tests.finish_and_test(scope, scope.next_test)
         # A GradientTape tells tensors apart by identity, so the caller must get fresh ones.
         if scope.parent is None and (last := plan.stretch(scope.position, end, scope.edited_constants, results=True)):
             return scope.run(last)
@@ -202,16 +204,9 @@ class Walk:
         bodies = [scope.plan.function.library[name] for name in node.bodies]
         passes = itertools.count()
 
-        def enters(body: Function) -> bool:
-            return self._enters_now(body, route)
-
         def call(body: Function, arguments: Tensors, output_count: int = len(node.outputs)) -> Tensors:
-            iteration = next(passes) if body is bodies[-1] else 0
-            if not (enters(body) or (route.pruned and body.has_effects)):
-                return scope.call(body.name, arguments, output_count, body.name)
-            inner = Scope(Plan.of(body, route.pruned), arguments, scope, node)
-            inner.iteration = iteration
-            return self._function(inner, route)
+            inner = self._enter(body, arguments, scope, route, next(passes))
+            return self._function(inner, route) if inner else scope.call(body.name, arguments, output_count, body.name)
 
         with tf.device(node.proto.device) if node.proto.device else contextlib.nullcontext():
             if node.op in ops.CALLS:
@@ -225,11 +220,31 @@ class Walk:
                 dataset, *rest = inputs[len(node.inputs) :] if node.scan else inputs
                 size = len(node.outputs)
                 return dataset_loops.reduce(dataset, rest[:size], rest[size:], bodies[0], call)
-            while route.pruned or any(map(enters, bodies)):
-                if not _is_true(call(bodies[0], inputs, 1)[0]):
-                    return inputs
-                inputs = call(bodies[1], inputs)
+            return self._while(node, inputs, scope, route)
+
+    def _while(self, node: Node, inputs: Tensors, scope: Scope, route: Route) -> Tensors:
+        test, body = (scope.plan.function.library[name] for name in node.bodies)
+        verdict: Tensors = ()  # the last pass may have brought it along
+        for iteration in itertools.count():
+            if testing := self._enter(test, inputs, scope, route):
+                verdict = self._function(testing, route)
+            elif not (route.pruned or self._enters_now(body, route)):
+                break
+            if not _is_true((verdict or scope.call(test.name, inputs, 1, test.name))[0]):
+                return inputs
+            if inner := self._enter(body, inputs, scope, route, iteration):
+                inner.next_test = test if not (testing or route.pruned) and loop_tests.can_join(test) else None
+            outputs = self._function(inner, route) if inner else scope.call(body.name, inputs, len(inputs), body.name)
+            inputs, verdict = outputs[: len(inputs)], outputs[len(inputs) :]
         return single_ops.run_node(node, inputs, scope)  # disarmed midway: the remaining passes run compiled
+
+    def _enter(self, body: Function, inputs: Tensors, outer: Scope, route: Route, iteration: int = 0) -> Scope | None:
+        """None if it can run whole."""
+        if not (self._enters_now(body, route) or (route.pruned and body.has_effects)):
+            return None
+        inner = Scope(Plan.of(body, route.pruned), inputs, outer, route.nodes[-1])
+        inner.iteration = iteration
+        return inner
 
 
 def _is_true(predicate: Any) -> bool:
