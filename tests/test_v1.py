@@ -211,6 +211,18 @@ def test_an_error_names_the_users_op_and_tfdbg_still_dumps(session, v1, tmp_path
     assert session.finish()["result"] == ["pick", False, 2, [2]]
 
 
+def test_the_nan_filter_stops_where_a_norm_overflows(session, v1):
+    overflowing = v1("""
+        x = tf.placeholder(tf.float32, [2])
+        unit = x / tf.norm(x)  # @fault
+        with tf.Session() as sess:
+            for big in (3.0, 2.0**100):
+                sess.run(unit, {x: [big, 4.0]})
+    """)
+    assert session.start(overflowing, filters=["tf_nan_inf"]) == "fault"
+    assert session.value("x") == [2**100, 4]
+
+
 @pytest.mark.parametrize("resource", [False, True])
 def test_the_nan_filter_stops_before_the_update(session, v1, resource):
     diverging = v1(f"""

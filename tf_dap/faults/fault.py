@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tf_dap.faults import blame, norms
-from tf_dap.faults.origins import Cause, Origin
+from tf_dap.faults.origins import Cause, Origin, Origins
 from tf_dap.tape.events import Breakpoints, Event, Gradient
 from tf_dap.tape.snapshots import NotAvailable
 from tf_dap.values import tensors
@@ -76,7 +76,12 @@ class Reporter(Protocol):
     def warn(self, message: str) -> None: ...
 
 
-def of_origin(origin: Origin) -> Fault | None:
+def of_bad_values(origins: Origins, scope: Scope, sinks: Iterable[Slot], divisors: Iterable[Slot]) -> Iterator[Fault]:
+    yield from filter(None, map(_of_origin, origins.at(scope, sinks)))
+    yield from filter(None, map(_of_hidden_overflow, origins.at(scope, divisors)))
+
+
+def _of_origin(origin: Origin) -> Fault | None:
     scope, slot = origin.scope, origin.slot
     maker = scope.plan.definition.producers[slot]
     is_from_outside = origin.cause in (Cause.BATCH, Cause.VARIABLE)
@@ -104,9 +109,9 @@ def of_origin(origin: Origin) -> Fault | None:
     return Fault("NaN or Inf", *place, describe, cause=origin.cause, gradient=gradient)
 
 
-def of_hidden_overflow(origin: Origin) -> Fault | None:
+def _of_hidden_overflow(origin: Origin) -> Fault | None:
     """For the origin of a bad norm. One in a gradient may be for loss scaling to handle."""
-    fault = of_origin(origin)
+    fault = _of_origin(origin)
     if not fault or fault.cause is not Cause.OP or fault.gradient or fault.node.op not in norms.OVERFLOWING:
         return None
     if not np.isinf(blame.elements(origin.scope.values[origin.slot])).any():

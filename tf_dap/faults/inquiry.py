@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -95,11 +94,8 @@ class Inquiry:
             following = [step for step in plan.steps[scope.position :] if isinstance(step, Node) and step in plan.live]
             sinks = [slot for node in following if not node.bodies for slot in sinks_of(plan, node)]
             sinks += [] if scope.parent else [_through_identities(plan, slot) for slot in plan.definition.results]
-            found = itertools.chain(
-                map(faults.of_origin, origins.at(scope, sinks)),
-                map(faults.of_hidden_overflow, origins.at(scope, norms.divided_by(plan.function))),
-            )
-            fault = next((fault for fault in found if fault and self._reporter.wants(fault)), None)
+            found = faults.of_bad_values(origins, scope, sinks, norms.divided_by(plan.function))
+            fault = next(filter(self._reporter.wants, found), None)
         if not fault:
             return False
         before = next((inner.via for inner in fault.scope.chain() if inner.parent is scope), None)

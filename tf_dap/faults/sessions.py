@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_dap.faults import fault as faults
+from tf_dap.faults import norms
 from tf_dap.faults.fault import Fault, Reporter
 from tf_dap.faults.origins import Origins
 from tf_dap.faults.phases import sinks_of
@@ -41,8 +42,11 @@ class SessionWatch:
             nodes = {node for slot in slots if (node := plan.definition.producers[slot])}
             self._origins.examine(scope, sorted(nodes, key=plan.index.__getitem__))
             sinks = plan.function.cached("sinks", lambda: _sinks(plan, is_root=scope.parent is None))
-            for origin in self._origins.at(scope, sinks.intersection(slots)):
-                if (fault := faults.of_origin(origin)) and self._reporter.wants(fault):
+            divisors = set(norms.divided_by(plan.function))
+            for fault in faults.of_bad_values(
+                self._origins, scope, sinks.intersection(slots), divisors.intersection(slots)
+            ):
+                if self._reporter.wants(fault):
                     self._has_stopped = True
                     self._stop_at(fault)
                     return
