@@ -1,4 +1,4 @@
-"""A fault of ours gives one warning and a correct, undebugged run."""
+"""A fault of ours, or a graph that is too long to record, gives one warning and a correct, undebugged run."""
 
 import pytest
 
@@ -31,3 +31,28 @@ def test_an_injected_fault_never_reaches_the_program(session, program, module, m
     assert session.finish()["result"] == [2, 4, 2]
     assert session.output("console").count("Internal error") == 1
     session.forget()
+
+
+def test_past_the_cap_a_function_runs_undebugged_and_its_breakpoints_say_so(session, program):
+    long = program("""
+        from tf_dap.tape import events
+
+        @tf.function
+        def run(x):
+            x += 1  # @early
+            for _ in range(30):
+                x += 1
+            return x  # @late
+
+        cap, events.MAX_EVENTS = events.MAX_EVENTS, 50
+        try:
+            result = run(tf.constant(0))
+        finally:
+            events.MAX_EVENTS = cap
+    """)
+    assert session.start(long, "early", "late") is None
+    for point in session.arm("early", "late"):
+        assert not point["verified"]
+        assert "traced more than 50 lines" in point["message"]
+    assert session.finish()["result"] == 31
+    assert session.output("console").count("run traced more than 50 lines, so it runs undebugged") == 1

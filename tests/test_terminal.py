@@ -86,3 +86,11 @@ def test_bad_arguments_are_named(program):
         status, output = typed([*TF_DAP, "run", *arguments])
         assert status == 2
         assert cause in output
+
+
+def test_a_node_breakpoint_that_met_no_op_says_so_at_the_end(program):
+    doubling = program("tf.function(lambda x: x * 2)(tf.constant(1))")
+    nodes = ["--break-node", "op:Mul", "--break-node", "dense/*"]
+    status, output = typed([*TF_DAP, "run", *nodes, doubling.path], "continue")
+    assert status == 0
+    assert re.findall(r"Breakpoint on (\S+): No op that ran", output) == ["dense/*"]

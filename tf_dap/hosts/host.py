@@ -64,6 +64,7 @@ class Host(Debugger, abc.ABC):
         self._thread = _ThreadState()
         self.is_enabled = True
         self.fault_filters = FaultFilters()
+        self.names_that_met_a_node: set[str] = set()  # of function breakpoints
         self._said: set[str] = set()
         self.settrace: Callable[[Any], None] = sys.settrace
 

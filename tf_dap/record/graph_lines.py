@@ -14,7 +14,6 @@ from tf_dap.record.activation import visible_values
 from tf_dap.record.camera import Camera
 from tf_dap.record.catalog import Catalog, Role, Script
 from tf_dap.record.converted import ConvertedFile
-from tf_dap.record.recorder import MAX_EVENTS
 from tf_dap.record.source import own_expressions
 from tf_dap.record.tapes import tape_of
 from tf_dap.tape.events import Call, Event, Kind, Statement
@@ -58,8 +57,6 @@ class GraphLines:
         self._settled = 0
 
     def op_added(self, position: int, frame: FrameType | None) -> None:
-        if len(self._tape.events) >= MAX_EVENTS:
-            self._tape.abandon()
         if self._tape.abandoned:
             return
         stack, shared = self._functions_under(frame), 0

@@ -18,8 +18,6 @@ from tf_dap.tape.events import Call, Event, Kind, Statement, Tape
 from tf_dap.tape.snapshots import Ref, Snapshot, has_tensors
 from tf_dap.tf_internals import graphs, replicas
 
-MAX_EVENTS = 500_000
-
 
 class Onlooker(Protocol):
     """Stands in for the debugger, which is muted while the recorder listens."""
@@ -232,10 +230,10 @@ class Recorder:
 
     def _write(self, kind: Kind, activation: Activation, graph: Any, unless: tuple[Ref, ...] = ()) -> Event | None:
         tape = tape_of(graph)
-        if len(tape.events) >= MAX_EVENTS:
-            tape.abandon()
-            self._onlooker.warn(f"{tape.name} traced more than {MAX_EVENTS:,} lines, so it runs undebugged.")
+        if notice := tape.abandon_if_full():
+            self._onlooker.warn(notice)
         if tape.abandoned:
+            activation.call.routine.obstacles[activation.statement] = tape.abandoned
             return None
         self._tapes.add(tape)
         names: Mapping[str, Snapshot] = {}

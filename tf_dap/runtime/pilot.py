@@ -70,6 +70,7 @@ class Pilot:
                 self._stage.before(lambda: _op(node, scope), scope)
 
     def ran(self, node: Node, scope: Scope) -> None:
+        self._host.names_that_met_a_node.update(self.breakpoints().on_node(node.name, node.op))
         with self._showing():
             with self._host.evaluating():
                 passed = first_passed(self.tensor_filters, node, scope)

@@ -83,6 +83,8 @@ class Sessions:
         with self._calls.unheard(), contained(self._host, "recording a graph, so it runs undebugged"):
             if not hasattr(graph, _LINES):
                 setattr(graph, _LINES, GraphLines(self._catalog, graph))
+            if notice := tape_of(graph).abandon_if_full():
+                self._host.say_once(notice)
             try:
                 getattr(graph, _LINES).op_added(sessions.position(op), None if is_import else sys._getframe())
             except Exception:

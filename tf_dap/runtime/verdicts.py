@@ -91,6 +91,9 @@ class Verdicts:
         for path, lines in self._host.breakpoints().lines.items():
             for line in sorted(lines):
                 self._update(path, line, self._judge(path, line, at_exit))
+        unmet = self._host.breakpoints().names - self._host.names_that_met_a_node if at_exit else ()
+        for name in sorted(name for name in unmet if not name.isidentifier()):  # others may be Python functions
+            self._host.say_once(f"Breakpoint on {name}: No op that ran in a graph has that name or type.")
 
     def on_new_breakpoint(self, path: str, line: int) -> Verdict:
         verdict = self._judge(path, line, False)

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from tf_dap.tape.snapshots import Ref, Snapshot
 
+MAX_EVENTS = 500_000  # of one graph
+
 
 class Statement(NamedTuple):
     """Where a stop is shown, and the lines whose breakpoints lead to it."""
@@ -104,7 +106,7 @@ class Tape:
     events: list[Event] = field(default_factory=list)
     gradients: list[Gradient] = field(default_factory=list)
     calls: int = 0
-    abandoned: bool = False
+    abandoned: str | None = None  # and why
 
     def site_of(self, position: int) -> Event | None:
         """Where the user's stack stood when the op at this position was made."""
@@ -114,10 +116,19 @@ class Tape:
     def gradient_at(self, position: int) -> Gradient | None:
         return next((gradient for gradient in self.gradients if position in gradient.positions), None)
 
-    def abandon(self) -> None:
+    def abandon(self, reason: str = "tf-dap failed to record its graph") -> None:
         """An incomplete tape would show wrong values, so the graph runs undebugged."""
-        self.abandoned = True
+        self.abandoned = reason
+        for event in self.events:
+            event.call.routine.obstacles[event.statement] = reason
         self.events = []
+
+    def abandon_if_full(self) -> str | None:
+        """Gives what to tell the user, if it has."""
+        if len(self.events) < MAX_EVENTS:
+            return None
+        self.abandon(f"its graph traced more than {MAX_EVENTS:,} lines")
+        return f"{self.name} traced more than {MAX_EVENTS:,} lines, so it runs undebugged."
 
 
 class FaultFilters(NamedTuple):
