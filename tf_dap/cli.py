@@ -44,7 +44,7 @@ def _init() -> int:
 
 def _run(options: argparse.Namespace) -> int:
     from tf_dap import api
-    from tf_dap.hosts.terminal import TerminalHost
+    from tf_dap.hosts.terminal.host import TerminalHost
     from tf_dap.runtime import program, report, start
     from tf_dap.tape.events import FaultFilters
 

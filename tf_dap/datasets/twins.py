@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tf_dap.tf_internals import callbacks, execution
+from tf_dap.tf_internals import Tensors, callbacks, execution
 from tf_dap.walk import ops
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.functions import Function
 
-Tensors = Sequence[Any]
 _serials = itertools.count()
 
 

@@ -12,6 +12,7 @@ from tf_dap.faults.fault import Reporter, failed_node_names, is_named
 from tf_dap.faults.inquiry import Inquiry
 from tf_dap.faults.phases import Phase, chain_of, is_held_back, phases_of
 from tf_dap.tape.events import Breakpoints, FaultFilters
+from tf_dap.tf_internals import Tensors
 from tf_dap.walk import ops
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.chain import Chain
@@ -21,7 +22,7 @@ from tf_dap.walk.pilot import Follows, Pilot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
 from tf_dap.walk.stretch import CHECKSUM
-from tf_dap.walk.walker import Route, Tensors, Walk
+from tf_dap.walk.walker import Route, Walk
 
 
 class GuardedWalk(Walk):
@@ -45,19 +46,22 @@ class GuardedWalk(Walk):
 
     def _is_cut(self, plan: Plan, at: int, route: Route, breakpoints: Breakpoints, follows: Follows | None) -> bool:
         step = plan.steps[at]
-        is_enterable = isinstance(step, Node) and step.bodies and step in plan.live and at not in plan.joined
-        if is_enterable and isinstance(step, Node) and self._hides_faults(step, plan.function):
+        if isinstance(step, Node) and at not in plan.joined and self._hides_faults(step, plan):
             return True
         return super()._is_cut(plan, at, route, breakpoints, follows)
 
-    def _hides_faults(self, node: Node, function: Function) -> bool:
-        """Whether a check of its outputs would come too late, or find nothing."""
+    def _hides_faults(self, node: Node, plan: Plan) -> bool:
+        """Whether it must be entered, because a check of its outputs would come too late or find nothing."""
+        function = plan.function
+        if not (node.bodies and node in plan.live):
+            return False
         if function.is_effect(node):
             return True
         return self._filters.nan and node.op in ops.CALLS and norms.are_among_calls_of(function.library[node.bodies[0]])
 
     def _advance(self, scope: Scope, cut: int) -> None:
-        span, phases, chain = (scope.plan, scope.position, cut, scope.edited_constants, self._filters), None, None
+        span = scope.plan, scope.position, cut, scope.edited_constants, self._filters
+        phases = chain = None
         if scope.plan.live:
             with self._reporter.contained():
                 phases = phases_of(*span)

@@ -17,13 +17,14 @@ from tf_dap.faults.phases import is_held_back, sinks_of
 from tf_dap.faults.replay import Replay
 from tf_dap.tape.events import FaultFilters
 from tf_dap.tape.snapshots import NotAvailable
+from tf_dap.tf_internals import Tensors
 from tf_dap.walk import ops
 from tf_dap.walk.definition import Node
 from tf_dap.walk.functions import Function
 from tf_dap.walk.pilot import Pilot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
-from tf_dap.walk.single_ops import Tensors, run_node
+from tf_dap.walk.single_ops import run_node
 from tf_dap.walk.stretch import compile_nodes
 
 

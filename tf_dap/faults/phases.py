@@ -84,11 +84,11 @@ class _Splitter:
         ]
         self._nodes = [step for step in self._steps if isinstance(step, Node)]
         self._held = {node for node in self._nodes if is_held_back(plan, node)}
-        self._level: dict[Node, int] = {}
+        self._level: dict[Node, int] = {}  # the phase that each node is in
         self._as_early_as_possible()
         self._hold_back_effects()
 
-    def _gap(self, earlier: Node, later: Node) -> int:
+    def _gap(self, earlier: Node, later: Node) -> bool:
         """Whether a phase must end between the two. A call that fails gives no outputs, not even random draws."""
         if later in self._held:
             return earlier not in self._held and earlier.op != "NoOp"

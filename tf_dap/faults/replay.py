@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_dap.tf_internals import Tensors
 from tf_dap.walk.definition import Node
 from tf_dap.walk.functions import Function
 from tf_dap.walk.pilot import Pilot
@@ -14,7 +15,7 @@ from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
 from tf_dap.walk.single_ops import run_node
 from tf_dap.walk.stretch import Stretch, compile_nodes
-from tf_dap.walk.walker import Route, Tensors, Walk
+from tf_dap.walk.walker import Route, Walk
 
 
 class Replay(Walk):

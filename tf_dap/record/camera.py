@@ -82,7 +82,7 @@ class Camera:
         """Keep only the objects that the trace made and nothing else holds."""
         handles = [i.handle for i in self._instances.values() if not (i.has_tensors and issubclass(i.kind, _BUNDLES))]
         self._refs, self._containers, self._instances, self._arrays = {}, {}, {}, {}
-        shared = [handle for handle in handles if sys.getrefcount(handle.strong) > 2]
+        shared = [handle for handle in handles if sys.getrefcount(handle.strong) > 2]  # the handle's, and this call's
         outliving = {id(handle.strong) for handle in shared}
         bound = [handle for handle in handles if not outliving.isdisjoint(map(id, _bound_to(handle.strong)))]
         for handle in {*shared, *bound}:
@@ -115,21 +115,15 @@ class Camera:
 
     def _variable(self, variable: Any, depth: int) -> Snapshot:
         holder = sessions.variable_op(variable)
-        return (
-            Ref(self._tape_of(holder.graph).serial, holder.name, is_variable=True)
-            if holder
-            else self._object(variable, depth)
-        )
+        if not holder:
+            return self._object(variable, depth)
+        return Ref(self._tape_of(holder.graph).serial, holder.name, is_variable=True)
 
     def _array(self, array: Any, depth: int) -> Snapshot:
         if array.nbytes > MAX_ARRAY_BYTES or array.dtype.hasobject:
             return self._instance(array, {}, too_large=True)
         last = self._arrays.get(id(array))
-        if last is None or (last.shape, last.dtype, last.tobytes()) != (
-            array.shape,
-            array.dtype,
-            array.tobytes(),
-        ):
+        if last is None or (last.shape, last.dtype, last.tobytes()) != (array.shape, array.dtype, array.tobytes()):
             last = self._arrays[id(array)] = array.copy()
             last.flags.writeable = False
         return last

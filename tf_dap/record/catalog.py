@@ -101,12 +101,9 @@ class Catalog:
         """The file and line as the user wrote them, or None in a library."""
         if not self.is_users(code):
             return None
-        conversion = self._conversions.get(code.co_filename)
-        return (
-            (conversion.original.co_filename, conversion.file.user_line(line) or 0)
-            if conversion
-            else (code.co_filename, line)
-        )
+        if conversion := self._conversions.get(code.co_filename):
+            return conversion.original.co_filename, conversion.file.user_line(line) or 0
+        return code.co_filename, line
 
     def is_generated(self, code: CodeType) -> bool:
         return code.co_filename in self._conversions

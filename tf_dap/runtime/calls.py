@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from types import FrameType
 from typing import Any
@@ -20,13 +20,11 @@ from tf_dap.runtime.pipelines import Pipelines
 from tf_dap.runtime.verdicts import Verdicts
 from tf_dap.runtime.workers import Workers
 from tf_dap.shadow.debugger import RUNNING
-from tf_dap.tf_internals import callbacks, execution, hooks
+from tf_dap.tf_internals import Tensors, callbacks, execution, hooks
 from tf_dap.walk import streams
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.functions import Function, Library
 from tf_dap.walk.walker import Walk
-
-Tensors = Sequence[Any]
 
 
 class Calls:
@@ -97,6 +95,7 @@ class Calls:
             self._silent_calls.discard(pilot)
 
     def _plan_walk(self, function: Function, pilot: Pilot, kernels: Cache | None) -> Walk | None:
+        """None if the function can run whole, or must."""
         if function.is_broken:
             if pilot.breakpoints().faults:
                 self._host.say_once(f"{function.recording.tape.name} is not checked for faults.")
@@ -121,7 +120,7 @@ class Calls:
                 return None
             walk.prepare()
             return walk
-        function.is_broken = True
+        function.is_broken = True  # only an error gets here
         return None
 
     def _call_users_python(self, call: Callable[[], Any], on_own_thread: bool) -> Any:

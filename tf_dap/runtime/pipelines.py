@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from tf_dap.datasets import recipes
@@ -12,13 +12,12 @@ from tf_dap.datasets.twins import Twin, Twins, is_seeded, set_gate
 from tf_dap.hosts.host import Host
 from tf_dap.runtime.containment import contained
 from tf_dap.runtime.workers import Workers
-from tf_dap.tf_internals import pipelines
+from tf_dap.tf_internals import Tensors, pipelines
 from tf_dap.tf_internals.pipelines import Recipe
 from tf_dap.walk import dataset_loops
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.functions import Function, Library
 
-Tensors = Sequence[Any]
 Call = Callable[[Function, Tensors, int, Cache | None], Tensors]
 
 

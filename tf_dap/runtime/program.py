@@ -7,7 +7,7 @@ import runpy
 import sys
 from collections.abc import Sequence
 
-from tf_dap.hosts.terminal import TerminalHost
+from tf_dap.hosts.terminal.host import TerminalHost
 
 
 def run(program: str, args: Sequence[str]) -> None:

@@ -13,11 +13,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from tf_dap.hosts.terminal import TerminalHost
+from tf_dap.hosts.terminal.host import TerminalHost
 from tf_dap.shadow.graph_frame import GraphFrame
 
 EXIT_STATUS = 3
 _MAX_ITEMS = 100  # of one container
+_COMPONENTS = ("indices", "values", "dense_shape", "row_splits")  # of sparse and ragged tensors
 
 
 class ReportingHost(TerminalHost):
@@ -79,11 +80,7 @@ def _flattened(name: str, value: Any, depth: int = 4) -> Iterator[tuple[str, Any
         parts = ((f"{name}[{key!r}]", item) for key, item in value.items())
     elif isinstance(value, list | tuple):
         parts = ((f"{name}[{index}]", item) for index, item in enumerate(value))
-    elif fields := [
-        f
-        for f in ("indices", "values", "dense_shape", "row_splits")
-        if isinstance(getattr(type(value), f, None), property)
-    ]:
+    elif fields := [field for field in _COMPONENTS if isinstance(getattr(type(value), field, None), property)]:
         parts = ((f"{name}.{field}", getattr(value, field)) for field in fields)
     elif isinstance(value, bool | int | float | complex | str | np.ndarray) or hasattr(type(value), "numpy"):
         with contextlib.suppress(Exception):  # a handle, or a value that the graph cannot give

@@ -74,7 +74,7 @@ def under_any_debugger(options: Options, or_terminal: bool) -> Started | None:
         except Unsupported as error:
             print(f"tf-dap: Breakpoints will not stop in graphs: {error}", file=sys.stderr)
             return None
-    from tf_dap.hosts.terminal import TerminalHost
+    from tf_dap.hosts.terminal.host import TerminalHost
 
     if host := TerminalHost.of_running_pdb():
         return under(host, options)

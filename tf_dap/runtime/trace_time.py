@@ -47,14 +47,13 @@ class TraceTime:
         is_leaving = motion.call is call
         if is_leaving or motion.caller is call:
             self._host.step_into()
-        if not (
-            caller and call.direct and (caller.is_python_only or self._stop_while_tracing or self._stepping_in_trace)
-        ):
+        if not (caller and call.direct):
             return
-        lands = (
-            motion.step is Step.OUT or self._host.step_over_ends_on_return if is_leaving else motion.step is Step.INTO
-        )
-        if lands:
+        if is_leaving:
+            ends_on_calling_line = motion.step is Step.OUT or self._host.step_over_ends_on_return
+        else:
+            ends_on_calling_line = motion.step is Step.INTO
+        if ends_on_calling_line and (caller.is_python_only or self._stop_while_tracing or self._stepping_in_trace):
             with self._interruption(caller), self._host.evaluating():
                 self._host.stop(self._frame(caller), None)
 

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_dap.tape.events import Breakpoints
-from tf_dap.tf_internals import execution, sessions
+from tf_dap.tf_internals import Tensors, execution, sessions
 from tf_dap.tf_internals.callbacks import Callback
 from tf_dap.v1.probes import Layout, Probe, is_probed
 from tf_dap.v1.regions import Loops, Region
@@ -18,7 +18,6 @@ from tf_dap.walk import ops
 from tf_dap.walk.definition import Node, Slot
 from tf_dap.walk.plan import Plan
 
-Tensors = Sequence[Any]
 Arrive = Callable[["Clone", Probe, Tensors], Tensors]
 _serials = itertools.count()
 

@@ -67,30 +67,37 @@ class Layout:
                 if (region := self._region_of(step, at)) is not None:
                     yield from self._probe(Purpose.EVENT, at, region, self._slots_at(step))
                 continue
-            if step not in plan.live:
-                continue
-            region = self.regions.of_node[step]
-            if step.op.endswith("Enter"):
-                yield from self._taps(region.loops[:-1], at)
-            elif faults and step.op.endswith("Exit"):
-                yield from self._taps(self.regions.of_slot[step.inputs[0]].loops, at)
-            elif faults.nan and ops.writes_variable(step.op) and any(self._pending.values()):
-                yield from self._probe(Purpose.WRITING, at, region)
-            elif step.bodies or (faults and step.op.endswith("NextIteration")):
-                yield from self._taps(region.loops, at)
-            yield step
-            self._made(step.outputs)
-            if step.op.endswith(("Enter", "NextIteration")) or step.op == "Const":
-                continue
-            if any(is_probed(plan.function.library[name], self._armed) for name in step.bodies):
-                yield from self._probe(Purpose.BACK, at + 1, region)
-            if self._armed.on_node(step.name, step.op):
-                yield from self._probe(Purpose.RAN, at + 1, region, list(step.outputs))
-            elif faults.op_errors and step.stateful and step.inputs:
-                yield from self._taps(region.loops, at + 1)
+            if step in plan.live:
+                yield from self._before(step, at)
+                yield step
+                self._made(step.outputs)
+                yield from self._after(step, at)
         for loops in sorted({region.loops for region in self._pending if region.loops} if faults else ()):
             yield from self._taps(loops, len(plan.steps))
         yield from self._probe(Purpose.EXIT, len(plan.steps), Region())
+
+    def _before(self, node: Node, at: int) -> Iterator[Probe]:
+        """Tensors must reach Python before a loop's edge or a write puts them out of reach."""
+        region, faults = self.regions.of_node[node], self._armed.faults
+        if node.op.endswith("Enter"):
+            yield from self._taps(region.loops[:-1], at)
+        elif faults and node.op.endswith("Exit"):
+            yield from self._taps(self.regions.of_slot[node.inputs[0]].loops, at)
+        elif faults.nan and ops.writes_variable(node.op) and any(self._pending.values()):
+            yield from self._probe(Purpose.WRITING, at, region)
+        elif node.bodies or (faults and node.op.endswith("NextIteration")):
+            yield from self._taps(region.loops, at)
+
+    def _after(self, node: Node, at: int) -> Iterator[Probe]:
+        if node.op.endswith(("Enter", "NextIteration")) or node.op == "Const":
+            return
+        region = self.regions.of_node[node]
+        if any(is_probed(self.plan.function.library[name], self._armed) for name in node.bodies):
+            yield from self._probe(Purpose.BACK, at + 1, region)
+        if self._armed.on_node(node.name, node.op):
+            yield from self._probe(Purpose.RAN, at + 1, region, list(node.outputs))
+        elif self._armed.faults.op_errors and node.stateful and node.inputs:
+            yield from self._taps(region.loops, at + 1)
 
     def can_tap(self, slot: Slot) -> bool:
         """Handles mean nothing outside the session, and a variable may not have been initialized."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol
 
 import tensorflow as tf
 
 from tf_dap.tape.events import Breakpoints, Event
-from tf_dap.tf_internals import execution, sessions
+from tf_dap.tf_internals import Tensors, execution, sessions
 from tf_dap.v1.clones import Clone
 from tf_dap.v1.copy import GraphCopy
 from tf_dap.v1.functions import RunFunction
@@ -22,7 +22,6 @@ from tf_dap.walk.definition import Node
 from tf_dap.walk.pilot import Pilot
 from tf_dap.walk.plan import Plan
 
-Tensors = Sequence[Any]
 Start = Callable[[Callable[[], Any]], Future[Any]]
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_dap.tf_internals import Tensors
 from tf_dap.walk.functions import Function
 
-Tensors = Sequence[Any]
 Call = Callable[[Function, Tensors, int], Tensors]
 
 

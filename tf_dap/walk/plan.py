@@ -75,7 +75,10 @@ class Plan:
         return arguments[slot] if arguments else f"{self.definition.spellings[slot]}:0"
 
     def stretch(self, start: int, stop: int, fed: frozenset[Slot], results: bool = False) -> Stretch | None:
-        """The live nodes among steps[start:stop]. With `results` it gives the function's own outputs."""
+        """The live nodes among steps[start:stop]. With `results` it gives the function's own outputs.
+
+        `fed` are the constants that the user has set, which become arguments.
+        """
         key = "stretch", not self.live, start, stop, fed, results
         return self.function.cached(key, lambda: self._compile(start, stop, fed, results))
 

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from tf_dap.tf_internals import execution, pipelines
+from tf_dap.tf_internals import Tensors, execution, pipelines
 from tf_dap.walk import ops, xla
 from tf_dap.walk.definition import Node
 from tf_dap.walk.scope import Scope
 from tf_dap.walk.stretch import compile_alone
-
-Tensors = Sequence[Any]
 
 
 def run_node(node: Node, inputs: Tensors, scope: Scope) -> Tensors:

@@ -6,13 +6,13 @@ import bisect
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tf_dap.tape.events import Breakpoints, Event
 from tf_dap.tape.snapshots import NotAvailable
+from tf_dap.tf_internals import Tensors
 from tf_dap.walk import conditions, dataset_loops, loop_tests, ops, single_ops, streams, xla
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.chain import Chain
@@ -22,8 +22,6 @@ from tf_dap.walk.pilot import Follows, Pilot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
 from tf_dap.walk.stretch import compile_alone
-
-Tensors = Sequence[Any]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

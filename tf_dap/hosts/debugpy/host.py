@@ -20,7 +20,8 @@ from _pydevd_bundle import pydevd_constants, pydevd_vars
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 
-from tf_dap.hosts.debugpy import breakpoints, disassembly, faults, quick_start
+from tf_dap.hosts.debugpy import breakpoints, disassembly, faults, hooks, quick_start
+from tf_dap.hosts.debugpy.monitoring import Monitored
 from tf_dap.hosts.debugpy.requests import Requests
 from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
 from tf_dap.hosts.trace_slot import TraceSlot
@@ -72,10 +73,10 @@ class DebugpyHost(Host):
             (pydevd_vars, "evaluate_expression"),
         ):
             setattr(owner, name, functools.partial(self.evaluate, getattr(owner, name)))
-        self._translate_uncaught_exceptions(services)
-        self._share_breakpoint_hook(services)
+        hooks.translate_uncaught_exceptions(self._db, services)
+        hooks.share_breakpoint_calls(services)
         if not _MONITORING:
-            self._spare_muted_frames()
+            hooks.spare_muted_frames(self._db, self._slot)
 
     def _note_filters(self, arguments: dict[str, Any]) -> None:
         self._asked_faults = faults.filters_in(arguments)
@@ -83,7 +84,7 @@ class DebugpyHost(Host):
 
     def require_faults(self, filters: FaultFilters) -> None:
         self._required_faults = filters
-        chosen = FaultFilters(*(asked or required for asked, required in zip(self._asked_faults, filters, strict=True)))  # type: ignore[arg-type]
+        chosen = FaultFilters._make(asked or own for asked, own in zip(self._asked_faults, filters, strict=True))
         if chosen != self.fault_filters:
             self.fault_filters = chosen
             self._db.on_breakpoints_changed()
@@ -141,10 +142,10 @@ class DebugpyHost(Host):
         return bool(getattr(thread, "is_pydev_daemon_thread", False) or _info().is_in_wait_loop)
 
     def muted(self) -> contextlib.AbstractContextManager[None]:
-        return _Monitored(False) if _MONITORING else self._slot.emptied()
+        return Monitored(False) if _MONITORING else self._slot.emptied()
 
     def unmuted(self) -> contextlib.AbstractContextManager[None]:
-        return _Monitored(True) if _MONITORING else self._slot.given_to(self._db.get_thread_local_trace_func())
+        return Monitored(True) if _MONITORING else self._slot.given_to(self._db.get_thread_local_trace_func())
 
     def motion(self) -> Motion:
         info = _info()
@@ -252,57 +253,6 @@ class DebugpyHost(Host):
             if point.condition is None or db.handle_breakpoint_condition(info, point, shown):
                 db.set_suspend(threading.current_thread(), commands.CMD_STEP_CAUGHT_EXCEPTION)
                 self._wait(shown, "exception", (type(error), error, error.__traceback__))
-
-    def _translate_uncaught_exceptions(self, services: Services) -> None:
-        original = self._db.do_stop_on_unhandled_exception
-
-        def stop(thread: Any, frame: Any, frames_by_id: Any, exc_info: Any) -> None:
-            original(thread, services.frames_of(exc_info[2]) or frame, frames_by_id, exc_info)
-
-        self._db.do_stop_on_unhandled_exception = stop
-
-    @staticmethod
-    def _share_breakpoint_hook(services: Services) -> None:
-        def shared(original: Callable[..., Any]) -> Callable[..., Any]:
-            @functools.wraps(original)
-            def hook(*args: Any, **kwargs: Any) -> Any:
-                return None if services.on_breakpoint_call() else original(*args, **kwargs)
-
-            return hook
-
-        debugpy: Any = sys.modules["debugpy"]
-        debugpy.breakpoint = shared(debugpy.breakpoint)
-        if not os.environ.get("PYTHONBREAKPOINT"):
-            sys.breakpointhook = shared(sys.breakpointhook)
-
-    def _spare_muted_frames(self) -> None:
-        """pydevd takes over every frame's `f_trace` on a pause or a new breakpoint, the recorder's too."""
-        original = self._db.set_trace_for_frame_and_parents
-
-        def set_trace(ident: int, frame: Any, **options: Any) -> None:
-            original(ident, self._slot.muted_above.get(ident, frame), **options)
-
-        self._db.set_trace_for_frame_and_parents = set_trace
-
-
-class _Monitored:
-    """Turns pydevd's `sys.monitoring` callbacks on or off for the calling thread."""
-
-    def __init__(self, on: bool) -> None:
-        self._on = on
-
-    def __enter__(self) -> None:
-        self._was_on = self._switch(self._on)
-
-    def __exit__(self, *_: object) -> None:
-        self._switch(self._was_on)
-
-    @staticmethod
-    def _switch(on: bool) -> bool:
-        was_on: bool = pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
-        if on:
-            pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
-        return was_on
 
 
 def _info() -> Any:
