@@ -112,3 +112,27 @@ def test_library_source_stops_when_just_my_code_is_off(shared_sessions, program)
     assert session.value("inputs") == [[3, 4]]
     assert session.rows("Graph")["layer"] == "head (Dense)"
     session.finish()
+
+
+@pytest.mark.parametrize("filters", [[], ["tf_nan_inf"]])
+def test_seeded_dropout_in_tf_keras_trains_as_in_a_plain_run_across_a_late_breakpoint(session, stock, program, filters):
+    training = program("""
+        import tf_keras
+        from tf_keras import layers
+
+        def halve(t):
+            return t / 2  # @halve
+
+        tf_keras.utils.set_random_seed(3)
+        body = [layers.GaussianNoise(0.1), layers.LSTM(4, dropout=0.3), layers.Lambda(halve)]
+        model = tf_keras.Sequential([tf_keras.Input((3, 2)), *body, layers.Dropout(0.4), layers.Dense(1)])
+        model.compile("sgd", "mse")
+        x, result = np.random.rand(4, 3, 2), []
+        for step in range(5):
+            result.append(model.train_on_batch(x, x[:, 0, 0]))  # @step
+        tf.random.set_seed(None)
+    """)
+    assert session.start(training, filters=filters, step={"condition": "step == 2"}) == "step"
+    session.arm("halve")
+    assert [session.go(), session.go()] == ["halve"] * 2
+    assert_close(session.finish()["result"], stock.run(training)["result"])

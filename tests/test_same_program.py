@@ -96,6 +96,20 @@ def test_an_error_in_a_seeded_function_reads_as_in_a_plain_run(session, stock, p
     assert session.run(failing)["result"] == stock.run(failing)["result"]
 
 
+def test_the_passes_of_a_loop_draw_in_order(session, program):
+    """A plain run nearly always does, but promises nothing, so it cannot be the reference."""
+    looping = program("""
+        def draw():
+            return tf.random.uniform([2000], seed=1)[0]
+
+        in_turn = tf.function(draw)
+        at_once = tf.function(lambda: tf.map_fn(lambda _: draw(), tf.zeros([300]), parallel_iterations=32))
+        result = at_once(), [in_turn() for _ in range(300)]
+    """)
+    at_once, in_turn = session.run(looping)["result"]
+    assert at_once == in_turn
+
+
 def test_a_seeded_function_with_nothing_armed_is_one_call(session, program):
     looping = program("""
         from unittest import mock

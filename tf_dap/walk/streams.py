@@ -112,6 +112,8 @@ class Streams:
             bodies = (function.library[name] for name in node.bodies)
             if copies := {body.name: self._copy(body, (*path, node)) for body in bodies if body.is_seeded}:
                 ops.rename_functions(proto.node_def[index], copies)
+                if node.op in ops.WHILES:  # or a later pass could draw first
+                    proto.node_def[index].attr["parallel_iterations"].i = 1
         execution.register(proto)
         self._root.own(Stretch(proto.signature.name, [], []))
         return str(proto.signature.name)
