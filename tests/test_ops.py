@@ -80,7 +80,8 @@ def test_a_step_by_instruction_runs_one_op(session, program):
 
 
 def test_console_helpers_cover_tfdbgs_commands(session, program):
-    written = program(SOURCE)
+    many = "import gc\nimport tensorflow as tf\ngc.collect()\nothers = [tf.Variable(0) for _ in range(250)]\n"
+    written = program(SOURCE, imports=many)
     session.start(written, "inner")
     assert session.value("list(tfd.tensors(op='S*'))") == ["squares:0", "total:0"]
     assert session.value("list(tfd.tensors('sq*'))") == ["squares:0"]

@@ -29,7 +29,7 @@ class VariableLog:
         self._places[key] = weakref.ref(variable, lambda _: self._places.pop(key, None)), where
 
     def rows(self, graph: Any | None) -> list[list[str]]:
-        """Those of a TensorFlow 1 graph, or with None the eager ones."""
+        """Those of a TensorFlow 1 graph, or with None the eager ones. Duplicates lead, for a long list is cut."""
         rows, seen, names = [], dict[tuple[str, str], str](), set[str]()
         for reference, where in list(self._places.values()):
             if (variable := reference()) is None or getattr(sessions.variable_op(variable), "graph", None) is not graph:
@@ -38,13 +38,13 @@ class VariableLog:
             kind = text.heading(variable.dtype.base_dtype.name, None if variable.shape.rank is None else variable.shape)
             scope, _, last = name.rpartition("/")
             # Keras numbers its layers, so a numbered scope tells only if one line made both.
-            keys = [(f"{scope}/{_NUMBERED.sub('', last)}", kind)] + [(_NUMBERED.sub("", name) + where, kind)] * (
-                graph is not None
-            )
+            keys = [(f"{scope}/{_NUMBERED.sub('', last)}", kind)]
+            if graph is not None:
+                keys.append((_NUMBERED.sub("", name) + where, kind))
             is_routine = _NUMBERED.sub("", last) == "Variable" or scope in names  # unnamed, or an optimizer's slot
             twin = None if is_routine else next((seen[key] for key in keys if key in seen), None)
             names.add(name)
             seen.update({key: name for key in keys if key not in seen})
             flag = "trainable" if variable.trainable else "not trainable"
             rows.append([name, kind, flag, where, f"a duplicate of {twin}?" if twin else ""])
-        return rows
+        return sorted(rows, key=lambda row: not row[-1])
