@@ -79,8 +79,9 @@ def test_a_step_by_instruction_runs_one_op(session, program):
     assert session.finish()["result"] == [-9]
 
 
-def test_console_helpers_cover_tfdbgs_commands(session, program):
-    many = "import gc\nimport tensorflow as tf\ngc.collect()\nothers = [tf.Variable(0) for _ in range(250)]\n"
+def test_console_helpers_cover_tfdbgs_commands(shared_sessions, program):
+    session = shared_sessions(env={"TF_DAP_TEST": "no variables of other programs"})
+    many = "import tensorflow as tf\nothers = [tf.Variable(0) for _ in range(250)]\n"
     written = program(SOURCE, imports=many)
     session.start(written, "inner")
     assert session.value("list(tfd.tensors(op='S*'))") == ["squares:0", "total:0"]
