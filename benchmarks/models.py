@@ -1,6 +1,6 @@
 """The program that step_time.py runs: it trains one model, and prints its step times as JSON.
 
-Under tf-dap it alternates blocks of steps with tf-dap enabled and disabled, so that both see the same machine.
+Under tf-dap it alternates blocks of steps with and without its hooks, so that both see the same machine.
 """
 
 import json
@@ -45,6 +45,12 @@ def body():
     return [*dense[:2], layers.Dropout(0.2, seed=1), dense[2]] if model_name == "seeded" else dense
 
 
+def switch_hooks(on):
+    """`tf_dap.enable()` would also search the heap, and the steps after it would start with cold caches."""
+    runtime = sys.modules["tf_dap.runtime.start"].current().runtime
+    (runtime.resume if on else runtime.suspend)()
+
+
 class Clock(keras.callbacks.Callback):
     def __init__(self):
         super().__init__()
@@ -57,7 +63,7 @@ class Clock(keras.callbacks.Callback):
             self.steps[self.is_on].append(time.perf_counter() - self.latest)
         if batch % BLOCK == 0 and batch > BLOCK and tool == "alternate":
             self.is_on = not self.is_on
-            getattr(sys.modules["tf_dap"], "enable" if self.is_on else "disable")()
+            switch_hooks(self.is_on)
         self.model.stop_training = batch > 4 * BLOCK and time.time() - self.first_ended > SECONDS
         self.latest = time.perf_counter()
 
