@@ -10,8 +10,9 @@ from typing import Any
 import tensorflow as tf
 
 from tf_dap.tf_internals import Tensors, callbacks, execution
-from tf_dap.walk import ops
+from tf_dap.walk import named_variables, ops
 from tf_dap.walk.cache import Cache
+from tf_dap.walk.drafts import add_node
 from tf_dap.walk.functions import Function
 
 _serials = itertools.count()
@@ -35,25 +36,25 @@ class Twin:
 
     def _gated(self) -> Any:
         proto = _with_signature(self.function, self.name)
-        gate = proto.node_def.add(name="twin/gate", op="VarHandleOp")
-        gate.attr["shared_name"].s = self.name.encode()
-        gate.attr["shape"].shape.SetInParent()
-        is_open = proto.node_def.add(name="twin/is_open", op="ReadVariableOp", input=["twin/gate:resource:0"])
-        choice = proto.node_def.add(name="twin/body", op="If", input=["twin/is_open:value:0"])
-        gate.attr["dtype"].type = is_open.attr["dtype"].type = choice.attr["Tcond"].type = tf.bool.as_datatype_enum
-        choice.input.extend(argument.name for argument in proto.signature.input_arg)
-        choice.attr["Tin"].list.type.extend(argument.type for argument in proto.signature.input_arg)
-        choice.attr["Tin"].list.SetInParent()
-        choice.attr["Tout"].list.type.extend(result.type for result in proto.signature.output_arg)
+        arguments, boolean = proto.signature.input_arg, tf.bool.as_datatype_enum
+        gate = named_variables.add_handle(proto, self.name, tf.bool, [])
+        is_open = add_node(proto, "ReadVariableOp", [gate], dtype=boolean)
+        choice = add_node(
+            proto,
+            "If",
+            [f"{is_open.name}:value:0", *(argument.name for argument in arguments)],
+            Tcond=boolean,
+            Tin=[argument.type for argument in arguments],
+            Tout=[result.type for result in proto.signature.output_arg],
+        )
+        choice.name = "twin/body"
         choice.attr["then_branch"].func.name = f"{self.name}_callback"
         choice.attr["else_branch"].func.name = self.function.name
         return proto
 
 
 def set_gate(twin_name: str, is_open: bool) -> None:
-    with execution.eagerly(), tf.device("CPU:0"):
-        gate = tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=[], shared_name=twin_name)
-        tf.raw_ops.AssignVariableOp(resource=gate, value=is_open)
+    named_variables.assign(twin_name, is_open, tf.bool)
 
 
 class Twins(Cache):

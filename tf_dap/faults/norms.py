@@ -28,8 +28,11 @@ def divided_by(function: Function) -> list[Slot]:
 
 
 def are_among_calls_of(function: Function) -> bool:
-    calls = (node for node in function.definition.nodes if node.op in ops.CALLS)
-    return bool(divided_by(function)) or any(are_among_calls_of(function.library[call.bodies[0]]) for call in calls)
+    def search() -> bool:
+        callees = (function.library[node.bodies[0]] for node in function.definition.nodes if node.op in ops.CALLS)
+        return bool(divided_by(function)) or any(map(are_among_calls_of, callees))
+
+    return function.cached("norms among calls", search)
 
 
 def _find(definition: Definition) -> list[Slot]:

@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from tf_dap.faults import norms
 from tf_dap.tape.events import Event, FaultFilters
-from tf_dap.tf_internals import execution
 from tf_dap.walk import chain, checksum, ops, xla
 from tf_dap.walk.chain import Chain, Link
 from tf_dap.walk.definition import Node, Slot
@@ -45,8 +44,7 @@ def chain_of(plan: Plan, start: int, stop: int, fed: frozenset[Slot], filters: F
         outputs = [slot for s in stretches for slot in s.outputs if slot in kept or plan.is_needed(slot, stop)]
         return chain.join(plan.definition, [*map(Link, stretches)], outputs, plan.function)
 
-    key = "chain", start, stop, fed, filters.nan, filters.op_errors
-    return plan.function.cached(key, join) if execution.can_switch() else None
+    return chain.cached(plan.function, ("chain", start, stop, fed, filters.nan, filters.op_errors), join)
 
 
 def _only_first_can_fail(plan: Plan, phases: list[Phase]) -> bool:

@@ -70,14 +70,15 @@ class Pilot:
                 self._stage.before(lambda: _op(node, scope), scope)
 
     def ran(self, node: Node, scope: Scope) -> None:
-        self._host.names_that_met_a_node.update(self.breakpoints().on_node(node.name, node.op))
+        names = self.breakpoints().on_node(node.name, node.op)
+        self._host.names_that_met_a_node.update(names)
         with self._showing():
             with self._host.evaluating():
                 passed = first_passed(self.tensor_filters, node, scope)
             if passed:
                 self._host.say(passed)
                 self._host.step_into()
-            self._stage.ran(_op(node, scope), scope, ends_step=bool(passed))
+            self._stage.ran(_op(node, scope), scope, names, ends_step=bool(passed))
 
     def came_back(self, site: Event | None, scope: Scope) -> None:
         if not self.is_silent:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -41,16 +42,14 @@ class Stage:
         """`below` gives the frame that called the graph."""
         self._debugger = debugger
         self._find_below = below
-        self._found_below: list[Any] = []
         self._shown: set[Call] = set()
         self._returning = False  # a step has left a function, and ends once the op that ran it is done
         self._depth = 0
         self._op_has_run = True  # since the last stop
 
-    def _below(self) -> Any:
-        if not self._found_below:
-            self._found_below.append(self._find_below())
-        return self._found_below[0]
+    @functools.cached_property
+    def _below(self) -> Callable[[], Any]:
+        return functools.cache(self._find_below)
 
     def follows(self) -> Following | None:
         motion = self._debugger.motion()
@@ -82,8 +81,8 @@ class Stage:
                     self._step_from_op(frame)
             self._op_has_run = True
 
-    def ran(self, op: Op, execution: Execution, ends_step: bool) -> None:
-        names = self._debugger.breakpoints().on_node(op.name, op.type)
+    def ran(self, op: Op, execution: Execution, names: list[str], ends_step: bool) -> None:
+        """`names` are the function breakpoints on it."""
         if not (names or ends_step):
             return
         frame = op_frames.frame_of(op, execution, self._below, self._debugger.is_users)

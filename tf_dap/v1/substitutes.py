@@ -64,12 +64,10 @@ class Substitutes(Cache):
         if not any(f.outline.seeded or f.outline.handed_over for f in function.descendants()) or function.outline.jit:
             return function.name
         original = function.definition.proto
-        proto = execution.FunctionDef()
-        proto.CopyFrom(original)
+        proto = execution.renamed_copy(original, f"{function.name}_copy_{next(_serials)}")
         self.apply_within(proto, route, [node.name for node in proto.node_def])
-        if proto == original:
+        if proto.node_def == original.node_def:
             return function.name
-        proto.signature.name = f"{function.name}_copy_{next(_serials)}"
         self.new_functions.append(proto)
         return str(proto.signature.name)
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_dap.walk.drafts import add_constant, add_node
+
 DTYPE: int = tf.float32.as_datatype_enum
 
 
@@ -19,17 +21,10 @@ def add_nodes(function: Any, tensors: Sequence[tuple[str, int]]) -> str:
     """A sum can also overflow, so a result that is not finite calls only for a closer look."""
 
     def add(op: str, inputs: Sequence[str], output: str, **types: int) -> str:
-        node = function.node_def.add(name=f"checksum/{len(function.node_def)}", op=op, input=inputs)
-        for name, dtype in types.items():
-            node.attr[name].type = dtype
-        return f"{node.name}:{output}:0"
+        return f"{add_node(function, op, inputs, **types).name}:{output}:0"
 
-    def constant(value: object) -> str:
-        name = add("Const", [], "output", dtype=tf.int32.as_datatype_enum)
-        function.node_def[-1].attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, tf.int32))
-        return name
-
-    index, flat, axis, sums = tf.int32.as_datatype_enum, constant([-1]), constant(0), []
+    index = tf.int32.as_datatype_enum
+    flat, axis, sums = add_constant(function, [-1], index), add_constant(function, 0, index), []
     for tensor, dtype in tensors:
         if tf.as_dtype(dtype).is_complex:
             real = tf.as_dtype(dtype).real_dtype.as_datatype_enum

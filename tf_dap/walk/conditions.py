@@ -46,7 +46,7 @@ def chain_for(condition: str, event: Event, scope: Scope, cut: int) -> Chain | N
         plan.function.own(gate)
         return chain.join(plan.definition, [Link(before, gate), Link(after)], results, plan.function)
 
-    return plan.function.cached(("gated", start, cut, fed, condition), join) if execution.can_switch() else None
+    return chain.cached(plan.function, ("gated", start, cut, fed, condition), join)
 
 
 def _gate_for(condition: str, event: Event, plan: Plan) -> Stretch | None:
@@ -60,11 +60,10 @@ def _gate_for(condition: str, event: Event, plan: Plan) -> Stretch | None:
         def test(*tensors: Any) -> Any:
             return _truth(tree, {"tf": tf, **dict(zip(reader.slots, tensors, strict=True))})
 
-        proto = execution.FunctionDef()
-        proto.CopyFrom(tf.function(test, autograph=False).get_concrete_function(*specs).function_def)
+        traced = tf.function(test, autograph=False).get_concrete_function(*specs)
+        proto = execution.renamed_copy(traced.function_def, f"condition_{next(_serials)}")
     except Exception:  # the debugger reports what is wrong with it
         return None
-    proto.signature.name = f"condition_{next(_serials)}"
     execution.register(proto)
     return Stretch(proto.signature.name, list(reader.slots.values()), [])
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tf_dap.tf_internals import execution
+from tf_dap.walk.drafts import add_node, add_result
 from tf_dap.walk.functions import Function
 from tf_dap.walk.scope import Scope
 from tf_dap.walk.stretch import Stretch
@@ -22,12 +23,11 @@ def finish_and_test(body: Scope, test: Function) -> Sequence[Any]:
         last = plan.stretch(start, len(plan.steps), fed, results=True)
         assert last
         proto = execution.renamed_copy(execution.definition_of(last.name), f"{last.name}_and_{test.name}")
-        results, verdict = list(proto.signature.output_arg), test.definition.proto.signature.output_arg[0]
-        node = proto.node_def.add(name="tf_dap_test", op="PartitionedCall", input=[proto.ret[r.name] for r in results])
+        results, verdict = proto.signature.output_arg, test.definition.proto.signature.output_arg[0].type
+        tensors, dtypes = [proto.ret[result.name] for result in results], [result.type for result in results]
+        node = add_node(proto, "PartitionedCall", tensors, Tin=dtypes, Tout=[verdict])
         node.attr["f"].func.name = test.name
-        node.attr["Tin"].list.type.extend(result.type for result in results)
-        node.attr["Tout"].list.type.append(verdict.type)
-        proto.ret[proto.signature.output_arg.add(name="verdict", type=verdict.type).name] = "tf_dap_test:output:0"
+        add_result(proto, f"{node.name}:output:0", verdict)
         execution.register(proto)
         return Stretch(proto.signature.name, last.inputs, [*last.outputs, *test.definition.results])
 

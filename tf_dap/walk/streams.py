@@ -16,8 +16,9 @@ from typing import Any
 import tensorflow as tf
 
 from tf_dap.tf_internals import execution
-from tf_dap.walk import ops
+from tf_dap.walk import named_variables, ops
 from tf_dap.walk.definition import Node
+from tf_dap.walk.drafts import add_constant
 from tf_dap.walk.functions import Function
 from tf_dap.walk.stretch import Stretch, compile_alone
 
@@ -31,7 +32,6 @@ _EQUIVALENTS = {
     "TruncatedNormal": "StatefulTruncatedNormal",
 }
 _PHILOX = 1
-_DEVICE = "/device:CPU:0"
 _SUFFIX = re.compile(r"_with_streams_\d+")
 _serials = itertools.count()
 _spare_names: list[str] = []  # reused, because a variable with a name is never freed
@@ -70,9 +70,7 @@ class _Counter:
         self._start = [0, node.proto.attr["seed2"].i, node.proto.attr["seed"].i]
 
     def restart(self) -> None:
-        with execution.eagerly(), tf.device(_DEVICE):
-            variable = tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[3], shared_name=self.name)
-            tf.raw_ops.AssignVariableOp(resource=variable, value=tf.constant(self._start, tf.int64))
+        named_variables.assign(self.name, self._start, tf.int64)
 
 
 class Streams:
@@ -121,16 +119,9 @@ class Streams:
 
 def _replace(function: Any, index: int, counter: _Counter) -> None:
     node = function.node_def[index]
-    variable = function.node_def.add(name=f"{node.name}/tf_dap_stream", op="VarHandleOp", device=_DEVICE)
-    variable.attr["shared_name"].s = counter.name.encode()
-    variable.attr["dtype"].type = tf.int64.as_datatype_enum
-    variable.attr["shape"].shape.dim.add(size=3)
-    algorithm = function.node_def.add(name=f"{node.name}/tf_dap_algorithm", op="Const")
-    algorithm.attr["dtype"].type = tf.int64.as_datatype_enum
-    algorithm.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(_PHILOX, tf.int64))
-
-    node.op, node.device = _EQUIVALENTS[node.op], _DEVICE
-    node.input[:] = [f"{variable.name}:resource:0", f"{algorithm.name}:output:0", *node.input]
+    variable = named_variables.add_handle(function, counter.name, tf.int64, [3], named_variables.DEVICE)
+    node.op, node.device = _EQUIVALENTS[node.op], named_variables.DEVICE
+    node.input[:] = [variable, add_constant(function, _PHILOX, tf.int64.as_datatype_enum), *node.input]
     node.attr["dtype"].type = node.attr["Tout" if "Tout" in node.attr else "dtype"].type
     node.attr["shape_dtype"].type = node.attr["T"].type
     for name in ("seed", "seed2", "T", "Tout"):

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tf_dap.tf_internals import execution
 from tf_dap.walk import checksum
 from tf_dap.walk.definition import Definition, Node, Slot
+from tf_dap.walk.drafts import Draft, add_result
 
 CHECKSUM: Slot = -1
-_serials = itertools.count()
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +46,7 @@ def compile_nodes(
                 builder.copy(producer, [])
                 spellings[slot] = source.spellings[slot]
             else:
-                spellings[slot] = builder.argument(slot)
+                spellings[slot] = builder.add_argument(slot)
         return spellings[slot]
 
     for node in nodes:
@@ -61,27 +60,19 @@ def compile_nodes(
 def compile_alone(source: Definition, node: Node, edit: Callable[[Any], None] | None = None) -> Stretch:
     """One node, taking an argument for each of its inputs. `edit` may change the FunctionDef."""
     builder = _Builder(source)
-    builder.copy(node, [builder.argument(slot, shaped=False) for slot in node.inputs], must_run=True)
+    builder.copy(node, [builder.add_argument(slot, shaped=False) for slot in node.inputs], must_run=True)
     if edit:
         edit(builder.proto)
     return builder.register([(slot, source.spellings[slot]) for slot in node.outputs])
 
 
-class _Builder:
-    def __init__(self, source: Definition) -> None:
-        self._source = source
-        self._inputs: list[Slot] = []
-        self.proto = execution.FunctionDef()
-        self.proto.signature.name = f"{source.name}_part_{next(_serials)}"
-        execution.copy_context(source.proto, self.proto)
+def dtypes_of(source: Definition, slots: Iterable[Slot]) -> list[int]:
+    return [checksum.DTYPE if slot == CHECKSUM else source.dtypes[slot] for slot in slots]
 
-    def argument(self, slot: Slot, shaped: bool = True) -> str:
-        name = f"part_input_{len(self._inputs)}"
-        self.proto.signature.input_arg.add(name=name, type=self._source.dtypes[slot])
-        if shaped and slot < self._source.argument_count:
-            execution.copy_argument_shape(self._source.proto, slot, self.proto, len(self._inputs))
-        self._inputs.append(slot)
-        return name
+
+class _Builder(Draft):
+    def __init__(self, source: Definition) -> None:
+        super().__init__(source, "part")
 
     def copy(self, node: Node, inputs: list[str], must_run: bool = False) -> None:
         copy: Any = self.proto.node_def.add()
@@ -89,15 +80,12 @@ class _Builder:
         copy.input[:] = inputs
         self.proto.signature.is_stateful |= node.stateful
         if must_run:
-            name = f"part_effect_{len(self.proto.control_ret)}"
-            self.proto.signature.control_output.append(name)
-            self.proto.control_ret[name] = copy.name
+            self.require(copy)
 
     def register(self, outputs: list[tuple[Slot, str]]) -> Stretch:
-        for index, (slot, spelling) in enumerate(outputs):
-            dtype = checksum.DTYPE if slot == CHECKSUM else self._source.dtypes[slot]
-            self.proto.signature.output_arg.add(name=f"part_output_{index}", type=dtype)
-            self.proto.ret[f"part_output_{index}"] = spelling
+        slots = [slot for slot, _ in outputs]
+        for (_, spelling), dtype in zip(outputs, dtypes_of(self._source, slots), strict=True):
+            add_result(self.proto, spelling, dtype)
         execution.drop_outside_colocations(self.proto)
         execution.register(self.proto)
-        return Stretch(self.proto.signature.name, self._inputs, [slot for slot, _ in outputs])
+        return Stretch(self.proto.signature.name, self.inputs, slots)
