@@ -15,12 +15,13 @@ from tf_dap.tape.events import Breakpoints, FaultFilters
 from tf_dap.tf_internals import Tensors
 from tf_dap.walk import ops
 from tf_dap.walk.cache import Cache
-from tf_dap.walk.chain import Chain
+from tf_dap.walk.chain import Chain, Outcome
 from tf_dap.walk.definition import Node
 from tf_dap.walk.functions import Function
 from tf_dap.walk.pilot import Follows, Pilot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
+from tf_dap.walk.shortcut import Shortcut
 from tf_dap.walk.stretch import CHECKSUM
 from tf_dap.walk.walker import Route, Walk
 
@@ -38,6 +39,18 @@ class GuardedWalk(Walk):
         self._filters = filters
         self._reporter = reporter
         self._inquiry = Inquiry(root, pilot, filters, reporter)
+
+    def _whole_chain(self, plan: Plan, cuts: list[int], armed: Breakpoints) -> Chain | None:
+        with self._reporter.contained():
+            return chain_of(plan, 0, cuts[0], frozenset(), self._filters) if len(cuts) == 1 else None
+        return None
+
+    def take_over(self, shortcut: Shortcut, inputs: Tensors, outcome: Outcome) -> Tensors:
+        scope = Scope(Plan.of(self._root), inputs)
+        phases = phases_of(scope.plan, 0, shortcut.cut, frozenset(), self._filters)
+        self._run_phases(phases, scope, self._settle(shortcut.chain, outcome, phases, scope))
+        scope.position = shortcut.cut
+        return self._results(scope)
 
     def _enters_now(self, function: Function, route: Route) -> bool:
         if function.obstacle:
@@ -74,22 +87,26 @@ class GuardedWalk(Walk):
                 f"In {scope.plan.function.recording.tape.name}, collective ops keep its writes from being held back. "
                 "A fault is found only after them, and may not be traced to its cause."
             )
-        at, is_suspect = self._run_chain(chain, phases, scope) if chain else (0, False)
-        while at < len(phases):
-            is_suspect = is_suspect or self._run_phase(phases, at, scope)
-            at += 1
-            if is_suspect and self._inquiry.on_suspicion(scope, _nodes_of(phases[:at]), _nodes_of(phases[at:])):
-                break
-            is_suspect = False
+        halted_at = self._settle(chain, chain.attempt_in(scope), phases, scope) if chain else None
+        self._run_phases(phases, scope, halted_at)
         scope.position = cut
+
+    def _run_phases(self, phases: list[Phase], scope: Scope, halted_at: int | None) -> None:
+        """After a chain, only what it has left undone."""
+        for at in range(halted_at or 0, len(phases)):
+            is_suspect = at == halted_at or self._run_phase(phases, at, scope)
+            if is_suspect and self._inquiry.on_suspicion(
+                scope, _nodes_of(phases[: at + 1]), _nodes_of(phases[at + 1 :])
+            ):
+                break
 
     def _compiled_condition(self, scope: Scope, cut: int, route: Route) -> None:
         """It would run past the checks."""
 
-    def _run_chain(self, chain: Chain, phases: list[Phase], scope: Scope) -> tuple[int, bool]:
+    def _settle(self, chain: Chain, outcome: Outcome, phases: list[Phase], scope: Scope) -> int:
         """Gives the phase whose check has failed, or else their count."""
         try:
-            passed, outputs = chain.run(scope)
+            passed, _, outputs = chain.settle(outcome, scope)
         except tf.errors.OpError as error:
             with self._reporter.contained():
                 names = failed_node_names(error.message)
@@ -104,7 +121,7 @@ class GuardedWalk(Walk):
             _before_writes(phase, scope)
         if passed == len(phases):
             scope.values.update(zip(chain.call.outputs, outputs, strict=True))
-        return passed, passed < len(phases)
+        return passed
 
     def _run_phase(self, phases: list[Phase], at: int, scope: Scope) -> bool:
         """True if its check has failed."""
@@ -119,8 +136,11 @@ class GuardedWalk(Walk):
         return bool(phase.checked) and not math.isfinite(scope.values.pop(CHECKSUM))
 
     def _finish(self, scope: Scope) -> Tensors:
+        self._advance(scope, len(scope.plan.steps))
+        return self._results(scope)
+
+    def _results(self, scope: Scope) -> Tensors:
         plan, end = scope.plan, len(scope.plan.steps)
-        self._advance(scope, end)
         results = plan.definition.results
         outputs = [scope.value(slot) for slot in results]
         self._inquiry.on_return(scope)

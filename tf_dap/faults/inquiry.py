@@ -22,7 +22,6 @@ from tf_dap.walk import ops
 from tf_dap.walk.definition import Node
 from tf_dap.walk.functions import Function
 from tf_dap.walk.pilot import Pilot
-from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
 from tf_dap.walk.single_ops import run_node
 from tf_dap.walk.stretch import compile_nodes
@@ -94,7 +93,7 @@ class Inquiry:
             origins = self._examine(scope, done)
             following = [step for step in plan.steps[scope.position :] if isinstance(step, Node) and step in plan.live]
             sinks = [slot for node in following if not node.bodies for slot in sinks_of(plan, node)]
-            sinks += [] if scope.parent else [_through_identities(plan, slot) for slot in plan.definition.results]
+            sinks += [] if scope.parent else map(plan.definition.through_identities, plan.definition.results)
             found = faults.of_bad_values(origins, scope, sinks, norms.divided_by(plan.function))
             fault = next(filter(self._reporter.wants, found), None)
         if not fault:
@@ -205,9 +204,3 @@ def _run_together(nodes: list[Node], scope: Scope) -> None:
         scope.values.update(zip(outputs, scope.run(rest), strict=True))
     written = (slot for node in nodes if is_held_back(plan, node) for slot in node.inputs)
     scope.overwritten.update(slot for slot in written if plan.definition.dtypes[slot] == tf.resource)
-
-
-def _through_identities(plan: Plan, slot: int) -> int:
-    while (node := plan.definition.producers[slot]) and node.op == "Identity":
-        slot = node.inputs[0]
-    return slot

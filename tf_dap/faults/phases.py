@@ -42,7 +42,7 @@ def chain_of(plan: Plan, start: int, stop: int, fed: frozenset[Slot], filters: F
         stale = {slot for phase in phases for slot in phase.stale_reads}
         kept = plan.irreplaceable - stale if stop < len(plan.steps) else ()
         outputs = [slot for s in stretches for slot in s.outputs if slot in kept or plan.is_needed(slot, stop)]
-        return chain.join(plan.definition, [*map(Link, stretches)], outputs, plan.function)
+        return chain.join(plan.function, [*map(Link, stretches)], outputs)
 
     return chain.cached(plan.function, ("chain", start, stop, fed, filters.nan, filters.op_errors), join)
 

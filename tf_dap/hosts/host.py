@@ -84,10 +84,6 @@ class Host(Debugger, abc.ABC):
     def is_evaluating(self) -> bool:
         return self._thread.evaluating > 0 or not self.is_enabled
 
-    def plain_condition(self, path: str, line: int) -> str | None:
-        """A breakpoint's condition, unless the breakpoint also counts the passes in which that is false."""
-        return None
-
     def require_faults(self, filters: FaultFilters) -> None:
         """The program's own choice, which holds whatever a client asks for."""
         self.fault_filters = filters

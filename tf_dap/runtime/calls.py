@@ -20,6 +20,7 @@ from tf_dap.runtime.pipelines import Pipelines
 from tf_dap.runtime.verdicts import Verdicts
 from tf_dap.runtime.workers import Workers
 from tf_dap.shadow.debugger import RUNNING
+from tf_dap.tape.events import Breakpoints
 from tf_dap.tf_internals import Tensors, callbacks, execution, hooks
 from tf_dap.walk import streams
 from tf_dap.walk.cache import Cache
@@ -72,10 +73,22 @@ class Calls:
 
     def _call_by_name(self, name: str, inputs: Tensors, output_count: int) -> Tensors:
         function, host = self._library[name], self._host
-        if function.idle_under is host.breakpoints() and not (host.is_evaluating() or host.motion() is not RUNNING):
-            function.recording.tape.calls += 1
+        armed, shortcut = function.without_walk or (None, None)
+        is_settled = armed is host.breakpoints() and not host.is_evaluating() and host.motion() is RUNNING
+        if not (armed and is_settled) or (shortcut and not execution.can_switch()):
+            return self._call(function, inputs, output_count, None)
+        function.recording.tape.calls += 1
+        if not shortcut:
             return _call_whole(function, inputs, output_count)
-        return self._call(function, inputs, output_count, None)
+        outcome = shortcut.attempt(inputs)
+        if (results := shortcut.results(outcome)) is not None:
+            return results
+        pilot = self.pilot(sys._getframe())
+        with self.unheard():
+            try:
+                return self._walk(function, pilot, None, armed).take_over(shortcut, inputs, outcome)
+            finally:
+                pilot.finish()
 
     def _call(self, function: Function, inputs: Tensors, output_count: int, kernels: Cache | None) -> Tensors:
         pilot = self.pilot(sys._getframe(1), kernels)
@@ -111,17 +124,21 @@ class Calls:
                     self._host.say_once(f"{function.name} runs undebugged, or its seeded random stream would restart.")
                 return None
             armed = pilot.breakpoints()
-            if armed.faults:
-                walk: Walk = GuardedWalk(function, pilot, kernels, armed.faults, self.fault_stops(pilot))
-            else:
-                walk = Walk(function, pilot, kernels)
-            if not walk.is_needed():
-                function.idle_under = None if pilot.is_silent or function.takes_datasets else armed
-                return None
-            walk.prepare()
-            return walk
+            walk, shortcut = self._walk(function, pilot, kernels, armed), None
+            is_usual = not (kernels or pilot.is_silent or function.takes_datasets)
+            if is_needed := walk.is_needed():
+                walk.prepare()
+                shortcut = walk.shortcut(armed) if is_usual and not pilot.follows() else None
+            if is_usual and (shortcut or not is_needed):
+                function.without_walk = armed, shortcut
+            return walk if is_needed else None
         function.is_broken = True  # only an error gets here
         return None
+
+    def _walk(self, function: Function, pilot: Pilot, kernels: Cache | None, armed: Breakpoints) -> Walk:
+        if armed.faults:
+            return GuardedWalk(function, pilot, kernels, armed.faults, self.fault_stops(pilot))
+        return Walk(function, pilot, kernels)
 
     def _call_users_python(self, call: Callable[[], Any], on_own_thread: bool) -> Any:
         """A stop in one that the console is waiting for could never be resumed."""

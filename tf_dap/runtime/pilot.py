@@ -14,7 +14,7 @@ from tf_dap.runtime.tensor_filters import TensorFilters, first_passed
 from tf_dap.shadow.frames import FaultText
 from tf_dap.shadow.op_frames import Op
 from tf_dap.shadow.stage import Stage
-from tf_dap.tape.events import NO_STOPS, Breakpoints, Event, Kind
+from tf_dap.tape.events import NO_STOPS, Breakpoints, Event
 from tf_dap.tf_internals import execution
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.definition import Node
@@ -39,13 +39,6 @@ class Pilot:
 
     def follows(self) -> Follows | None:
         return None if self.is_silent else self._stage.follows()
-
-    def plain_condition(self, event: Event) -> str | None:
-        armed = self._host.breakpoints()
-        lines = armed.on(event.call.routine, event.statement)
-        if len(lines) != 1 or event.kind is not Kind.LINE or armed.on_entry(event) or self._stage.follows():
-            return None
-        return self._host.plain_condition(event.call.routine.path, *lines)
 
     def step_by_line(self) -> None:
         if self._host.motion().by_op:

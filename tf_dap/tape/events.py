@@ -149,6 +149,12 @@ class Breakpoints:
     names: frozenset[str] = frozenset()
     """Function breakpoints: a Python function, a node, a glob for nodes, or `op:` and a glob for op types."""
     faults: FaultFilters = FaultFilters()  # noqa: RUF009
+    conditions: Mapping[tuple[str, int], str] = field(default_factory=dict)
+    """By path and line. A breakpoint that also counts the passes in which its condition is false is left out."""
+
+    def is_like(self, other: Breakpoints) -> bool:
+        mine, theirs = ((each.lines, each.names, each.faults, each.conditions) for each in (self, other))
+        return mine == theirs
 
     def on(self, routine: Routine, statement: Statement) -> frozenset[int]:
         return statement.binds.intersection(self.lines.get(routine.path, ()))
@@ -163,6 +169,13 @@ class Breakpoints:
     def on_entry(self, event: Event) -> str | None:
         name = event.call.routine.code.co_name
         return name if event.is_first and name in self.names else None
+
+    def plain_condition(self, event: Event) -> str | None:
+        """That of the event's breakpoint, if nothing else happens there while it is false."""
+        lines = self.on(event.call.routine, event.statement)
+        if len(lines) != 1 or event.kind is not Kind.LINE or self.on_entry(event):
+            return None
+        return self.conditions.get((event.call.routine.path, min(lines)))
 
     def arm(self, event: Event) -> bool:
         if event.kind is Kind.LINE:

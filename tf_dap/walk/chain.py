@@ -6,15 +6,16 @@ import itertools
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from tf_dap.tf_internals import execution
-from tf_dap.walk import checksum
+from tf_dap.tf_internals import Tensors, execution
+from tf_dap.walk import checksum, ops
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.definition import Definition, Slot
 from tf_dap.walk.drafts import Draft, add_constant, add_node, add_result
+from tf_dap.walk.functions import Function
 from tf_dap.walk.scope import Scope
 from tf_dap.walk.stretch import CHECKSUM, Stretch, dtypes_of
 
@@ -27,30 +28,45 @@ class Link(NamedTuple):
     gate: Stretch | None = None  # gives whether to halt after it. A stretch with a checksum halts if that is bad.
 
 
+class Progress(NamedTuple):
+    passed: int  # how many links got through their gate
+    bundle: Any  # after a halt, what had been computed
+    outputs: Tensors  # if all did
+
+
+Outcome: TypeAlias = Progress | tf.errors.OpError
+
+
 @dataclass(frozen=True)
 class Chain:
     call: Stretch
-    bundles: list[list[Slot]]  # what a halt after each link brings back
-    dtypes: list[list[int]]
+    made: list[list[Slot]]  # up to the end of each link
+    handles: dict[Slot, Slot]  # those among them, which never come back, and the arguments that they are
 
-    def run(self, scope: Scope) -> tuple[int, Sequence[Any]]:
-        """How many links passed their gate, and if that is all of them, the outputs. A halt fills the scope."""
-        inputs = [scope.value(slot) for slot in self.call.inputs]
+    def attempt(self, inputs: Tensors) -> Outcome:
         try:
-            passed, bundle, *outputs = scope.call(
-                self.call.name, inputs, len(self.call.outputs) + 2, scope.plan.function.name
-            )
+            passed, bundle, *outputs = execution.call(self.call.name, inputs, len(self.call.outputs) + 2)
         except tf.errors.OpError as error:
-            execution.reword(error, _OUR_SCOPES.sub("", error.message))
-            raise
-        if (count := int(passed)) < len(self.bundles):
-            shapes = [tf.TensorShape(None)] * len(self.dtypes[count])
-            if shapes:
-                values = tf.raw_ops.OptionalGetValue(
-                    optional=bundle, output_types=self.dtypes[count], output_shapes=shapes
-                )
-                scope.values.update(zip(self.bundles[count], values, strict=True))
-        return count, outputs
+            return error
+        return Progress(int(passed), bundle, outputs)
+
+    def attempt_in(self, scope: Scope) -> Outcome:
+        return self.attempt([scope.value(slot) for slot in self.call.inputs])
+
+    def settle(self, outcome: Outcome, scope: Scope) -> Progress:
+        """Raises an error as the user's function would have. A halt fills the scope."""
+        if isinstance(outcome, tf.errors.OpError):
+            scope.reword(outcome, self.call.name, scope.plan.function.name)
+            execution.reword(outcome, _OUR_SCOPES.sub("", outcome.message))
+            raise outcome
+        has_halted = outcome.passed < len(self.made)
+        made = self.made[outcome.passed if has_halted else -1]
+        scope.values.update({slot: scope.value(argument) for slot, argument in self.handles.items() if slot in made})
+        if has_halted and (slots := [slot for slot in made if slot not in self.handles]):
+            dtypes, shapes = dtypes_of(scope.plan.definition, slots), [tf.TensorShape(None)] * len(slots)
+            values = tf.raw_ops.OptionalGetValue(optional=outcome.bundle, output_types=dtypes, output_shapes=shapes)
+            scope.values.update(zip(slots, values, strict=True))
+        return outcome
 
 
 def cached(owner: Cache, key: Hashable, make: Callable[[], Chain | None]) -> Chain | None:
@@ -58,17 +74,32 @@ def cached(owner: Cache, key: Hashable, make: Callable[[], Chain | None]) -> Cha
     return owner.cached(key, make) if execution.can_switch() else None
 
 
-def join(source: Definition, links: Sequence[Link], outputs: Sequence[Slot], owner: Cache) -> Chain | None:
+def join(function: Function, links: Sequence[Link], outputs: Sequence[Slot]) -> Chain | None:
     """None if a handle would have to come back, for a halt has no dummy to give in its place."""
-    made = [[slot for slot in link.stretch.outputs if slot != CHECKSUM] for link in links]
-    bundles = [list(dict.fromkeys(slots)) for slots in itertools.accumulate(made)]
-    if any(source.dtypes[slot] == tf.resource for slot in (*bundles[-1], *outputs)):
+    source = function.definition
+    given = ([slot for slot in link.stretch.outputs if slot != CHECKSUM] for link in links)
+    made = [list(dict.fromkeys(slots)) for slots in itertools.accumulate(given)]
+    known = _handles_through_loops(function)
+    handles = {slot: known[slot] for slot in made[-1] if slot in known and slot not in source.results}
+    if any(source.dtypes[slot] == tf.resource and slot not in handles for slot in (*made[-1], *outputs)):
         return None
     writer = _Writer(source)
-    for at, (link, bundle) in enumerate(zip(links, bundles, strict=True)):
-        writer.add_link(at, link, bundle)
-    owner.own(call := writer.register(len(links), outputs))
-    return Chain(call, bundles, [[source.dtypes[slot] for slot in slots] for slots in bundles])
+    for at, (link, slots) in enumerate(zip(links, made, strict=True)):
+        writer.add_link(at, link, [slot for slot in slots if slot not in handles])
+    function.own(call := writer.register(len(links), [slot for slot in outputs if slot not in handles]))
+    return Chain(call, made, handles)
+
+
+def _handles_through_loops(function: Function) -> dict[Slot, Slot]:
+    """A loop gives back the variables that it uses, and its gradient takes them from there."""
+    source, arguments = function.definition, dict[Slot, Slot]()
+    for loop in (node for node in source.nodes if node.op in ops.WHILES):
+        body = function.library[loop.bodies[1]].definition
+        for index, (given, back) in enumerate(zip(loop.inputs, loop.outputs, strict=True)):
+            is_unchanged = source.dtypes[back] == tf.resource and body.through_identities(body.results[index]) == index
+            if is_unchanged and (argument := arguments.get(given, given)) < source.argument_count:
+                arguments[back] = argument
+    return arguments
 
 
 class _Writer(Draft):

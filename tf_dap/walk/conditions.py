@@ -12,14 +12,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_dap.tape.events import Event
+from tf_dap.tape.events import Breakpoints, Event
 from tf_dap.tape.snapshots import Ref
 from tf_dap.tf_internals import execution
 from tf_dap.walk import chain
 from tf_dap.walk.chain import Chain, Link
 from tf_dap.walk.definition import Slot
 from tf_dap.walk.plan import Plan
-from tf_dap.walk.scope import Scope
 from tf_dap.walk.stretch import Stretch, compile_nodes
 
 _REDUCTIONS = frozenset(f"reduce_{name}" for name in ("all", "any", "max", "mean", "min", "sum")) | {"size"}
@@ -32,9 +31,11 @@ class _NotCompilable(Exception):
     pass
 
 
-def chain_for(condition: str, event: Event, scope: Scope, cut: int) -> Chain | None:
-    """The rest of the function, with a gate at the event."""
-    plan, start, fed = scope.plan, scope.position, scope.edited_constants
+def chain_for(armed: Breakpoints, plan: Plan, start: int, cut: int, fed: frozenset[Slot]) -> Chain | None:
+    """The rest of the function, with a gate at the cut, if a condition there is all that is armed."""
+    event = plan.steps[cut]
+    if not (isinstance(event, Event) and plan.live and (condition := armed.plain_condition(event))):
+        return None
 
     def join() -> Chain | None:
         results = plan.definition.results
@@ -44,7 +45,7 @@ def chain_for(condition: str, event: Event, scope: Scope, cut: int) -> Chain | N
         if not (after and len(set(results)) == len(results) and (gate := _gate_for(condition, event, plan))):
             return None
         plan.function.own(gate)
-        return chain.join(plan.definition, [Link(before, gate), Link(after)], results, plan.function)
+        return chain.join(plan.function, [Link(before, gate), Link(after)], results)
 
     return chain.cached(plan.function, ("gated", start, cut, fed, condition), join)
 

@@ -92,6 +92,11 @@ class Definition:
         yield from filter(None, (self.producers[slot] for slot in node.inputs))
         yield from node.after
 
+    def through_identities(self, slot: Slot) -> Slot:
+        while (node := self.producers[slot]) and node.op == "Identity":
+            slot = node.inputs[0]
+        return slot
+
     def is_constant(self, slot: Slot) -> bool:
         producer = self.producers[slot]
         return producer is not None and producer.op == "Const"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tf_dap.tape.events import Breakpoints, Event, Tape
 from tf_dap.tape.snapshots import Ref, RefFinder
@@ -13,6 +13,9 @@ from tf_dap.tf_internals import execution
 from tf_dap.walk import ops, xla
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.definition import Definition, Node
+
+if TYPE_CHECKING:
+    from tf_dap.walk.shortcut import Shortcut
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,8 @@ class Function(Cache):
         self.has_run = False
         self.is_broken = False  # planning it failed once
         self.has_portable_streams = False  # see `streams`
-        self.idle_under: Breakpoints | None = None  # with these, and no step, it needs no walk
+        self.without_walk: tuple[Breakpoints, Shortcut | None] | None = None
+        """With these armed and no step, a call takes this shortcut, or else runs the original."""
         self._armed: tuple[Breakpoints, bool] | None = None
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from tf_dap.tape.events import Event
 from tf_dap.tape.snapshots import Ref, RefFinder
@@ -28,8 +28,8 @@ class Plan:
         self.index: dict[Node, int] = {}
         self.sites: dict[Node, Event | None] = {}
         """Where the user's stack stands while each node runs."""
-        self.cuts: dict[bool, tuple[object, list[int]]] = {}
-        """The walker's latest cuts, with and without XLA, and what was armed for them."""
+        self.cuts: dict[Hashable, tuple[object, list[int]]] = {}
+        """The latest cuts of each kind of walk, and what was armed for them."""
         self._arguments = {name: slot for slot, name in enumerate(recording.arguments)}
         self.nodes = {node.name: node for node in definition.nodes}
         positions = [position for position, _ in recording.nodes] or [0] * len(definition.nodes)

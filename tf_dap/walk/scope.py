@@ -61,12 +61,15 @@ class Scope:
         try:
             return execution.call(name, inputs, output_count)
         except tf.errors.OpError as error:
-            # Name the user's functions, outermost first, and TensorFlow will add where the op was defined.
-            names = [scope.plan.function.name for scope in self.chain()][::-1]
-            tags = " ".join(map(execution.function_tag, dict.fromkeys([*names, known_as])))
-            message = error.message.replace(execution.function_tag(name), tags, 1)
-            execution.reword(error, message.replace(name, names[0]))
+            self.reword(error, name, known_as)
             raise
+
+    def reword(self, error: Any, called: str, known_as: str) -> None:
+        """Name the user's functions, outermost first, and TensorFlow will add where the op was defined."""
+        names = [scope.plan.function.name for scope in self.chain()][::-1]
+        tags = " ".join(map(execution.function_tag, dict.fromkeys([*names, known_as])))
+        message = error.message.replace(execution.function_tag(called), tags, 1)
+        execution.reword(error, message.replace(called, names[0]))
 
     def value(self, slot: Slot) -> Any:
         """What no stretch gave out is computed again, or ahead of time, if nobody could tell."""

@@ -10,17 +10,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_dap.tape.events import Breakpoints, Event
+from tf_dap.tape.events import Breakpoints, Event, FaultFilters
 from tf_dap.tape.snapshots import NotAvailable
 from tf_dap.tf_internals import Tensors
 from tf_dap.walk import conditions, dataset_loops, loop_tests, ops, single_ops, streams, xla
 from tf_dap.walk.cache import Cache
-from tf_dap.walk.chain import Chain
+from tf_dap.walk.chain import Chain, Outcome
 from tf_dap.walk.definition import Node
 from tf_dap.walk.functions import Function
 from tf_dap.walk.pilot import Follows, Pilot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
+from tf_dap.walk.shortcut import Shortcut
 from tf_dap.walk.stretch import compile_alone
 
 
@@ -39,6 +40,9 @@ class Route:
 class Walk:
     """One call of `root` from Python."""
 
+    _filters = FaultFilters()
+    """Those that it began with. The user may have changed them at a stop since."""
+
     def __init__(self, root: Function, pilot: Pilot, kernels: Cache | None = None) -> None:
         """For tf.data, `kernels` keeps those of seeded random ops, for as long as it would keep the originals."""
         self._root = root
@@ -55,6 +59,23 @@ class Walk:
 
     def run(self, inputs: Tensors) -> Tensors:
         return self._function(Scope(Plan.of(self._root), inputs), Route())
+
+    def shortcut(self, armed: Breakpoints) -> Shortcut | None:
+        plan = Plan.of(self._root)
+        if self._root.outline.jit:
+            return None
+        cuts = self._cuts(plan, Route(), armed)
+        return Shortcut.through(self._whole_chain(plan, cuts, armed), cuts[0], plan.definition)
+
+    def _whole_chain(self, plan: Plan, cuts: list[int], armed: Breakpoints) -> Chain | None:
+        return conditions.chain_for(armed, plan, 0, cuts[0], frozenset()) if len(cuts) == 2 else None
+
+    def take_over(self, shortcut: Shortcut, inputs: Tensors, outcome: Outcome) -> Tensors:
+        """Go on from where the shortcut has halted or failed."""
+        scope = Scope(Plan.of(self._root), inputs)
+        shortcut.chain.settle(outcome, scope)
+        self._pass(shortcut.cut, scope, Route())
+        return self._function(scope, Route())
 
     def _enters_now(self, function: Function, route: Route) -> bool:
         return self._enters(function, route, self._pilot.breakpoints(), self._pilot.follows())
@@ -102,11 +123,17 @@ class Walk:
         breakpoints, follows, end = self._pilot.breakpoints(), self._pilot.follows(), len(plan.steps)
         if follows:
             return next((at for at in range(start, end) if self._is_cut(plan, at, route, breakpoints, follows)), end)
-        known = plan.cuts.get(route.under_xla)
+        cuts = self._cuts(plan, route, breakpoints)
+        return cuts[bisect.bisect_left(cuts, start)]
+
+    def _cuts(self, plan: Plan, route: Route, breakpoints: Breakpoints) -> list[int]:
+        """Those that do not depend on a step in progress, and last the end."""
+        key, end = (self._filters, route.under_xla), len(plan.steps)
+        known = plan.cuts.get(key)
         if known is None or known[0] is not breakpoints:
             cuts = [at for at in range(end) if self._is_cut(plan, at, route, breakpoints, None)]
-            known = plan.cuts[route.under_xla] = breakpoints, [*cuts, end]
-        return known[1][bisect.bisect_left(known[1], start)]
+            known = plan.cuts[key] = breakpoints, [*cuts, end]
+        return known[1]
 
     def _function(self, scope: Scope, route: Route) -> Tensors:
         plan = scope.plan
@@ -115,23 +142,24 @@ class Walk:
             self._pilot.warn(xla.notice(plan.function.recording.tape.name))
         while (cut := self._next_cut(plan, scope.position, route)) < len(plan.steps):
             if gated := self._compiled_condition(scope, cut, route):
-                passed, results = gated.run(scope)
-                if passed:
-                    return results
-                scope.position = cut
+                if (progress := gated.settle(gated.attempt_in(scope), scope)).passed:
+                    return progress.outputs
             else:
                 self._advance(scope, cut)
-            self._step(plan.steps[cut], scope, route)
-            scope.position = cut + 1
+            self._pass(cut, scope, route)
         return self._finish(scope)
+
+    def _pass(self, cut: int, scope: Scope, route: Route) -> None:
+        scope.position = cut
+        self._step(scope.plan.steps[cut], scope, route)
+        scope.position = cut + 1
 
     def _compiled_condition(self, scope: Scope, cut: int, route: Route) -> Chain | None:
         """If the last cut is at a condition that the graph can test, one call that halts there only if it may hold."""
-        plan, event = scope.plan, scope.plan.steps[cut]
-        if not (isinstance(event, Event) and plan.live and self._next_cut(plan, cut + 1, route) == len(plan.steps)):
+        plan, armed = scope.plan, self._pilot.breakpoints()
+        if not armed.conditions or self._pilot.follows() or self._next_cut(plan, cut + 1, route) < len(plan.steps):
             return None
-        condition = self._pilot.plain_condition(event)
-        return conditions.chain_for(condition, event, scope, cut) if condition else None
+        return conditions.chain_for(armed, plan, scope.position, cut, scope.edited_constants)
 
     def _advance(self, scope: Scope, cut: int) -> None:
         if stretch := scope.plan.stretch(scope.position, cut, scope.edited_constants):

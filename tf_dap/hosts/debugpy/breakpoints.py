@@ -11,6 +11,7 @@ from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProce
 
 from tf_dap.hosts.debugpy import replies
 from tf_dap.hosts.host import Services, Verdict
+from tf_dap.tape.events import Breakpoints, FaultFilters
 
 
 def install(db: Any, services: Services) -> None:
@@ -52,9 +53,16 @@ def _notice_hits(db: Any, method: str, frame_position: int, services: Services) 
     setattr(db, method, noticed)
 
 
-def plain_condition(db: Any, path: str, line: int) -> str | None:
-    point = db.breakpoints.get(path, {}).get(line)
-    return point.condition if type(point) is LineBreakpoint and not point.hit_condition else None
+def armed_in(db: Any, faults: FaultFilters) -> Breakpoints:
+    points = {path: by_line.copy() for path, by_line in db.breakpoints.copy().items() if by_line}
+    conditions = {
+        (path, line): point.condition
+        for path, by_line in points.items()
+        for line, point in by_line.items()
+        if type(point) is LineBreakpoint and point.condition and not point.hit_condition
+    }
+    lines = {path: frozenset(by_line) for path, by_line in points.items()}
+    return Breakpoints(lines, frozenset(db.function_breakpoint_name_to_breakpoint), faults, conditions)
 
 
 def report(db: Any, path: str, line: int, verdict: Verdict) -> None:

@@ -43,7 +43,7 @@ class DebugpyHost(Host):
         super().__init__()
         self._db: Any = pydevd_constants.get_global_debugger()
         self.settrace = pydevd_tracing.TracingFunctionHolder._original_tracing or sys.settrace
-        self._breakpoints = -1, Breakpoints({})
+        self._breakpoints: tuple[object, Breakpoints] = None, Breakpoints({})
         self._slot = TraceSlot(self.settrace)
         self._requests = Requests(self._db)
         self._one_stop_at_a_time = threading.RLock()
@@ -106,9 +106,6 @@ class DebugpyHost(Host):
     def report(self, path: str, line: int, verdict: Verdict) -> None:
         breakpoints.report(self._db, path, line, verdict)
 
-    def plain_condition(self, path: str, line: int) -> str | None:
-        return breakpoints.plain_condition(self._db, path, line)
-
     def canonical(self, filename: str) -> str:
         return str(pydevd_file_utils.canonical_normalized_path(filename))
 
@@ -127,11 +124,9 @@ class DebugpyHost(Host):
 
     def breakpoints(self) -> Breakpoints:
         revision, known = self._breakpoints
-        if revision != (latest := self._db.mtime) or known.faults is not self.fault_filters:
-            lines = {path: frozenset(armed) for path, armed in self._db.breakpoints.copy().items() if armed}
-            names = frozenset(self._db.function_breakpoint_name_to_breakpoint)
-            if (lines, names) != (known.lines, known.names) or known.faults is not self.fault_filters:
-                known = Breakpoints(lines, names, self.fault_filters)
+        if revision != (latest := (self._db.mtime, self.fault_filters)):
+            fresh = breakpoints.armed_in(self._db, self.fault_filters)
+            known = known if fresh.is_like(known) else fresh
             self._breakpoints = latest, known
         return known
 

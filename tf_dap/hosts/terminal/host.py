@@ -146,14 +146,13 @@ class TerminalHost(Host):
 
     def breakpoints(self) -> Breakpoints:
         lines = {path: frozenset(armed) for path, armed in self._pdb.breaks.items()}
-        known = self._breakpoints
-        if (lines, self.names, self.fault_filters) != (known.lines, known.names, known.faults):
-            self._breakpoints = Breakpoints(lines, self.names, self.fault_filters)
+        places = ((path, line) for path, armed in lines.items() for line in armed)
+        points = {place: self._pdb.get_breaks(*place) for place in places}
+        conditions = {place: found[0].cond for place, found in points.items() if len(found) == 1 and found[0].cond}
+        fresh = Breakpoints(lines, self.names, self.fault_filters, conditions)
+        if not fresh.is_like(self._breakpoints):
+            self._breakpoints = fresh
         return self._breakpoints
-
-    def plain_condition(self, path: str, line: int) -> str | None:
-        points = self._pdb.get_breaks(path, line)
-        return points[0].cond if len(points) == 1 else None
 
     def motion(self) -> Motion:
         debugger: Any = self._pdb
