@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from support.client import Client
+from support.session import Program
 
 REPORT = """\
 import json, os, sys
@@ -122,3 +123,40 @@ def test_an_uncaught_error_while_tracing_stops_at_the_users_line(client, program
     assert [frame["name"] for frame in client.frames()] == ["project", "<module>"]
     assert client.frames()[0]["line"] == shape_bug.marks["fault"]
     assert client.evaluate("weights.shape.as_list()")["result"] == "[5, 2]"
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("has_thread", [False, True])
+def test_breakpoints_work_during_and_after_the_import_of_tensorflow(client, tmp_path, has_thread):
+    importing = Program.write(
+        tmp_path / "importing.py",
+        f"""
+        import sys
+        from concurrent.futures import ThreadPoolExecutor
+
+        def work():
+            return 1  # @work
+
+        def midway(event, arguments):
+            if event == "import" and arguments[0] == "tensorflow.python.eager.context":
+                print("events", hasattr(sys, "monitoring") and sys.monitoring.get_events(0))
+                if {has_thread}:
+                    pool.submit(work).result()
+
+        midway.__cantrace__ = True
+        pool = ThreadPoolExecutor(1)
+        if {has_thread}:
+            pool.submit(int).result()
+        sys.addaudithook(midway)
+        import tensorflow
+        work()
+        """,
+        imports="",
+    )
+    client.launch([(importing.path, importing.marks["work"])], program=str(importing.path))
+    callers = []
+    while client.next_stop():
+        callers.append(client.frames()[-1]["name"])
+        client.resume()
+    assert callers == ["work"] * has_thread + ["<module>"]
+    assert ("events 0" in client.output()) == (sys.version_info >= (3, 12) and not has_thread)

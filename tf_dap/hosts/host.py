@@ -104,6 +104,10 @@ class Host(Debugger, abc.ABC):
     def muted(self) -> contextlib.AbstractContextManager[None]:
         """The debugger hears nothing of the calling thread."""
 
+    def muted_for_import(self) -> contextlib.AbstractContextManager[None]:
+        """For seconds of library code that starts no thread of the user's."""
+        return self.muted()
+
     @abc.abstractmethod
     def unmuted(self) -> contextlib.AbstractContextManager[None]:
         """The debugger follows the Python that the calling thread runs."""

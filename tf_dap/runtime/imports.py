@@ -45,7 +45,7 @@ class _AfterImport:
     def _load(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
         # A debugger slows the import badly, for the sake of code that the user cannot stop in.
         is_idle = not self._host.can_stop_in(str(module.__file__))
-        with self._host.muted() if is_idle else contextlib.nullcontext(), _collector_paused():
+        with self._host.muted_for_import() if is_idle else contextlib.nullcontext(), _collector_paused():
             execute(module)
         if module.__name__ == self._name and self in sys.meta_path:
             sys.meta_path.remove(self)

@@ -8,7 +8,7 @@ import os
 import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -21,7 +21,7 @@ from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_i
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 
 from tf_dap.hosts.debugpy import breakpoints, disassembly, faults, hooks, quick_start
-from tf_dap.hosts.debugpy.monitoring import Monitored
+from tf_dap.hosts.debugpy.monitoring import Monitored, unmonitored_if_alone
 from tf_dap.hosts.debugpy.requests import Requests
 from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
 from tf_dap.hosts.trace_slot import TraceSlot
@@ -138,6 +138,11 @@ class DebugpyHost(Host):
 
     def muted(self) -> contextlib.AbstractContextManager[None]:
         return Monitored(False) if _MONITORING else self._slot.emptied()
+
+    @contextlib.contextmanager
+    def muted_for_import(self) -> Iterator[None]:
+        with self.muted(), unmonitored_if_alone(self._db) if _MONITORING else contextlib.nullcontext():
+            yield
 
     def unmuted(self) -> contextlib.AbstractContextManager[None]:
         return Monitored(True) if _MONITORING else self._slot.given_to(self._db.get_thread_local_trace_func())

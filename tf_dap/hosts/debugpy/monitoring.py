@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
 import pydevd
 
 
@@ -23,3 +29,20 @@ class Monitored:
         if on:
             pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
         return was_on
+
+
+@contextlib.contextmanager
+def unmonitored_if_alone(db: Any) -> Iterator[None]:
+    """Muted, pydevd is still told of every call. That can be turned off only for all threads at once."""
+    monitoring: Any = getattr(sys, "monitoring")  # noqa: B009  (unknown to mypy on 3.11)
+    tool, starts = monitoring.DEBUGGER_ID, monitoring.events.PY_START | monitoring.events.PY_RESUME
+    pydevds = {thread.ident for thread in list(getattr(db, "created_pydb_daemon_threads", ()))}
+    is_alone = sys._current_frames().keys() - pydevds == {threading.get_ident()}
+    if not (is_alone and monitoring.get_tool(tool) == "pydevd" and monitoring.get_events(tool) & starts):
+        yield
+        return
+    monitoring.set_events(tool, monitoring.get_events(tool) & ~starts)
+    try:
+        yield
+    finally:
+        pydevd.pydevd_sys_monitoring.update_monitor_events()
