@@ -6,7 +6,7 @@ import random
 import pytest
 
 from support import generator
-from support.compare import assert_close, assert_debugs_like_eager_code, function_lines
+from support.compare import assert_close, assert_debugs_like_eager_code, function_lines, visits
 
 SEEDS = range(int(os.environ.get("TF_DAP_TEST_PROGRAMS", "24")))
 CONDITIONS = [{}, {}, {"condition": "a > 0.2"}, {"condition": "w.numpy() > 0.6"}]
@@ -34,3 +34,20 @@ def test_a_generated_program_debugs_like_eager_code_however_it_is_armed(session,
             session.go(rng.choice(["continue", "continue", "next", "stepIn", "stepOut"]))
             assert session.stop["reason"] != "exception"
     assert_close(session.finish()["result"], stock.value("outcome")["result"])
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_what_stays_armed_for_a_whole_run_stops_where_a_walk_would(session, stock, program, seed):
+    """The second call of `main` then runs without a walk, if it can."""
+    written, rng = program(generator.source(seed), imports=""), random.Random(seed)
+    plain, header = stock.run(written)["result"], written.lines.index("def main(a, b, w):") + 1
+    line = rng.choice([at for at in function_lines(written) if at > header and written.lines[at - 1][4] != " "])
+    passes = [names["a"] for _, names in visits(session, written, [line])["visits"] if "unknown" not in str(names["a"])]
+    session.begin(written)
+    session.arm_lines([{"line": line, "condition": "a > 0.2017"}])
+    session.go()
+    assert_close(session.remaining("a"), [(line, a) for a in passes if a > 0.2017])
+    assert_close(session.finish()["result"], plain)
+
+    assert session.start(written, filters=rng.sample(["tf_nan_inf", "tf_op_error"], rng.randint(1, 2))) is None
+    assert_close(session.finish()["result"], plain)

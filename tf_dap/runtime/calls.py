@@ -20,7 +20,7 @@ from tf_dap.runtime.pipelines import Pipelines
 from tf_dap.runtime.verdicts import Verdicts
 from tf_dap.runtime.workers import Workers
 from tf_dap.shadow.debugger import RUNNING
-from tf_dap.tape.events import Breakpoints
+from tf_dap.tape.events import NO_STOPS, Breakpoints
 from tf_dap.tf_internals import Tensors, callbacks, execution, hooks
 from tf_dap.walk import streams
 from tf_dap.walk.cache import Cache
@@ -73,9 +73,9 @@ class Calls:
 
     def _call_by_name(self, name: str, inputs: Tensors, output_count: int) -> Tensors:
         function, host = self._library[name], self._host
-        armed, shortcut = function.without_walk or (None, None)
-        is_settled = armed is host.breakpoints() and not host.is_evaluating() and host.motion() is RUNNING
-        if not (armed and is_settled) or (shortcut and not execution.can_switch()):
+        armed, shortcut = function.without_walk or (NO_STOPS, None)
+        has_changed = armed is not host.breakpoints() or (shortcut and not execution.can_switch())
+        if has_changed or host.is_evaluating() or host.motion() is not RUNNING:
             return self._call(function, inputs, output_count, None)
         function.recording.tape.calls += 1
         if not shortcut:
@@ -123,17 +123,23 @@ class Calls:
                 if pilot.breakpoints().faults or function.is_armed(pilot.breakpoints()):
                     self._host.say_once(f"{function.name} runs undebugged, or its seeded random stream would restart.")
                 return None
-            armed = pilot.breakpoints()
-            walk, shortcut = self._walk(function, pilot, kernels, armed), None
-            is_usual = not (kernels or pilot.is_silent or function.takes_datasets)
-            if is_needed := walk.is_needed():
-                walk.prepare()
-                shortcut = walk.shortcut(armed) if is_usual and not pilot.follows() else None
-            if is_usual and (shortcut or not is_needed):
-                function.without_walk = armed, shortcut
-            return walk if is_needed else None
+            return self._walk_if_needed(function, pilot, kernels)
         function.is_broken = True  # only an error gets here
         return None
+
+    def _walk_if_needed(self, function: Function, pilot: Pilot, kernels: Cache | None) -> Walk | None:
+        """Also notes whether later calls can do without one."""
+        armed = pilot.breakpoints()
+        walk = self._walk(function, pilot, kernels, armed)
+        is_ordinary_call = not (kernels or pilot.is_silent or function.takes_datasets)
+        if not walk.is_needed():
+            if is_ordinary_call:
+                function.without_walk = armed, None
+            return None
+        walk.prepare()
+        if is_ordinary_call and not pilot.follows() and (shortcut := walk.shortcut(armed)):
+            function.without_walk = armed, shortcut
+        return walk
 
     def _walk(self, function: Function, pilot: Pilot, kernels: Cache | None, armed: Breakpoints) -> Walk:
         if armed.faults:

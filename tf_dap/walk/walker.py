@@ -61,9 +61,10 @@ class Walk:
         return self._function(Scope(Plan.of(self._root), inputs), Route())
 
     def shortcut(self, armed: Breakpoints) -> Shortcut | None:
-        plan = Plan.of(self._root)
+        """If the whole walk would be one chain."""
         if self._root.outline.jit:
             return None
+        plan = Plan.of(self._root)
         cuts = self._cuts(plan, Route(), armed)
         return Shortcut.through(self._whole_chain(plan, cuts, armed), cuts[0], plan.definition)
 
