@@ -160,3 +160,23 @@ def test_breakpoints_work_during_and_after_the_import_of_tensorflow(client, tmp_
         client.resume()
     assert callers == ["work"] * has_thread + ["<module>"]
     assert ("events 0" in client.output()) == (sys.version_info >= (3, 12) and not has_thread)
+
+
+@pytest.mark.core
+def test_what_never_fired_is_explained_when_the_program_ends(client, program):
+    unused = program("""
+        @tf.function
+        def double(x):
+            return x * 2  # @line
+
+        double.get_concrete_function(tf.constant(1))
+    """)
+    client.launch([(unused.path, unused.marks["line"])], program=str(unused.path), stopOnEntry=True)
+    client.next_stop()
+    client.request("setFunctionBreakpoints", breakpoints=[{"name": "dense/*"}])
+    client.request("setExceptionBreakpoints", filters=["tf_nan_inf"])
+    client.resume()
+    assert client.next_stop() is None
+    assert not client.bodies("breakpoint")[-1]["breakpoint"]["verified"]
+    for words in (f"{unused.path.name}:{unused.marks['line']}: ", "dense/*: No op that ran", "No graph ran"):
+        assert client.output("console").count(words) == 1

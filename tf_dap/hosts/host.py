@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import atexit
 import contextlib
 import functools
 import os
@@ -87,6 +88,10 @@ class Host(Debugger, abc.ABC):
     def require_faults(self, filters: FaultFilters) -> None:
         """The program's own choice, which holds whatever a client asks for."""
         self.fault_filters = filters
+
+    def at_exit(self, conclude: Callable[[], None]) -> None:
+        """While the user can still be told something. It may be called twice."""
+        atexit.register(conclude)
 
     def say_once(self, message: str) -> None:
         if message not in self._said:

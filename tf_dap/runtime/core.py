@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
@@ -77,7 +76,7 @@ class Runtime:
         for name, hook in keras_graphs.HOOKS.items():
             when_imported(name, self._host, functools.partial(self._hook_keras, hook, lines))
         fault_stops.hint_at_uncaught_op_errors(self._host, self._library)
-        atexit.register(self._at_exit)
+        self._host.at_exit(self._at_exit)
 
     def suspend(self) -> None:
         """A seeded function must always be walked or never, and a session stays on its copy."""
@@ -96,9 +95,10 @@ class Runtime:
             )
 
     def _at_exit(self) -> None:
-        self._verdicts.review(at_exit=True)
+        with contained(self._host, "explaining breakpoints that never fired"):
+            self._verdicts.review(at_exit=True)
         if self._host.breakpoints().faults and not self._calls.fault_memory.has_checked:
-            self._host.say("No graph ran, so nothing was checked for faults. Eager ops are never checked.")
+            self._host.say_once("No graph ran, so nothing was checked for faults. Eager ops are never checked.")
 
     def _hook_keras(self, hook: Callable[[ModuleType, Any], None], lines: FunctionalLines, module: ModuleType) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Places where pydevd would act on a real frame that a shadow frame stands for."""
+"""Places where pydevd would act without us, as on a real frame that a shadow frame stands for."""
 
 from __future__ import annotations
 
@@ -43,3 +43,15 @@ def spare_muted_frames(db: Any, slot: TraceSlot) -> None:
         original(ident, slot.muted_above.get(ident, frame), **options)
 
     db.set_trace_for_frame_and_parents = set_trace
+
+
+def before_hanging_up(db: Any, conclude: Callable[[], None]) -> None:
+    """pydevd hangs up as soon as the program's threads have ended, which is before `atexit`."""
+    original = db.dispose_and_kill_all_pydevd_threads
+
+    def dispose(*args: Any, **kwargs: Any) -> None:
+        if not (db.pydb_disposed or db.has_user_threads_alive()):
+            conclude()
+        original(*args, **kwargs)
+
+    db.dispose_and_kill_all_pydevd_threads = dispose

@@ -98,10 +98,14 @@ class DebugpyHost(Host):
         PyDevdAPI().set_dont_trace_start_end_patterns(self._db, (*starts, path_prefix), ends)
 
     def say(self, message: str) -> None:
-        if self._db.is_attached() and self._db.writer:
+        if self._db.is_attached() and self._db.writer and not self._db.pydb_disposed:
             self._db.writer.add_command(self._db.cmd_factory.make_console_message(f"tf-dap: {message}\n"))
         else:
             print(f"tf-dap: {message}", file=sys.stderr, flush=True)
+
+    def at_exit(self, conclude: Callable[[], None]) -> None:
+        super().at_exit(conclude)
+        hooks.before_hanging_up(self._db, conclude)
 
     def report(self, path: str, line: int, verdict: Verdict) -> None:
         breakpoints.report(self._db, path, line, verdict)

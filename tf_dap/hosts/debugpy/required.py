@@ -11,7 +11,11 @@ NAMES = {
         *("PyDB.consolidate_breakpoints", "PyDB.on_breakpoints_changed"),
         *("PyDB._internal_get_file_type", "PyDB.in_project_scope"),
         *("_locked_settrace", "PyDB.create_wait_for_connection_thread", "PyDB.initialize_network"),
-        "PyDB.get_thread_local_trace_func",
+        *(
+            "PyDB.get_thread_local_trace_func",
+            "PyDB.dispose_and_kill_all_pydevd_threads",
+            "PyDB.has_user_threads_alive",
+        ),
         *("PyDB.in_project_roots_filename_uncached", "PyDB.set_trace_for_frame_and_parents"),
     ],
     "pydevd_file_utils": ["canonical_normalized_path", "get_abs_path_real_path_and_base_from_file"],
