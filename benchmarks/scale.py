@@ -124,7 +124,11 @@ def main():
             "s",
         )
         for name, condition in (("in ops", NEVER), ("in NumPy", NEVER_IN_PYTHON)):
-            times = result_of(ours, loop, watch=condition), result_of(stock, loop, True, watch=condition)
+            turns = [
+                (result_of(ours, loop, watch=condition), result_of(stock, loop, True, watch=condition))
+                for _ in range(9)
+            ]
+            times = map(statistics.median, zip(*turns, strict=True))
             report(f"false condition {name}, 1,000 passes; debugpy on eager code", *times, "s")
         peaks = result_of(ours, write(ACTIVATIONS), watch=NEVER_IN_PYTHON), result_of(stock, write(ACTIVATIONS))
         report("peak memory of an armed step; debugpy", *peaks, "MB")
