@@ -276,4 +276,5 @@ class Walk:
 
 def _is_true(predicate: Any) -> bool:
     """As the If and While ops read it."""
-    return bool(predicate.numpy()) if predicate.shape.rank == 0 else predicate.shape.num_elements() > 0
+    value = predicate.numpy()
+    return bool(value.size if getattr(value, "ndim", 0) else value)

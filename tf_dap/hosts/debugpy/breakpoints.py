@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from types import FrameType
+import functools
+from types import CodeType, FrameType
 from typing import Any
 
+import pydevd
 import pydevd_file_utils
 from _pydevd_bundle.pydevd_breakpoints import LineBreakpoint
 from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
@@ -38,6 +40,13 @@ def install(db: Any, services: Services) -> None:
         services.on_breakpoints_changed()
 
     db.on_breakpoints_changed = changed_and_report
+    pydevd.eval = lambda source, *namespaces: eval(_compiled(source), *namespaces)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(condition: str) -> CodeType:
+    """pydevd would compile it again in each pass, which is a tenth of a short loop's time."""
+    return compile(condition.lstrip(" \t"), "<string>", "eval", dont_inherit=True)
 
 
 def _notice_hits(db: Any, method: str, frame_position: int, services: Services) -> None:
