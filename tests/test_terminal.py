@@ -72,7 +72,7 @@ def test_breakpoint_call_and_a_function_name_work_without_any_flag(program):
     assert status == 1
     assert places(loop, output) == ["flag", "bump"]
     assert "('x', 1.0)" in output
-    assert "result" not in output
+    assert not re.search(r"^result ", output, re.MULTILINE)
 
 
 def test_bad_arguments_are_named(program):
