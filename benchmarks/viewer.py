@@ -41,7 +41,7 @@ TRACING = """
     import time
     from unittest import mock
 
-    from tf_dap.runtime.run_notes import RunNotes
+    from tf_dap.editor_notes.run_notes import RunNotes
 
     spent, add = [], RunNotes.add
 

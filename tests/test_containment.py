@@ -5,7 +5,11 @@ import pytest
 
 @pytest.mark.parametrize(
     ("module", "method"),
-    [("record.camera", "Camera.take"), ("walk.plan", "Plan._last_needs"), ("shadow.stage", "Stage.reached")],
+    [
+        ("record.snapshotter", "Snapshotter.take"),
+        ("walk.plan", "Plan._last_needs"),
+        ("frames.stepper", "Stepper.reached"),
+    ],
 )
 def test_an_injected_fault_never_reaches_the_program(session, program, module, method):
     faulty = program(f"""
@@ -35,7 +39,7 @@ def test_an_injected_fault_never_reaches_the_program(session, program, module, m
 
 def test_past_the_cap_a_function_runs_undebugged_and_its_breakpoints_say_so(session, program):
     long = program("""
-        from tf_dap.tape import events
+        from tf_dap.source_map import events
 
         @tf.function
         def run(x):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from support.lsp import EVERYWHERE, Editor, offset
-from tf_dap import run_map
+from tf_dap.editor_notes import run_map
 
 SMALL = """
     @tf.function

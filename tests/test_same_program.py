@@ -196,7 +196,7 @@ def test_graphs_and_saved_models_hold_nothing_of_ours(session, stock, program, t
 def test_models_and_their_tapes_are_freed(session, program):
     temporary = program("""
         import gc, weakref
-        from tf_dap.tape.events import Tape
+        from tf_dap.source_map.events import SourceMap
 
         class Model(tf.Module):
             def __init__(self):
@@ -213,7 +213,7 @@ def test_models_and_their_tapes_are_freed(session, program):
         def census():
             for _ in range(4):
                 gc.collect()
-            return sum(type(found) is Tape for found in gc.get_objects())
+            return sum(type(found) is SourceMap for found in gc.get_objects())
 
         models, before = [], census()
         for _ in range(5):

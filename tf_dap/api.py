@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tf_dap.runtime import start
-from tf_dap.tape.events import FaultFilters
+from tf_dap.source_map.breakpoints import FaultFilters
 
 
 def enable(nan: bool, op_errors: bool) -> None:

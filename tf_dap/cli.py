@@ -44,9 +44,10 @@ def _init() -> int:
 
 def _run(options: argparse.Namespace) -> int:
     from tf_dap import api
+    from tf_dap.hosts.terminal import report
     from tf_dap.hosts.terminal.host import TerminalHost
-    from tf_dap.runtime import program, report, start
-    from tf_dap.tape.events import FaultFilters
+    from tf_dap.runtime import program, start
+    from tf_dap.source_map.breakpoints import FaultFilters
 
     faults = FaultFilters(options.nan, options.op_errors, options.ignore, options.ignore)
     settings = start.Options(options.stop_while_tracing, options.live_datasets)

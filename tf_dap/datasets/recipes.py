@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_dap.datasets.twins import has_state
+from tf_dap.datasets.instrumented import has_state
 from tf_dap.tf_internals import pipelines
 from tf_dap.tf_internals.pipelines import Recipe
 from tf_dap.walk.functions import Function, Library

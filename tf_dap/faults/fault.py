@@ -13,8 +13,9 @@ import numpy as np
 
 from tf_dap.faults import blame, norms
 from tf_dap.faults.origins import Cause, Origin, Origins
-from tf_dap.tape.events import Breakpoints, Event, Gradient
-from tf_dap.tape.snapshots import NotAvailable
+from tf_dap.source_map.breakpoints import Breakpoints
+from tf_dap.source_map.events import Event, Gradient
+from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.values import tensors
 from tf_dap.walk.definition import Node, Slot
 from tf_dap.walk.scope import Scope
@@ -36,7 +37,7 @@ class Fault:
     @property
     def site(self) -> Event | None:
         own = self.scope.plan.sites[self.node]
-        return (self.gradient and self.gradient.tape.site_of(self.gradient.position)) or own
+        return (self.gradient and self.gradient.source_map.site_of(self.gradient.position)) or own
 
     def line(self) -> Event | None:
         stack = (self.shown_in or self.scope).stack(self.site)
@@ -47,7 +48,7 @@ class Fault:
         if self.cause in (Cause.BATCH, Cause.VARIABLE):
             return self.cause
         line = self.line()
-        return (line.call.routine, line.statement.line) if line else self.node.name, self.node.op, bool(self.gradient)
+        return (line.call.function, line.statement.line) if line else self.node.name, self.node.op, bool(self.gradient)
 
     def is_excluded(self, exclusions: str) -> bool:
         """By a list of `FILE:LINE`, `LINE`, `op:TYPE` and node names, in which globs are allowed."""
@@ -56,7 +57,7 @@ class Fault:
         for item in filter(None, map(str.strip, re.split(r"[,;]", exclusions))):
             path, _, number = item.rpartition(":")
             if line and number.isdecimal() and int(number) in line.statement.binds:
-                file = line.call.routine.path.replace(os.sep, "/")
+                file = line.call.function.path.replace(os.sep, "/")
                 if path in ("", "line") or f"/{file}".endswith(f"/{os.path.normcase(path).replace(os.sep, '/')}"):
                     return True
             if any(Breakpoints({}, frozenset(item.split())).on_node(*node) for node in nodes):
@@ -133,7 +134,7 @@ def of_error(error: Any, scope: Scope, node: Node) -> Fault:
 def gradient_of(scope: Scope, node: Node) -> Gradient | None:
     """None also for an op of the user's own backward function, which has a line of its own."""
     site = scope.plan.sites[node]
-    found = scope.plan.function.recording.tape.gradient_at(scope.plan.positions[node])
+    found = scope.plan.function.trace.source_map.gradient_at(scope.plan.positions[node])
     if found and site and site.ops_before > found.positions.start:
         return None
     return found or (gradient_of(scope.parent, scope.via) if scope.parent and scope.via and not site else None)

@@ -11,7 +11,7 @@ from tf_dap.faults import norms
 from tf_dap.faults.fault import Reporter, failed_node_names, is_named
 from tf_dap.faults.inquiry import Inquiry
 from tf_dap.faults.phases import Phase, chain_of, is_held_back, phases_of
-from tf_dap.tape.events import Breakpoints, FaultFilters
+from tf_dap.source_map.breakpoints import Breakpoints, FaultFilters
 from tf_dap.tf_internals import Tensors
 from tf_dap.walk import ops
 from tf_dap.walk.cache import Cache
@@ -54,7 +54,7 @@ class GuardedWalk(Walk):
 
     def _enters_now(self, function: Function, route: Route) -> bool:
         if function.obstacle:
-            self._reporter.warn(f"{function.recording.tape.name} is not checked for faults: {function.obstacle}.")
+            self._reporter.warn(f"{function.trace.source_map.name} is not checked for faults: {function.obstacle}.")
         return super()._enters_now(function, route) if route.pruned else not function.obstacle
 
     def _is_cut(self, plan: Plan, at: int, route: Route, breakpoints: Breakpoints, follows: Follows | None) -> bool:
@@ -84,7 +84,7 @@ class GuardedWalk(Walk):
             return
         if scope.plan.joined and len(phases) == 1 and any(is_held_back(scope.plan, node) for node in phases[0].nodes):
             self._reporter.warn(
-                f"In {scope.plan.function.recording.tape.name}, collective ops keep its writes from being held back. "
+                f"In {scope.plan.function.trace.source_map.name}, collective ops keep its writes from being held back. "
                 "A fault is found only after them, and may not be traced to its cause."
             )
         halted_at = self._settle(chain, chain.attempt_in(scope), phases, scope) if chain else None

@@ -15,8 +15,8 @@ from tf_dap.faults.fault import Fault, Reporter
 from tf_dap.faults.origins import Origins
 from tf_dap.faults.phases import is_held_back, sinks_of
 from tf_dap.faults.replay import Replay
-from tf_dap.tape.events import FaultFilters
-from tf_dap.tape.snapshots import NotAvailable
+from tf_dap.source_map.breakpoints import FaultFilters
+from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.tf_internals import Tensors
 from tf_dap.walk import ops
 from tf_dap.walk.definition import Node
@@ -137,7 +137,9 @@ class Inquiry:
         try:
             scope.recover(nodes)
         except NotAvailable as reason:
-            self._reporter.warn(f"Could not trace a non-finite value in {plan.function.recording.tape.name}: {reason}.")
+            self._reporter.warn(
+                f"Could not trace a non-finite value in {plan.function.trace.source_map.name}: {reason}."
+            )
         self._origins.examine(scope, nodes)
         return self._origins
 
@@ -155,25 +157,25 @@ class Inquiry:
 
     def _stop_at(self, fault: Fault) -> None:
         if fault.gradient:
-            fault.shown_in = self._forward_scope(fault.scope, fault.gradient.tape.serial)
+            fault.shown_in = self._forward_scope(fault.scope, fault.gradient.source_map.serial)
         self._reporter.stop_at(fault)
 
-    def _forward_scope(self, backward: Scope, tape: int) -> Scope | None:
+    def _forward_scope(self, backward: Scope, source_map: int) -> Scope | None:
         """The running graph that has that tape, or else a replay of the call or loop pass that had it."""
         loops = [scope for scope in backward.chain() if scope.via and scope.via.op.endswith("While")]
         for scope in backward.chain():
-            if scope.plan.function.recording.tape.serial == tape:
+            if scope.plan.function.trace.source_map.serial == source_map:
                 return scope
             if not (scope.parent and scope.via) or len(loops) > 1:
                 continue
             parent = scope.parent
             for node in dict.fromkeys(parent.plan.definition.predecessors(scope.via)):
                 family = (m for name in node.bodies for m in parent.plan.function.library[name].family)
-                if any(m.recording.tape.serial == tape for m in family) and parent.can_repeat(node):
+                if any(m.trace.source_map.serial == source_map for m in family) and parent.can_repeat(node):
                     passes: collections.deque[Scope] = collections.deque(maxlen=loops[0].iteration + 1 if loops else 1)
 
                     def keep(inner: Scope, passes: collections.deque[Scope] = passes) -> None:
-                        passes.extend([inner] * (inner.plan.function.recording.tape.serial == tape))
+                        passes.extend([inner] * (inner.plan.function.trace.source_map.serial == source_map))
 
                     with contextlib.suppress(NotAvailable, tf.errors.OpError):
                         Replay(self._root, self._pilot, finished=keep).node(node, parent)

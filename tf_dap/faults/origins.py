@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tf_dap.faults import blame
 from tf_dap.faults.blame import DELIBERATE, Blame
-from tf_dap.tape.snapshots import NotAvailable
+from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.walk import checksum
 from tf_dap.walk.definition import Node, Slot
 from tf_dap.walk.scope import Scope
@@ -108,7 +108,7 @@ class Origins:
             return None if tensor is None else known
         if scope.parent and (earlier := self._earliest_or(self._meant_by_caller(scope))):
             return earlier
-        is_captured = scope.plan.name_of(slot) in scope.plan.function.recording.constants
+        is_captured = scope.plan.name_of(slot) in scope.plan.function.trace.constants
         return self._from_outside(Cause.BATCH, scope, slot, inf_is_meant=is_captured or _is_mask(tensor))
 
     def _meant_by_caller(self, scope: Scope) -> Blame | None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from tf_dap.faults import norms
-from tf_dap.tape.events import Event, FaultFilters
+from tf_dap.source_map.breakpoints import FaultFilters
+from tf_dap.source_map.events import Event
 from tf_dap.walk import chain, checksum, ops, xla
 from tf_dap.walk.chain import Chain, Link
 from tf_dap.walk.definition import Node, Slot

@@ -11,9 +11,9 @@ from tf_dap.faults import norms
 from tf_dap.faults.fault import Fault, Reporter
 from tf_dap.faults.origins import Origins
 from tf_dap.faults.phases import sinks_of
-from tf_dap.tape.events import FaultFilters
-from tf_dap.v1.probes import Probe, Purpose
-from tf_dap.v1.scope import ProbedScope
+from tf_dap.sessions.probes import Probe, Purpose
+from tf_dap.sessions.scope import ProbedScope
+from tf_dap.source_map.breakpoints import FaultFilters
 from tf_dap.walk.definition import Node, Slot
 from tf_dap.walk.plan import Plan
 
@@ -65,8 +65,10 @@ class SessionWatch:
                 self._stop_at(fault)
 
     def _stop_at(self, fault: Fault) -> None:
-        tape = fault.gradient.tape.serial if fault.gradient else None
-        fault.shown_in = next((s for s in fault.scope.chain() if s.plan.function.recording.tape.serial == tape), None)
+        source_map = fault.gradient.source_map.serial if fault.gradient else None
+        fault.shown_in = next(
+            (s for s in fault.scope.chain() if s.plan.function.trace.source_map.serial == source_map), None
+        )
         self._reporter.stop_at(fault)
 
 

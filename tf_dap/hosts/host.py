@@ -11,12 +11,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from tf_dap.shadow.debugger import Debugger
-from tf_dap.shadow.frames import ShadowFrame
-from tf_dap.shadow.graph_frame import GraphFrame
-from tf_dap.tape.events import FaultFilters
+from tf_dap.breakpoints.status import BreakpointStatus
+from tf_dap.frames.debugger import SteppingDebugger
+from tf_dap.frames.graph_frame import GraphFrame
+from tf_dap.frames.shadow import ShadowFrame
+from tf_dap.source_map.breakpoints import FaultFilters
 
 if TYPE_CHECKING:  # it imports NumPy, which the program must be the first to do
     from tf_dap.values.views import View
@@ -24,14 +25,6 @@ if TYPE_CHECKING:  # it imports NumPy, which the program must be the first to do
 T = TypeVar("T")
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-
-
-class Verdict(NamedTuple):
-    """What is known of a breakpoint."""
-
-    line: int  # where it stops
-    can_fire: bool = True
-    message: str | None = None
 
 
 class Services(Protocol):
@@ -42,7 +35,7 @@ class Services(Protocol):
     def ops_of(self, frame: GraphFrame) -> View: ...
     def instruction_pointer(self, frame: GraphFrame) -> str: ...
     def disassemble(self, reference: int, offset: int, count: int) -> list[dict[str, Any]]: ...
-    def verdict(self, path: str, line: int) -> Verdict: ...
+    def status(self, path: str, line: int) -> BreakpointStatus: ...
     def on_python_hit(self, path: str, line: int) -> None: ...
     def on_breakpoints_changed(self) -> None: ...
 
@@ -57,9 +50,8 @@ class _ThreadState(threading.local):
     evaluating: int = 0
 
 
-class Host(Debugger, abc.ABC):
+class Host(SteppingDebugger, abc.ABC):
     interruptions: tuple[type[Exception], ...] = ()
-    """What the debugger raises on purpose, to end or restart the program."""
 
     def __init__(self) -> None:
         self._thread = _ThreadState()
@@ -127,8 +119,8 @@ class Host(Debugger, abc.ABC):
     def can_stop_in(self, filename: str) -> bool: ...
 
     @abc.abstractmethod
-    def report(self, path: str, line: int, verdict: Verdict) -> None:
+    def report(self, path: str, line: int, status: BreakpointStatus) -> None:
         """The verdict on a breakpoint has changed."""
 
     def on_exception(self, error: BaseException, frame: Callable[[], ShadowFrame], leaves_user_code: bool) -> None:
-        """Apply the exception filters to an error that the muted debugger did not see."""
+        """pdb has no exception filters."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
-from tf_dap import run_map
+from tf_dap.editor_notes import run_map
 from tf_dap.lsp.document import Document, Function, holds_line, own_nodes, parameters
 
 InlineValue = types.InlineValueVariableLookup | types.InlineValueEvaluatableExpression

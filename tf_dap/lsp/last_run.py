@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
-from tf_dap import run_map
+from tf_dap.editor_notes import run_map
+from tf_dap.editor_notes.run_map import FileMap
 from tf_dap.lsp.document import Document, Function, holds_line
-from tf_dap.run_map import FileMap
 
 _SHOWN_TYPES = 3
 

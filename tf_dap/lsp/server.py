@@ -10,7 +10,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.workspace import PositionCodec
 
-from tf_dap import run_map
+from tf_dap.editor_notes import run_map
 from tf_dap.lsp import inline_values, last_run, mistakes, print_fix
 from tf_dap.lsp.document import Document
 from tf_dap.lsp.names import Names

@@ -7,8 +7,8 @@ import itertools
 import weakref
 from typing import Any
 
+from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.ops_view import place
-from tf_dap.shadow.graph_frame import GraphFrame
 from tf_dap.walk.definition import Node
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope
@@ -65,8 +65,8 @@ def _row(plan: Plan, node: Node) -> dict[str, Any]:
     operands = ", ".join(plan.name_of(slot).removesuffix(":0") for slot in node.inputs)
     row: dict[str, Any] = {
         "instruction": f"{node.name} = {node.op}({operands})",
-        "symbol": plan.function.recording.tape.name,
+        "symbol": plan.function.trace.source_map.name,
     }
     if site := plan.sites[node]:
-        row.update(location={"path": site.call.routine.code.co_filename}, line=site.statement.line)
+        row.update(location={"path": site.call.function.code.co_filename}, line=site.statement.line)
     return row

@@ -12,8 +12,8 @@ from typing import Any
 from tf_dap.faults import blame
 from tf_dap.ops_view import place, tree
 from tf_dap.ops_view.variables import VariableLog
-from tf_dap.tape.snapshots import NotAvailable, Unknown
-from tf_dap.v1.functions import GraphLibrary
+from tf_dap.sessions.functions import GraphLibrary
+from tf_dap.source_map.snapshots import NotAvailable, Unknown
 from tf_dap.values import tensors
 from tf_dap.walk import checksum
 from tf_dap.walk.definition import Node, Slot
@@ -94,7 +94,7 @@ class Helpers:
         """What the outermost function was called with, or what the session was fed."""
         root = self._scopes[-1]
         names = {slot: root.plan.name_of(slot) for slot in range(root.plan.definition.argument_count)}
-        captured = root.plan.function.recording.constants
+        captured = root.plan.function.trace.constants
         return Tensors({name: ("", place.value_of(root, slot)) for slot, name in names.items() if name not in captured})
 
     def node(self, name: str) -> Text:
@@ -128,10 +128,10 @@ class Helpers:
         """The user's stack when the node was made, innermost first. For a gradient, also the forward line."""
         scope, node = self._node(name)
         events = [("", event) for event, _ in scope.stack(scope.plan.sites[node])]
-        gradient = scope.plan.function.recording.tape.gradient_at(scope.plan.positions[node])
-        if gradient and (forward := gradient.tape.site_of(gradient.position)):
+        gradient = scope.plan.function.trace.source_map.gradient_at(scope.plan.positions[node])
+        if gradient and (forward := gradient.source_map.site_of(gradient.position)):
             events.insert(0, ("gradient of ", forward))
-        places = [(label, event.call.routine.code, event.statement.line) for label, event in events]
+        places = [(label, event.call.function.code, event.statement.line) for label, event in events]
         rows = [
             [f"{label}{c.co_filename}:{line}", c.co_name, linecache.getline(c.co_filename, line).strip()]
             for label, c, line in places
@@ -153,7 +153,7 @@ class Helpers:
     def _slot(self, name: str) -> tuple[Scope, Slot]:
         node_name, _, index = name.partition(":")
         for scope in self._scopes:
-            arguments = list(scope.plan.function.recording.arguments)
+            arguments = list(scope.plan.function.trace.arguments)
             if node_name not in scope.plan.nodes and f"{node_name}:{index or 0}" in arguments:
                 return scope, arguments.index(f"{node_name}:{index or 0}")
         scope, node = self._node(name)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tf_dap.shadow.graph_frame import GraphFrame
-from tf_dap.tape.snapshots import NotAvailable, Unknown
+from tf_dap.frames.graph_frame import GraphFrame
+from tf_dap.source_map.snapshots import NotAvailable, Unknown
 from tf_dap.walk.definition import Node, Slot
 from tf_dap.walk.plan import Plan
 from tf_dap.walk.scope import Scope

@@ -14,7 +14,7 @@ from tf_dap.record.source import (
     own_expressions,
     source_of,
 )
-from tf_dap.tape.events import Kind, Statement
+from tf_dap.source_map.events import Kind, Statement
 from tf_dap.tf_internals import generated_code
 
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_dap.record.catalog import Catalog
+from tf_dap.record.code_index import CodeIndex
 from tf_dap.record.recorder import Recorder
 from tf_dap.record.surroundings import frames_between
 from tf_dap.record.wiring import Wiring
-from tf_dap.tape.events import Call, Kind
+from tf_dap.source_map.events import Call, Kind
 
 
 @dataclass
@@ -36,11 +36,11 @@ class _Running(threading.local):
 class FunctionalLines:
     def __init__(
         self,
-        catalog: Catalog,
+        code_index: CodeIndex,
         recorder: Callable[[], Recorder | None],
         contained: Callable[[], contextlib.AbstractContextManager[None]],
     ) -> None:
-        self._catalog = catalog
+        self._code_index = code_index
         self._recorder = recorder
         self._contained = contained
         self._wirings: weakref.WeakKeyDictionary[object, Wiring] = weakref.WeakKeyDictionary()
@@ -51,7 +51,7 @@ class FunctionalLines:
         with self._contained():
             if not (frame := self._line_that_wired(inputs)):
                 return
-            wiring = Wiring.at(frame, self._catalog.script(frame.f_code), outputs)
+            wiring = Wiring.at(frame, self._code_index.function_source(frame.f_code), outputs)
             latest = self._latest and self._latest()
             if latest and (earlier := self._wirings.get(latest)) and wiring.continues(earlier):
                 self._wirings[latest] = dataclasses.replace(earlier, is_last=False)
@@ -61,14 +61,14 @@ class FunctionalLines:
         """None if Keras did it on its own, as Sequential and load_model do."""
         callee = None
         for frame in frames_between(sys._getframe(), None):
-            if self._catalog.is_users(frame.f_code):
+            if self._code_index.is_users(frame.f_code):
                 break
             if frame.f_code.co_name == "__init__":
                 return None
             callee = frame
         else:
             return None
-        if callee is None or self._catalog.is_generated(frame.f_code):
+        if callee is None or self._code_index.is_generated(frame.f_code):
             return None
         passed = {id(value) for value in tf.nest.flatten(list(callee.f_locals.values()))}
         return frame if not passed.isdisjoint(map(id, inputs)) else None
@@ -100,8 +100,8 @@ class FunctionalLines:
     def _write_event(self, kind: Kind, model: _ModelCall, wiring: Wiring | None) -> None:
         if wiring and (recorder := self._recorder()):
             with self._contained():
-                fresh = Call(wiring.script.routine, wiring.globals, direct=False)
-                call = model.calls.setdefault((wiring.script, wiring.activation), fresh)
+                fresh = Call(wiring.function_source.function, wiring.globals, direct=False)
+                call = model.calls.setdefault((wiring.function_source, wiring.traced), fresh)
                 recorder.write_aside(
                     kind, call, wiring.statement, {} if kind is Kind.GAP else wiring.values(model.tensors)
                 )

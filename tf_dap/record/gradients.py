@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from tf_dap.record.tapes import tape_of
-from tf_dap.tape.events import Gradient
+from tf_dap.record.source_maps import source_map_of
+from tf_dap.source_map.events import Gradient
 from tf_dap.tf_internals import graphs, sessions
 
 
@@ -17,5 +17,5 @@ def noting(forward: Any) -> Iterator[None]:
     first = graphs.op_count(graph) if graph else 0
     yield
     if graph and (made := range(first, graphs.op_count(graph))):
-        gradient = Gradient(made, tape_of(forward.graph), sessions.position(forward), forward.name, forward.type)
-        tape_of(graph).gradients.append(gradient)
+        gradient = Gradient(made, source_map_of(forward.graph), sessions.position(forward), forward.name, forward.type)
+        source_map_of(graph).gradients.append(gradient)

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from tf_dap.record import surroundings
-from tf_dap.record.activation import visible_values
-from tf_dap.record.camera import Camera
-from tf_dap.record.catalog import Catalog, Role, Script
+from tf_dap.record.code_index import CodeIndex, FunctionSource, Role
 from tf_dap.record.converted import ConvertedFile
+from tf_dap.record.snapshotter import Snapshotter
 from tf_dap.record.source import own_expressions
-from tf_dap.record.tapes import tape_of
-from tf_dap.tape.events import Call, Event, Kind, Statement
-from tf_dap.tape.snapshots import Snapshot, has_tensors
+from tf_dap.record.source_maps import source_map_of
+from tf_dap.record.traced_call import visible_values
+from tf_dap.source_map.events import Call, Event, Kind, Statement
+from tf_dap.source_map.snapshots import Snapshot, has_tensors
 
 
 @dataclass
@@ -40,7 +40,7 @@ class _Place:
 class _Running:
     """A function on the stack. AutoGraph gives it a further frame for each block."""
 
-    script: Script
+    function_source: FunctionSource
     converted: ConvertedFile | None
     places: list[_Place]
     latest: Event | None = None
@@ -49,15 +49,15 @@ class _Running:
 class GraphLines:
     """For one graph. It holds on to the frames that it saw last, to tell them from new ones."""
 
-    def __init__(self, catalog: Catalog, graph: Any) -> None:
-        self._catalog = catalog
-        self._tape = tape_of(graph)
-        self._camera = Camera(tape_of)
+    def __init__(self, code_index: CodeIndex, graph: Any) -> None:
+        self._code_index = code_index
+        self._source_map = source_map_of(graph)
+        self._snapshotter = Snapshotter(source_map_of)
         self._stack: list[_Running] = []
         self._settled = 0
 
     def op_added(self, position: int, frame: FrameType | None) -> None:
-        if self._tape.abandoned:
+        if self._source_map.abandoned:
             return
         stack, shared = self._functions_under(frame), 0
         for now, before in zip(stack, self._stack, strict=False):
@@ -87,19 +87,19 @@ class GraphLines:
             if now.places[-1].frame is before.places[-1].frame and now.places[-1].continues(before.places[-1])
         }
         self._unwind(0, op_count)
-        for event in self._tape.events[self._settled :]:
+        for event in self._source_map.events[self._settled :]:
             event.caller = None if event.caller in trunk else event.caller
             event.kind = Kind.GAP if event in trunk else event.kind
-        self._settled = len(self._tape.events)
-        self._camera.finish()
+        self._settled = len(self._source_map.events)
+        self._snapshotter.finish()
 
     def _unwind(self, depth: int, position: int) -> None:
         while len(self._stack) > depth:
             over = self._stack.pop()
             caller, place = self._stack[-1] if self._stack else None, over.places[0]
             # A frame that has returned still knows its last line, which need not have made an op.
-            last = self._statement(over.script, over.converted, place.frame)
-            if last != over.places[-1].statement and over.script.source.holds(last.line, ast.Return):
+            last = self._statement(over.function_source, over.converted, place.frame)
+            if last != over.places[-1].statement and over.function_source.source.holds(last.line, ast.Return):
                 over.places = [_Place(place.frame, 0, None, last)]
                 self._write(Kind.LINE, over, caller, position)
             self._write(Kind.RETURN, over, caller, position)
@@ -107,25 +107,27 @@ class GraphLines:
     def _functions_under(self, frame: FrameType | None) -> list[_Running]:
         found: list[tuple[Role, FrameType, FrameType | None]] = []
         callee = None
-        self._catalog.refresh()
+        self._code_index.refresh()
         for outer in surroundings.frames_between(frame, None):
-            if role := self._catalog.role(outer):
+            if role := self._code_index.role(outer):
                 found.append((role, outer, callee))
             callee = outer
         stack: list[_Running] = []
         for role, outer, callee in reversed(found):
-            if isinstance(role.part, Script):
+            if isinstance(role.part, FunctionSource):
                 stack.append(_Running(role.part, role.converted, []))
             elif not (stack and stack[-1].converted is role.converted):
                 continue
-            statement = self._statement(stack[-1].script, role.converted, outer)
+            statement = self._statement(stack[-1].function_source, role.converted, outer)
             stack[-1].places.append(_Place(outer, outer.f_lasti, callee, statement))
         return stack
 
     @staticmethod
-    def _statement(script: Script, converted: ConvertedFile | None, frame: FrameType) -> Statement:
+    def _statement(function_source: FunctionSource, converted: ConvertedFile | None, frame: FrameType) -> Statement:
         line = converted.user_line(frame.f_lineno) if converted else frame.f_lineno
-        return script.lambda_body or script.source.statement(line or script.routine.code.co_firstlineno)
+        return function_source.lambda_body or function_source.source.statement(
+            line or function_source.function.code.co_firstlineno
+        )
 
     def _write(self, kind: Kind, running: _Running, caller: _Running | None, position: int) -> None:
         frame, statement = running.places[0].frame, running.places[-1].statement
@@ -136,22 +138,24 @@ class GraphLines:
             between = surroundings.frames_between(frame.f_back, outer)
             direct = outer is not None and all(surroundings.is_plumbing(inner, outer) for inner in between)
             layer = surroundings.layer_name(frame, outer) or (caller and caller.latest and caller.latest.call.layer)
-            call = Call(running.script.routine, frame.f_globals, direct, layer or None)
-        call.routine.ran_as_python.update(statement.binds)
+            call = Call(running.function_source.function, frame.f_globals, direct, layer or None)
+        call.function.ran_as_python.update(statement.binds)
         names, used_globals = ({}, {}) if kind is Kind.RETURN else self._snapshots(running)
         event = Event(kind, call, statement, position, caller.latest if caller else None, names, used_globals)
         event.is_first = running.latest is None
         running.latest = event
-        self._tape.events.append(event)
+        self._source_map.events.append(event)
 
     def _snapshots(self, running: _Running) -> tuple[dict[str, Snapshot], dict[str, Snapshot]]:
-        script, module = running.script, running.places[0].frame.f_globals
-        if script.routine.code.co_name != "<module>":
+        function_source, module = running.function_source, running.places[0].frame.f_globals
+        if function_source.function.code.co_name != "<module>":
             values = visible_values((place.frame for place in running.places), running.converted)
-            used = {name: module[name] for name in script.mentioned if name in module}
-            return self._camera.take(values, script.mentioned), self._camera.take(used, script.mentioned)
+            used = {name: module[name] for name in function_source.mentioned if name in module}
+            return self._snapshotter.take(values, function_source.mentioned), self._snapshotter.take(
+                used, function_source.mentioned
+            )
         # A module goes on to run the session. Its other names, such as a step counter, must show as they are then.
-        clauses = script.source.clauses(running.places[-1].statement.line)
+        clauses = function_source.source.clauses(running.places[-1].statement.line)
         nodes = [node for clause in clauses for node in own_expressions(clause)]
         read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
         attributes = frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute))
@@ -164,5 +168,5 @@ class GraphLines:
                 or (type(value) is np.ndarray and name not in read)
             )
         }
-        taken = self._camera.take(candidates, attributes)
+        taken = self._snapshotter.take(candidates, attributes)
         return {name: snapshot for name, snapshot in taken.items() if name in read or has_tensors(snapshot)}, {}

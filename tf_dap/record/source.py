@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from types import CodeType
 
-from tf_dap.tape.events import Statement
+from tf_dap.source_map.events import Statement
 
 Clause = ast.stmt | ast.ExceptHandler | ast.match_case
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)

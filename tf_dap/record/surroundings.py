@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_dap.tape.snapshots import ABSENT, cell_value, instance_dict
+from tf_dap.source_map.snapshots import ABSENT, cell_value, instance_dict
 from tf_dap.tf_internals import generated_code
 
 _LAYER_METHODS = {"call", "__call__", "tf__call", "tf____call__"}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
-from tf_dap.record.catalog import Catalog
+from tf_dap.record.code_index import CodeIndex
 
 _RETURNS = {dis.opmap[name] for name in ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE") if name in dis.opmap}
 
@@ -29,8 +29,8 @@ class _Current(threading.local):
 
 
 class Tracer:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, code_index: CodeIndex) -> None:
+        self._code_index = code_index
         self._current = _Current()
 
     @property
@@ -57,15 +57,15 @@ class Tracer:
 class SettraceTracer(Tracer):
     """For Python 3.11, where the debugger needs the same slot and must be muted first."""
 
-    def __init__(self, catalog: Catalog, settrace: Callable[[Any], None]) -> None:
-        super().__init__(catalog)
+    def __init__(self, code_index: CodeIndex, settrace: Callable[[Any], None]) -> None:
+        super().__init__(code_index)
         self._settrace = settrace
 
     @contextlib.contextmanager
     def _switched(self, on: bool) -> Iterator[None]:
         outer = sys.gettrace()
         if on:
-            self._catalog.refresh()
+            self._code_index.refresh()
         self._settrace(self._on_call if on else None)
         try:
             yield
@@ -77,7 +77,7 @@ class SettraceTracer(Tracer):
             frame.f_trace = self._on_event
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if self._catalog.recorded_files.get(frame.f_code.co_filename) is False:
+        if self._code_index.recorded_files.get(frame.f_code.co_filename) is False:
             return None
         listener = self._current.listener
         return self._on_event if listener and listener.on_call(frame) else None
@@ -96,8 +96,8 @@ class SettraceTracer(Tracer):
 class MonitoringTracer(Tracer):
     """For Python 3.12 and later. Library code opts out on its first call and then runs at full speed."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        super().__init__(catalog)
+    def __init__(self, code_index: CodeIndex) -> None:
+        super().__init__(code_index)
         self._monitoring: Any = getattr(sys, "monitoring")  # noqa: B009  (unknown to mypy on 3.11)
         self._tool = next(tool for tool in (4, 3, 2) if self._monitoring.get_tool(tool) is None)
         self._monitoring.use_tool_id(self._tool, "tf-dap")
@@ -128,7 +128,7 @@ class MonitoringTracer(Tracer):
         with self._lock:
             self._users += 1
             self._monitoring.set_events(self._tool, self._global_events)
-            if self._catalog.refresh():
+            if self._code_index.refresh():
                 self._monitoring.restart_events()
         try:
             yield
@@ -148,7 +148,7 @@ class MonitoringTracer(Tracer):
 
     def _on_start(self, code: CodeType, offset: int) -> Any:
         frame = sys._getframe(1)
-        if not self._catalog.records(code, frame.f_globals.get("__name__")):
+        if not self._code_index.records(code, frame.f_globals.get("__name__")):
             return self._monitoring.DISABLE
         self._follow(frame)
         return None
@@ -183,5 +183,5 @@ class MonitoringTracer(Tracer):
             listener.on_return(sys._getframe(1), raised=True)
 
 
-def best_tracer(catalog: Catalog, settrace: Callable[[Any], None]) -> Tracer:
-    return MonitoringTracer(catalog) if hasattr(sys, "monitoring") else SettraceTracer(catalog, settrace)
+def best_tracer(code_index: CodeIndex, settrace: Callable[[Any], None]) -> Tracer:
+    return MonitoringTracer(code_index) if hasattr(sys, "monitoring") else SettraceTracer(code_index, settrace)

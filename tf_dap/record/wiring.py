@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from tf_dap.record.catalog import Script
-from tf_dap.tape.events import Statement
-from tf_dap.tape.snapshots import ABSENT, Unknown
+from tf_dap.record.code_index import FunctionSource
+from tf_dap.source_map.events import Statement
+from tf_dap.source_map.snapshots import ABSENT, Unknown
 from tf_dap.tf_internals.keras_graphs import is_keras_tensor
 
 _MAX_ITEMS = 200
@@ -22,8 +22,8 @@ _PLAIN = (type(None), bool, int, float, str, bytes)
 
 @dataclass(frozen=True)
 class Wiring:
-    script: Script
-    activation: int  # tells apart the calls of a function that wires layers
+    function_source: FunctionSource
+    traced: int  # tells apart the calls of a function that wires layers
     offset: int
     statement: Statement
     globals: dict[str, Any]
@@ -31,23 +31,23 @@ class Wiring:
     is_last: bool = True  # a line stops once, after its last layer
 
     @classmethod
-    def at(cls, frame: FrameType, script: Script, outputs: Sequence[object]) -> Wiring:
+    def at(cls, frame: FrameType, function_source: FunctionSource, outputs: Sequence[object]) -> Wiring:
         """Names are as the line found them, but for those that it assigns and does not read."""
-        values = {**frame.f_locals, **_assigned(frame, script, outputs)}
+        values = {**frame.f_locals, **_assigned(frame, function_source, outputs)}
         is_module = frame.f_locals is frame.f_globals
         names = {
             name: held
             for name, value in values.items()
             if (held := _hold(value)) is not ABSENT and (_has_tensors(value) or not is_module)
         }
-        statement = script.source.statement(frame.f_lineno)
-        return cls(script, id(frame), frame.f_lasti, statement, frame.f_globals, names)
+        statement = function_source.source.statement(frame.f_lineno)
+        return cls(function_source, id(frame), frame.f_lasti, statement, frame.f_globals, names)
 
     def continues(self, earlier: Wiring) -> bool:
         """Whether one execution of a line made both."""
-        same_line = (self.script, self.activation, self.statement) == (
-            earlier.script,
-            earlier.activation,
+        same_line = (self.function_source, self.traced, self.statement) == (
+            earlier.function_source,
+            earlier.traced,
             earlier.statement,
         )
         return same_line and self.offset > earlier.offset
@@ -56,9 +56,9 @@ class Wiring:
         return {name: _release(held, tensors) for name, held in self.names.items()}
 
 
-def _assigned(frame: FrameType, script: Script, outputs: Sequence[object]) -> dict[str, object]:
+def _assigned(frame: FrameType, function_source: FunctionSource, outputs: Sequence[object]) -> dict[str, object]:
     _, end_line, start, end = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
-    for clause in script.source.clauses(frame.f_lineno):
+    for clause in function_source.source.clauses(frame.f_lineno):
         if not isinstance(clause, ast.Assign) or (clause.value.end_lineno, clause.value.end_col_offset) != (
             end_line,
             end,

@@ -9,39 +9,45 @@ from concurrent.futures import Future
 from types import FrameType
 from typing import Any
 
+from tf_dap.breakpoints.tracker import StatusTracker
+from tf_dap.datasets.pipelines import Pipelines
+from tf_dap.debugger import contained
 from tf_dap.faults.guarded import GuardedWalk
+from tf_dap.faults.stops import FaultMemory, FaultStops
+from tf_dap.frames.debugger import RUNNING
+from tf_dap.frames.python_frames import PythonFrames
 from tf_dap.hosts.host import Host
 from tf_dap.record.tracers import Tracer
-from tf_dap.runtime.containment import contained
-from tf_dap.runtime.fault_stops import FaultMemory, FaultStops
-from tf_dap.runtime.mirror import Mirror
 from tf_dap.runtime.pilot import Pilot
-from tf_dap.runtime.pipelines import Pipelines
-from tf_dap.runtime.verdicts import Verdicts
-from tf_dap.runtime.workers import Workers
-from tf_dap.shadow.debugger import RUNNING
-from tf_dap.tape.events import NO_STOPS, Breakpoints
+from tf_dap.source_map.breakpoints import NO_STOPS, Breakpoints
 from tf_dap.tf_internals import Tensors, callbacks, execution, hooks
 from tf_dap.walk import streams
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.functions import Function, Library
 from tf_dap.walk.walker import Walk
+from tf_dap.workers import Workers
 
 
 class Calls:
     def __init__(
-        self, host: Host, library: Library, verdicts: Verdicts, tracer: Tracer, mirror: Mirror, live_datasets: bool
+        self,
+        host: Host,
+        library: Library,
+        statuses: StatusTracker,
+        tracer: Tracer,
+        python_frames: PythonFrames,
+        live_datasets: bool,
     ) -> None:
         self._host = host
         self._library = library
-        self._verdicts = verdicts
+        self._statuses = statuses
         self._tracer = tracer
-        self._mirror = mirror
+        self._python_frames = python_frames
         self._workers = Workers()
         self.fault_memory = FaultMemory()
         self._silent_calls: set[Pilot] = set()
         self.pipelines = Pipelines(
-            host, library, self._workers, self._call, verdicts.on_iterator, self.unheard, live_datasets
+            host, library, self._workers, self._call, statuses.on_iterator, self.unheard, live_datasets
         )
 
     def install(self) -> None:
@@ -66,7 +72,7 @@ class Calls:
     def pilot(self, caller: FrameType | None, kernels: Cache | None = None) -> Pilot:
         recorder = self._tracer.listener
         top = recorder.top if recorder else None
-        return Pilot(self._host, lambda: self._mirror.of_stack(caller, top), self.pipelines, kernels)
+        return Pilot(self._host, lambda: self._python_frames.of_stack(caller, top), self.pipelines, kernels)
 
     def fault_stops(self, pilot: Pilot) -> FaultStops:
         return FaultStops(self._host, self.fault_memory, pilot.show_fault)
@@ -77,7 +83,7 @@ class Calls:
         has_changed = armed is not host.breakpoints() or (shortcut and not execution.can_switch())
         if has_changed or host.is_evaluating() or host.motion() is not RUNNING:
             return self._call(function, inputs, output_count, None)
-        function.recording.tape.calls += 1
+        function.trace.source_map.calls += 1
         if not shortcut:
             return _call_whole(function, inputs, output_count)
         outcome = shortcut.attempt(inputs)
@@ -92,7 +98,7 @@ class Calls:
 
     def _call(self, function: Function, inputs: Tensors, output_count: int, kernels: Cache | None) -> Tensors:
         pilot = self.pilot(sys._getframe(1), kernels)
-        function.recording.tape.calls += not pilot.is_silent
+        function.trace.source_map.calls += not pilot.is_silent
         if pilot.is_silent:
             self._silent_calls.add(pilot)
         try:
@@ -111,14 +117,14 @@ class Calls:
         """None if the function can run whole, or must."""
         if function.is_broken:
             if pilot.breakpoints().faults:
-                self._host.say_once(f"{function.recording.tape.name} is not checked for faults.")
+                self._host.say_once(f"{function.trace.source_map.name} is not checked for faults.")
             return None
         with contained(self._host, "planning a graph, so it runs undebugged"):
             if function.is_seeded and function.was_seen_made and not kernels:
                 function.cached("adopted", lambda: streams.adopt(function))  # other threads wait for it
             if not function.has_run:
                 function.has_run = True
-                self._verdicts.on_first_run(function)
+                self._statuses.on_first_run(function)
             if function.is_seeded and not function.was_seen_made:
                 if pilot.breakpoints().faults or function.is_armed(pilot.breakpoints()):
                     self._host.say_once(f"{function.name} runs undebugged, or its seeded random stream would restart.")

@@ -8,34 +8,36 @@ from collections.abc import Callable, Iterator
 from types import CodeType, ModuleType, TracebackType
 from typing import Any
 
-from tf_dap.hosts.host import OWN_FOLDER, Host, Verdict
+from tf_dap import patches
+from tf_dap.breakpoints.status import BreakpointStatus
+from tf_dap.breakpoints.tracker import StatusTracker
+from tf_dap.debugger import contained
+from tf_dap.editor_notes.run_notes import RunNotes
+from tf_dap.faults import stops as fault_stops
+from tf_dap.frames.graph_frame import GraphFrame
+from tf_dap.frames.python_frames import PythonFrames
+from tf_dap.frames.shadow import ShadowFrame
+from tf_dap.frames.trace_time import TraceTime
+from tf_dap.hosts.host import OWN_FOLDER, Host
 from tf_dap.ops_view import place, tree
 from tf_dap.ops_view.disassembly import Disassembler
 from tf_dap.ops_view.helpers import Helpers
 from tf_dap.ops_view.variables import VariableLog
 from tf_dap.record import gradients
-from tf_dap.record.catalog import Catalog
+from tf_dap.record.code_index import CodeIndex
 from tf_dap.record.functional import FunctionalLines
 from tf_dap.record.recorder import Recorder
-from tf_dap.record.tapes import has_tape, tape_of
+from tf_dap.record.source_maps import has_source_map, source_map_of
 from tf_dap.record.tracers import best_tracer
-from tf_dap.runtime import fault_stops
 from tf_dap.runtime.calls import Calls
-from tf_dap.runtime.containment import contained
 from tf_dap.runtime.imports import when_imported
-from tf_dap.runtime.mirror import Mirror
-from tf_dap.runtime.run_notes import RunNotes
 from tf_dap.runtime.sessions import Sessions
 from tf_dap.runtime.start import Options
-from tf_dap.runtime.trace_time import TraceTime
-from tf_dap.runtime.verdicts import Verdicts
-from tf_dap.shadow.frames import ShadowFrame
-from tf_dap.shadow.graph_frame import GraphFrame
-from tf_dap.tape.snapshots import Ref
-from tf_dap.tf_internals import generated_code, graphs, hooks, keras_graphs, patches, replicas
+from tf_dap.source_map.snapshots import Ref
+from tf_dap.tf_internals import generated_code, graphs, hooks, keras_graphs, replicas
 from tf_dap.values import tensors
 from tf_dap.values.views import View
-from tf_dap.walk.functions import Library, Recording
+from tf_dap.walk.functions import Library, Trace
 
 
 class Runtime:
@@ -45,17 +47,19 @@ class Runtime:
     def __init__(self, host: Host, options: Options) -> None:
         self._host = host
         self._options = options
-        self._catalog = Catalog(host)
-        self._tracer = best_tracer(self._catalog, host.settrace)
-        self._mirror = Mirror(self._catalog)
+        self._code_index = CodeIndex(host)
+        self._tracer = best_tracer(self._code_index, host.settrace)
+        self._python_frames = PythonFrames(self._code_index)
         self._library = Library()
         self._run_notes = RunNotes(host)
-        self._verdicts = Verdicts(host, self._catalog, self._library, options.stop_while_tracing)
-        self._calls = Calls(host, self._library, self._verdicts, self._tracer, self._mirror, options.live_datasets)
-        self._variables = VariableLog(self._catalog.user_line)
+        self._statuses = StatusTracker(host, self._code_index, self._library, options.stop_while_tracing)
+        self._calls = Calls(
+            host, self._library, self._statuses, self._tracer, self._python_frames, options.live_datasets
+        )
+        self._variables = VariableLog(self._code_index.user_line)
         disassembler = Disassembler()
         self.instruction_pointer, self.disassemble = disassembler.pointer, disassembler.listing
-        self.sessions = Sessions(host, self._catalog, self._library, self._verdicts, self._calls)
+        self.sessions = Sessions(host, self._code_index, self._library, self._statuses, self._calls)
 
     def install(self) -> None:
         self._host.hide(generated_code.file_prefix())
@@ -63,7 +67,7 @@ class Runtime:
         hooks.hide_from_tracebacks(OWN_FOLDER)
         hooks.around_graph_building(self._recording)
         hooks.around_converted_calls(self._recording_if_users)
-        hooks.on_conversion(self._calls.unheard, self._catalog.add_conversion)
+        hooks.on_conversion(self._calls.unheard, self._code_index.add_conversion)
         hooks.around_gradients(gradients.noting)
         hooks.on_variable_made(self._variables.add)
         GraphFrame.console_helpers = lambda frame: Helpers(place.innermost_scope(frame), self._variables)
@@ -72,7 +76,7 @@ class Runtime:
         replicas.hand_down(lambda: self._tracer.listener and self._tracer.listener.top)
         self._calls.install()
         self.sessions.install()
-        lines = FunctionalLines(self._catalog, lambda: self._tracer.listener, self._noting_a_layer)
+        lines = FunctionalLines(self._code_index, lambda: self._tracer.listener, self._noting_a_layer)
         for name, hook in keras_graphs.HOOKS.items():
             when_imported(name, self._host, functools.partial(self._hook_keras, hook, lines))
         fault_stops.hint_at_uncaught_op_errors(self._host, self._library)
@@ -87,7 +91,7 @@ class Runtime:
         patches.reapply()
 
     def name_unrecorded_functions(self) -> None:
-        names = sorted({name for name, traces in graphs.traced_functions() if not all(map(has_tape, traces))})
+        names = sorted({name for name, traces in graphs.traced_functions() if not all(map(has_source_map, traces))})
         if names:
             self._host.say_once(
                 f"These were traced before tf-dap was enabled, so their lines cannot stop: {', '.join(names)}. "
@@ -96,7 +100,7 @@ class Runtime:
 
     def _at_exit(self) -> None:
         with contained(self._host, "explaining breakpoints that never fired"):
-            self._verdicts.review(at_exit=True)
+            self._statuses.review(at_exit=True)
         if self._host.breakpoints().faults and not self._calls.fault_memory.has_checked:
             self._host.say_once("No graph ran, so nothing was checked for faults. Eager ops are never checked.")
 
@@ -116,8 +120,8 @@ class Runtime:
         if self._tracer.listener:
             yield
             return
-        onlooker = TraceTime(self._host, self._tracer, self._mirror, self._options.stop_while_tracing)
-        recorder = Recorder(self._catalog, onlooker, replicas.inherited())
+        observer = TraceTime(self._host, self._tracer, self._python_frames, self._options.stop_while_tracing)
+        recorder = Recorder(self._code_index, observer, replicas.inherited())
         with self._host.muted():
             try:
                 with self._tracer.sending_to(recorder):
@@ -127,26 +131,26 @@ class Runtime:
 
     def _recording_if_users(self, code: CodeType) -> contextlib.AbstractContextManager[None]:
         """The debugger cannot see converted code, even when it runs eagerly."""
-        return self._recording() if self._catalog.records(code, "tensorflow") else contextlib.nullcontext()
+        return self._recording() if self._code_index.records(code, "tensorflow") else contextlib.nullcontext()
 
     def _add_function(self, name: str, graph: Any) -> None:
         with self._calls.unheard(), contained(self._host, "recording a graph, so it runs undebugged"):
-            tape, layout = tape_of(graph), graphs.layout(graph)
-            captures = {Ref(tape_of(outer.graph).serial, outer.name): inner for outer, inner in layout.captures}
-            for event in tape.events:
-                event.call.routine.compiled = True
-            self._library.add(name, Recording(tape, layout.arguments, layout.nodes, captures, layout.constants))
+            source_map, layout = source_map_of(graph), graphs.layout(graph)
+            captures = {Ref(source_map_of(outer.graph).serial, outer.name): inner for outer, inner in layout.captures}
+            for event in source_map.events:
+                event.call.function.compiled = True
+            self._library.add(name, Trace(source_map, layout.arguments, layout.nodes, captures, layout.constants))
         with self._calls.unheard(), contained(self._host, "noting a graph for the editor"):
-            self._run_notes.add(graph, tape_of(graph))
+            self._run_notes.add(graph, source_map_of(graph))
 
     def ops_of(self, frame: GraphFrame) -> View:
         return tree.Ops(place.ops_of_line(frame))
 
-    def verdict(self, path: str, line: int) -> Verdict:
-        return self._verdicts.on_new_breakpoint(path, line)
+    def status(self, path: str, line: int) -> BreakpointStatus:
+        return self._statuses.on_new_breakpoint(path, line)
 
     def on_python_hit(self, path: str, line: int) -> None:
-        self._verdicts.on_python_hit(path, line)
+        self._statuses.on_python_hit(path, line)
 
     def on_breakpoints_changed(self) -> None:
         with contained(self._host, "arming a dataset"):
@@ -158,6 +162,6 @@ class Runtime:
 
     def frames_of(self, traceback: TracebackType) -> ShadowFrame | None:
         with contained(self._host, "showing an exception"):
-            frames = self._mirror.of_traceback(traceback)
+            frames = self._python_frames.of_traceback(traceback)
             return next((frame for frame in reversed(frames) if self._host.is_users(frame.f_code.co_filename)), None)
         return None

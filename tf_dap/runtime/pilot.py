@@ -6,15 +6,16 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tf_dap.datasets.pipelines import Pipelines
+from tf_dap.debugger import contained
 from tf_dap.faults.fault import Fault
+from tf_dap.frames.op_frames import Op
+from tf_dap.frames.shadow import FaultText
+from tf_dap.frames.stepper import Stepper
 from tf_dap.hosts.host import Host
-from tf_dap.runtime.containment import contained
-from tf_dap.runtime.pipelines import Pipelines
-from tf_dap.runtime.tensor_filters import TensorFilters, first_passed
-from tf_dap.shadow.frames import FaultText
-from tf_dap.shadow.op_frames import Op
-from tf_dap.shadow.stage import Stage
-from tf_dap.tape.events import NO_STOPS, Breakpoints, Event
+from tf_dap.sessions.tensor_filters import TensorFilters, first_passed
+from tf_dap.source_map.breakpoints import NO_STOPS, Breakpoints
+from tf_dap.source_map.events import Event
 from tf_dap.tf_internals import execution
 from tf_dap.walk.cache import Cache
 from tf_dap.walk.definition import Node
@@ -28,7 +29,7 @@ class Pilot:
 
     def __init__(self, host: Host, below: Callable[[], Any], pipelines: Pipelines, kernels: Cache | None) -> None:
         self._host = host
-        self._stage = Stage(host, below)
+        self._stepper = Stepper(host, below)
         self._pipelines = pipelines
         self._kernels = kernels
         self.is_silent = host.is_evaluating()
@@ -38,7 +39,7 @@ class Pilot:
         return NO_STOPS if self.is_silent else self._host.breakpoints()
 
     def follows(self) -> Follows | None:
-        return None if self.is_silent else self._stage.follows()
+        return None if self.is_silent else self._stepper.follows()
 
     def step_by_line(self) -> None:
         if self._host.motion().by_op:
@@ -51,16 +52,16 @@ class Pilot:
         in_forward_pass = shown_in.standing_at(forward) if forward else contextlib.nullcontext()
         with self._showing(), scope.standing_at(fault.node), in_forward_pass:
             op = _op(fault.node, scope)._replace(site=fault.site)
-            self._stage.fault(FaultText(fault.title, fault.describe()), op, scope, shown_in)
+            self._stepper.fault(FaultText(fault.title, fault.describe()), op, scope, shown_in)
 
     def reached(self, event: Event, scope: Scope) -> None:
         with self._showing():
-            self._stage.reached(event, scope)
+            self._stepper.reached(event, scope)
 
     def before(self, node: Node, scope: Scope) -> None:
         if not self.is_silent and self._host.motion().by_op:
             with self._showing():
-                self._stage.before(lambda: _op(node, scope), scope)
+                self._stepper.before(lambda: _op(node, scope), scope)
 
     def ran(self, node: Node, scope: Scope) -> None:
         names = self.breakpoints().on_node(node.name, node.op)
@@ -71,12 +72,12 @@ class Pilot:
             if passed:
                 self._host.say(passed)
                 self._host.step_into()
-            self._stage.ran(_op(node, scope), scope, names, ends_step=bool(passed))
+            self._stepper.ran(_op(node, scope), scope, names, ends_step=bool(passed))
 
     def came_back(self, site: Event | None, scope: Scope) -> None:
         if not self.is_silent:
             with self._showing():
-                self._stage.came_back(site, scope)
+                self._stepper.came_back(site, scope)
 
     def wants_twin(self, function: Function) -> bool:
         return not self.is_silent and self._pipelines.wants_twin(function)
@@ -89,7 +90,7 @@ class Pilot:
 
     def finish(self) -> None:
         if not self.is_silent:
-            self._stage.finish()
+            self._stepper.finish()
 
     @contextlib.contextmanager
     def _showing(self) -> Iterator[None]:

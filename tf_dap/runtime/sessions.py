@@ -10,23 +10,23 @@ from typing import Any, cast
 
 import tensorflow as tf
 
+from tf_dap.breakpoints.tracker import StatusTracker
+from tf_dap.debugger import contained
 from tf_dap.faults.sessions import SessionWatch
 from tf_dap.hosts.host import Host
-from tf_dap.record.catalog import Catalog
+from tf_dap.record.code_index import CodeIndex
 from tf_dap.record.graph_lines import GraphLines
+from tf_dap.record.source_maps import source_map_of
 from tf_dap.record.surroundings import frames_between
-from tf_dap.record.tapes import tape_of
 from tf_dap.runtime.calls import Calls
-from tf_dap.runtime.containment import contained
 from tf_dap.runtime.pilot import Pilot
-from tf_dap.runtime.tensor_filters import TensorFilters
-from tf_dap.runtime.verdicts import Verdicts
-from tf_dap.tape.events import Breakpoints
+from tf_dap.sessions import late
+from tf_dap.sessions.copy import GraphCopy
+from tf_dap.sessions.functions import RunFunction
+from tf_dap.sessions.run import ProbedRun
+from tf_dap.sessions.tensor_filters import TensorFilters
+from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.tf_internals import graphs, sessions
-from tf_dap.v1 import late
-from tf_dap.v1.copy import GraphCopy
-from tf_dap.v1.functions import RunFunction
-from tf_dap.v1.run import ProbedRun
 from tf_dap.walk.functions import Function, Library
 
 _LINES = "_tf_dap_lines"
@@ -43,11 +43,13 @@ class _Session:
 
 
 class Sessions:
-    def __init__(self, host: Host, catalog: Catalog, library: Library, verdicts: Verdicts, calls: Calls) -> None:
+    def __init__(
+        self, host: Host, code_index: CodeIndex, library: Library, statuses: StatusTracker, calls: Calls
+    ) -> None:
         self._host = host
-        self._catalog = catalog
+        self._code_index = code_index
         self._library = library
-        self._verdicts = verdicts
+        self._statuses = statuses
         self._calls = calls
         self._sessions: weakref.WeakKeyDictionary[Any, _Session] = weakref.WeakKeyDictionary()
 
@@ -82,13 +84,13 @@ class Sessions:
         graph = op.graph
         with self._calls.unheard(), contained(self._host, "recording a graph, so it runs undebugged"):
             if not hasattr(graph, _LINES):
-                setattr(graph, _LINES, GraphLines(self._catalog, graph))
-            if notice := tape_of(graph).abandon_if_full():
+                setattr(graph, _LINES, GraphLines(self._code_index, graph))
+            if notice := source_map_of(graph).abandon_if_full():
                 self._host.say_once(notice)
             try:
                 getattr(graph, _LINES).op_added(sessions.position(op), None if is_import else sys._getframe())
             except Exception:
-                tape_of(graph).abandon()
+                source_map_of(graph).abandon()
                 raise
 
     def _opened(self, session: Any) -> None:
@@ -100,9 +102,9 @@ class Sessions:
     def _twin(self, function: Function) -> Any | None:
         eager = self._library.get(function.name)
         if eager is None or tf.resource in eager.definition.dtypes[: eager.definition.argument_count]:
-            self._verdicts.on_obstacle(function, "this tf.data function uses a table or variable of the session")
+            self._statuses.on_obstacle(function, "this tf.data function uses a table or variable of the session")
             return None
-        self._verdicts.on_iterator(eager, self._calls.pipelines.wants_twin(eager))
+        self._statuses.on_iterator(eager, self._calls.pipelines.wants_twin(eager))
         return self._calls.pipelines.ungated_twin(eager)
 
     def _extending(self, session: Any) -> None:
@@ -146,7 +148,7 @@ class Sessions:
 
     def _stop_at_caller(self) -> None:
         frames = frames_between(sys._getframe(), None)
-        if caller := next((frame for frame in frames if self._catalog.is_users(frame.f_code)), None):
+        if caller := next((frame for frame in frames if self._code_index.is_users(frame.f_code)), None):
             self._host.say(
                 "About to run the session. `break FILE:LINE` stops on a line of the graph, and `step` enters it."
             )
@@ -163,14 +165,14 @@ class Sessions:
                 armed = Breakpoints(armed.lines, armed.names | {"*"}, armed.faults)
             key = tuple(asked.feeds), tuple(asked.fetches), tuple(asked.targets)
             if not (function := state.functions.get(key)):
-                function = state.functions[key] = RunFunction(state.copy.library, tape_of(session.graph), asked)
-                self._verdicts.on_first_run(function)
+                function = state.functions[key] = RunFunction(state.copy.library, source_map_of(session.graph), asked)
+                self._statuses.on_first_run(function)
             if function.is_broken or sessions.watches_tensors(asked):
                 return None
             events = (event for member in function.family for event in member.distinct_events)
             if not (armed.faults or function.holds(armed) or (follows and any(map(follows.event, events)))):
                 return None
-            function.recording.tape.calls = state.runs
+            function.trace.source_map.calls = state.runs
             variant = "probed", armed.names, armed.faults.nan, armed.faults.op_errors
             return function.cached(variant, lambda: ProbedRun(function, armed, state.copy)), asked
         if function:

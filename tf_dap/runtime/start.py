@@ -7,12 +7,11 @@ import traceback
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tf_dap import private_names
+from tf_dap import patches, private_names
 from tf_dap.hosts.debugpy import required as debugpy_names
 from tf_dap.hosts.host import Host
 from tf_dap.hosts.pycharm import required as pycharm_names
 from tf_dap.runtime.imports import import_quickly, when_imported
-from tf_dap.tf_internals import patches
 from tf_dap.tf_internals import required as tensorflow_names
 
 if TYPE_CHECKING:

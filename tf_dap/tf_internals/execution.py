@@ -11,7 +11,8 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 from tensorflow.python.framework import errors, op_def_registry
 
-from tf_dap.tf_internals import callbacks, patches
+from tf_dap import patches
+from tf_dap.tf_internals import callbacks
 
 FunctionDef: Any = function_pb2.FunctionDef
 

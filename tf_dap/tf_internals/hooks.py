@@ -17,7 +17,7 @@ from tensorflow.python.framework import func_graph, ops
 from tensorflow.python.ops import gradients_util, ref_variable, resource_variable_ops
 from tensorflow.python.util import traceback_utils
 
-from tf_dap.tf_internals import patches
+from tf_dap import patches
 
 
 def _text(name: str | bytes) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorflow.python.distribute import mirrored_run, values
 
-from tf_dap.tf_internals import patches
+from tf_dap import patches
 
 _Thread = mirrored_run._MirroredReplicaThread
 _INHERITED = "_tf_dap_inherited"

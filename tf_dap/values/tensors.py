@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_dap.tape.snapshots import Unknown
+from tf_dap.source_map.snapshots import Unknown
 from tf_dap.tf_internals import graphs
 from tf_dap.values import cells, text
 from tf_dap.values.views import Child, Parts, RaggedRows, Rows, View

@@ -12,8 +12,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_dap.tape.events import Breakpoints, Event
-from tf_dap.tape.snapshots import Ref
+from tf_dap.source_map.breakpoints import Breakpoints
+from tf_dap.source_map.events import Event
+from tf_dap.source_map.snapshots import Ref
 from tf_dap.tf_internals import execution
 from tf_dap.walk import chain
 from tf_dap.walk.chain import Chain, Link

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from tf_dap.tape.events import Breakpoints, Event, Tape
-from tf_dap.tape.snapshots import Ref, RefFinder
+from tf_dap.source_map.breakpoints import Breakpoints
+from tf_dap.source_map.events import Event, SourceMap
+from tf_dap.source_map.snapshots import Ref, RefFinder
 from tf_dap.tf_internals import execution
 from tf_dap.walk import ops, xla
 from tf_dap.walk.cache import Cache
@@ -19,10 +20,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Recording:
+class Trace:
     """A tape, and how its names line up with one FunctionDef."""
 
-    tape: Tape
+    source_map: SourceMap
     arguments: Sequence[str] = ()
     nodes: Sequence[tuple[int, str]] = ()
     captures: Mapping[Ref, str] = field(default_factory=dict)
@@ -42,11 +43,11 @@ class Outline:
 
 
 class Function(Cache):
-    def __init__(self, library: Library, name: str, recording: Recording) -> None:
+    def __init__(self, library: Library, name: str, trace: Trace) -> None:
         super().__init__()
         self.library = library
         self.name = name
-        self.recording = recording
+        self.trace = trace
         self.was_seen_made = False  # or else it may have run before our hooks were there
         self.has_run = False
         self.is_broken = False  # planning it failed once
@@ -57,7 +58,7 @@ class Function(Cache):
 
     @property
     def events(self) -> list[Event]:
-        return self.recording.tape.events
+        return self.trace.source_map.events
 
     def _proto(self) -> Any:
         return execution.definition_of(self.name)
@@ -77,7 +78,7 @@ class Function(Cache):
 
     @functools.cached_property
     def definition(self) -> Definition:
-        return Definition(self._proto(), [name for _, name in self.recording.nodes], self.library.signature_of)
+        return Definition(self._proto(), [name for _, name in self.trace.nodes], self.library.signature_of)
 
     @functools.cached_property
     def bodies(self) -> list[Function]:
@@ -159,7 +160,7 @@ class Function(Cache):
     @functools.cached_property
     def distinct_events(self) -> list[Event]:
         """One for each statement, however often it was traced."""
-        return list({(e.kind, e.call.routine, e.statement, e.is_first): e for e in self.events}.values())
+        return list({(e.kind, e.call.function, e.statement, e.is_first): e for e in self.events}.values())
 
     @functools.cached_property
     def outer_refs(self) -> frozenset[Ref]:
@@ -167,7 +168,7 @@ class Function(Cache):
         finder = RefFinder()
         refs = {ref for event in self.events for ref in shown_refs(event, finder)}
         refs.update(ref for body in self.bodies for ref in body.outer_refs)
-        return frozenset(ref for ref in refs if ref.tape != self.recording.tape.serial)
+        return frozenset(ref for ref in refs if ref.source_map != self.trace.source_map.serial)
 
     def is_armed(self, breakpoints: Breakpoints) -> bool:
         known = self._armed
@@ -193,7 +194,7 @@ class Library:
 
     def __getitem__(self, name: str) -> Function:
         found = self._functions.get(name)
-        return found or self._functions.setdefault(name, Function(self, name, Recording(Tape(name))))
+        return found or self._functions.setdefault(name, Function(self, name, Trace(SourceMap(name))))
 
     def get(self, name: str) -> Function | None:
         return self._functions.get(name)
@@ -204,9 +205,9 @@ class Library:
     def __iter__(self) -> Iterator[Function]:
         return iter(self._functions.copy().values())
 
-    def add(self, name: str, recording: Recording) -> None:
+    def add(self, name: str, trace: Trace) -> None:
         """Registering a name again without removing it first leaves TensorFlow's definition as it is."""
-        self._functions.setdefault(name, Function(self, name, recording)).was_seen_made = True
+        self._functions.setdefault(name, Function(self, name, trace)).was_seen_made = True
 
     def remove(self, name: str) -> None:
         if function := self._functions.pop(name, None):

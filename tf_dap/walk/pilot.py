@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from tf_dap.tape.events import Breakpoints, Event
+from tf_dap.source_map.breakpoints import Breakpoints
+from tf_dap.source_map.events import Event
 from tf_dap.walk.definition import Node
 from tf_dap.walk.functions import Function
 from tf_dap.walk.scope import Scope

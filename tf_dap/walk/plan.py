@@ -6,8 +6,8 @@ import itertools
 import sys
 from collections.abc import Hashable, Iterable
 
-from tf_dap.tape.events import Event
-from tf_dap.tape.snapshots import Ref, RefFinder
+from tf_dap.source_map.events import Event
+from tf_dap.source_map.snapshots import Ref, RefFinder
 from tf_dap.walk import ops, xla
 from tf_dap.walk.definition import Node, Slot
 from tf_dap.walk.functions import Function, shown_refs
@@ -22,7 +22,7 @@ class Plan:
     def __init__(self, function: Function, pruned: bool) -> None:
         self.function = function
         self.definition = definition = function.definition
-        recording = function.recording
+        trace = function.trace
         self.live = set() if pruned else self._live_nodes()
         self.steps: list[Node | Event] = []
         self.index: dict[Node, int] = {}
@@ -30,9 +30,9 @@ class Plan:
         """Where the user's stack stands while each node runs."""
         self.cuts: dict[Hashable, tuple[object, list[int]]] = {}
         """The latest cuts of each kind of walk, and what was armed for them."""
-        self._arguments = {name: slot for slot, name in enumerate(recording.arguments)}
+        self._arguments = {name: slot for slot, name in enumerate(trace.arguments)}
         self.nodes = {node.name: node for node in definition.nodes}
-        positions = [position for position, _ in recording.nodes] or [0] * len(definition.nodes)
+        positions = [position for position, _ in trace.nodes] or [0] * len(definition.nodes)
         self.positions = dict(zip(definition.nodes, positions, strict=True))
         self._lay_out()
         self.partners = self._partners() if function.has_collectives else []
@@ -52,12 +52,12 @@ class Plan:
         return function.cached(("plan", pruned), lambda: cls(function, pruned))
 
     def slot_of(self, ref: Ref) -> Slot | None:
-        recording = self.function.recording
+        trace = self.function.trace
         if ref.is_variable:
             return None
         if ref.slot is not None:
-            return ref.slot if ref.tape == recording.tape.serial else None
-        name = ref.name if ref.tape == recording.tape.serial else recording.captures.get(ref)
+            return ref.slot if ref.source_map == trace.source_map.serial else None
+        name = ref.name if ref.source_map == trace.source_map.serial else trace.captures.get(ref)
         if name is None or name in self._arguments:
             return None if name is None else self._arguments[name]
         node_name, _, output = name.rpartition(":")
@@ -65,13 +65,13 @@ class Plan:
         return node.outputs[int(output)] if node and int(output) < len(node.outputs) else None
 
     def ref_of(self, slot: Slot) -> Ref:
-        return Ref(self.function.recording.tape.serial, self.name_of(slot), slot)
+        return Ref(self.function.trace.source_map.serial, self.name_of(slot), slot)
 
     def name_of(self, slot: Slot) -> str:
         """As the graph spells it: `dense/MatMul:0`."""
         if node := self.definition.producers[slot]:
             return f"{node.name}:{slot - node.outputs.start}"
-        arguments = self.function.recording.arguments
+        arguments = self.function.trace.arguments
         return arguments[slot] if arguments else f"{self.definition.spellings[slot]}:0"
 
     def stretch(self, start: int, stop: int, fed: frozenset[Slot], results: bool = False) -> Stretch | None:

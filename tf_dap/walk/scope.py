@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_dap.tape.events import Call, Event
-from tf_dap.tape.snapshots import NotAvailable, Ref, Refused
+from tf_dap.source_map.events import Call, Event
+from tf_dap.source_map.snapshots import NotAvailable, Ref, Refused
 from tf_dap.tf_internals import execution
 from tf_dap.walk import ops, xla
 from tf_dap.walk.definition import Node, Slot
@@ -30,7 +30,7 @@ class Scope:
         self.iteration = 0  # of the loop whose body this is
         self.next_test: Function | None = None  # that loop's, if its verdict may follow the results
         self.edited_constants: frozenset[Slot] = frozenset()
-        self.call_number: int = parent.call_number if parent else plan.function.recording.tape.calls
+        self.call_number: int = parent.call_number if parent else plan.function.trace.source_map.calls
         self.under_xla: bool = plan.function.outline.jit or bool(parent and parent.under_xla)
         self.overwritten: set[Slot] = set()  # variables that have been written out of source order
         self.edits: dict[Slot, int] = {}  # and the position at the time
@@ -218,9 +218,9 @@ class Scope:
 
     def facts(self, event: Event) -> dict[str, str]:
         scopes = list(self.chain())
-        facts = {"function": scopes[-1].plan.function.recording.tape.name, "call": str(self.call_number)}
+        facts = {"function": scopes[-1].plan.function.trace.source_map.name, "call": str(self.call_number)}
         if len(scopes) > 1:
-            facts["inside"] = " > ".join(scope.plan.function.recording.tape.name for scope in scopes[-2::-1])
+            facts["inside"] = " > ".join(scope.plan.function.trace.source_map.name for scope in scopes[-2::-1])
         if event.call.layer:
             facts["layer"] = event.call.layer
         if replica := event.call.replica:

@@ -10,8 +10,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_dap.tape.events import Breakpoints, Event, FaultFilters
-from tf_dap.tape.snapshots import NotAvailable
+from tf_dap.source_map.breakpoints import Breakpoints, FaultFilters
+from tf_dap.source_map.events import Event
+from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.tf_internals import Tensors
 from tf_dap.walk import conditions, dataset_loops, loop_tests, ops, single_ops, streams, xla
 from tf_dap.walk.cache import Cache
@@ -140,7 +141,7 @@ class Walk:
         plan = scope.plan
         if scope.under_xla and not route.under_xla:
             route = dataclasses.replace(route, under_xla=True)
-            self._pilot.warn(xla.notice(plan.function.recording.tape.name))
+            self._pilot.warn(xla.notice(plan.function.trace.source_map.name))
         while (cut := self._next_cut(plan, scope.position, route)) < len(plan.steps):
             if gated := self._compiled_condition(scope, cut, route):
                 if (progress := gated.settle(gated.attempt_in(scope), scope)).passed:

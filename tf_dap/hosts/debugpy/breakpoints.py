@@ -11,22 +11,23 @@ import pydevd_file_utils
 from _pydevd_bundle.pydevd_breakpoints import LineBreakpoint
 from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
 
+from tf_dap.breakpoints.status import BreakpointStatus
 from tf_dap.hosts.debugpy import replies
-from tf_dap.hosts.host import Services, Verdict
-from tf_dap.tape.events import Breakpoints, FaultFilters
+from tf_dap.hosts.host import Services
+from tf_dap.source_map.breakpoints import Breakpoints, FaultFilters
 
 
 def install(db: Any, services: Services) -> None:
     describe = PyDevJsonCommandProcessor._create_breakpoint_from_add_breakpoint_result
 
-    def describe_with_verdict(processor: Any, py_db: Any, source: Any, number: int, result: Any) -> Any:
+    def describe_with_status(processor: Any, py_db: Any, source: Any, number: int, result: Any) -> Any:
         described = describe(processor, py_db, source, number, result)
         if described["verified"]:
             path = pydevd_file_utils.canonical_normalized_path(processor.api.filename_to_server(source.path))
-            described.update(_fields(services.verdict(path, described["line"])))
+            described.update(_fields(services.status(path, described["line"])))
         return described
 
-    PyDevJsonCommandProcessor._create_breakpoint_from_add_breakpoint_result = describe_with_verdict
+    PyDevJsonCommandProcessor._create_breakpoint_from_add_breakpoint_result = describe_with_status
     for method, position in (
         ("do_wait_suspend", 1),
         ("handle_breakpoint_condition", 2),
@@ -74,12 +75,12 @@ def armed_in(db: Any, faults: FaultFilters) -> Breakpoints:
     return Breakpoints(lines, frozenset(db.function_breakpoint_name_to_breakpoint), faults, conditions)
 
 
-def report(db: Any, path: str, line: int, verdict: Verdict) -> None:
+def report(db: Any, path: str, line: int, status: BreakpointStatus) -> None:
     if point := db.breakpoints.get(path, {}).get(line):
-        body = {"reason": "changed", "breakpoint": {"id": point.breakpoint_id, **_fields(verdict)}}
+        body = {"reason": "changed", "breakpoint": {"id": point.breakpoint_id, **_fields(status)}}
         db.writer.add_command(replies.event("breakpoint", body))
 
 
-def _fields(verdict: Verdict) -> dict[str, Any]:
-    message = {"message": verdict.message} if verdict.message else {}
-    return {"verified": verdict.can_fire, "line": verdict.line, **message}
+def _fields(status: BreakpointStatus) -> dict[str, Any]:
+    message = {"message": status.message} if status.message else {}
+    return {"verified": status.can_fire, "line": status.line, **message}

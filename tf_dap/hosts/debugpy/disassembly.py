@@ -8,9 +8,9 @@ from typing import Any
 import pydevd_file_utils
 from _pydevd_bundle._debug_adapter import pydevd_schema
 
+from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.hosts.debugpy.requests import Json, Refusal, Requests
 from tf_dap.hosts.host import Services
-from tf_dap.shadow.graph_frame import GraphFrame
 
 
 def install(db: Any, requests: Requests, services: Services) -> None:

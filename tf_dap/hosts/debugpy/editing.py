@@ -10,10 +10,10 @@ from typing import Any
 from _pydevd_bundle import pydevd_api, pydevd_vars
 from _pydevd_bundle.pydevd_xml import ExceptionOnEvaluate
 
+from tf_dap.frames import console
+from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.hosts.debugpy import replies, variables
-from tf_dap.shadow import console
-from tf_dap.shadow.graph_frame import GraphFrame
-from tf_dap.tape.snapshots import Refused
+from tf_dap.source_map.snapshots import Refused
 
 
 def install(say: Callable[[str], None]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from _pydevd_bundle import pydevd_frame_utils
 
-from tf_dap.tape.events import FaultFilters
+from tf_dap.source_map.breakpoints import FaultFilters
 
 
 def filters_in(arguments: dict[str, Any]) -> FaultFilters:

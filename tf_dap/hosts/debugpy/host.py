@@ -20,14 +20,15 @@ from _pydevd_bundle import pydevd_constants, pydevd_vars
 from _pydevd_bundle.pydevd_additional_thread_info import set_additional_thread_info
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 
+from tf_dap.breakpoints.status import BreakpointStatus
+from tf_dap.frames.debugger import RUNNING, Motion, Point, Step
+from tf_dap.frames.shadow import ShadowFrame
 from tf_dap.hosts.debugpy import breakpoints, disassembly, faults, hooks, quick_start
 from tf_dap.hosts.debugpy.monitoring import Monitored, unmonitored_if_alone
 from tf_dap.hosts.debugpy.requests import Requests
-from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
+from tf_dap.hosts.host import OWN_FOLDER, Host, Services
 from tf_dap.hosts.trace_slot import TraceSlot
-from tf_dap.shadow.debugger import RUNNING, Motion, Point, Step
-from tf_dap.shadow.frames import ShadowFrame
-from tf_dap.tape.events import Breakpoints, FaultFilters
+from tf_dap.source_map.breakpoints import Breakpoints, FaultFilters
 from tf_dap.viewer import protocol
 
 _MONITORING: bool = pydevd_constants.PYDEVD_USE_SYS_MONITORING
@@ -107,8 +108,8 @@ class DebugpyHost(Host):
         super().at_exit(conclude)
         hooks.before_hanging_up(self._db, conclude)
 
-    def report(self, path: str, line: int, verdict: Verdict) -> None:
-        breakpoints.report(self._db, path, line, verdict)
+    def report(self, path: str, line: int, status: BreakpointStatus) -> None:
+        breakpoints.report(self._db, path, line, status)
 
     def canonical(self, filename: str) -> str:
         return str(pydevd_file_utils.canonical_normalized_path(filename))
@@ -200,7 +201,7 @@ class DebugpyHost(Host):
         if isinstance(point, str):
             return self._db.function_breakpoint_name_to_breakpoint.get(point)
         assert frame.call
-        return self._db.breakpoints.get(frame.call.routine.path, {}).get(point)
+        return self._db.breakpoints.get(frame.call.function.path, {}).get(point)
 
     def stop(self, frame: ShadowFrame, point: Point | None) -> None:
         db, info, thread = self._db, _info(), threading.current_thread()

@@ -13,11 +13,11 @@ from typing import Any
 
 from _pydevd_bundle import pydevd_comm, pydevd_console_integration, pydevd_vars, pydevd_xml
 
+from tf_dap.frames import console
+from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.hosts.host import Host
 from tf_dap.hosts.pycharm.hooks import around
-from tf_dap.shadow import console
-from tf_dap.shadow.graph_frame import GraphFrame
-from tf_dap.tape.snapshots import Refused
+from tf_dap.source_map.snapshots import Refused
 
 _CONDITION_EVALUATORS = ("_pydevd_bundle.pydevd_frame", "_pydevd_bundle.pydevd_cython")
 

@@ -14,14 +14,15 @@ import pydevd_tracing
 from _pydevd_bundle import pydevd_breakpoints, pydevd_constants, pydevd_frame, pydevd_frame_utils, pydevd_vars
 from _pydevd_bundle import pydevd_comm_constants as commands
 
-from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
+from tf_dap.breakpoints.status import BreakpointStatus
+from tf_dap.frames.debugger import Motion, Point
+from tf_dap.frames.shadow import ShadowFrame
+from tf_dap.hosts.host import OWN_FOLDER, Host, Services
 from tf_dap.hosts.pycharm import files, tracing
 from tf_dap.hosts.pycharm.hooks import around
 from tf_dap.hosts.pycharm.stepping import Stepping
 from tf_dap.hosts.pycharm.tracing import frames_from, thread_info
-from tf_dap.shadow.debugger import Motion, Point
-from tf_dap.shadow.frames import ShadowFrame
-from tf_dap.tape.events import Breakpoints
+from tf_dap.source_map.breakpoints import Breakpoints
 
 _TOO_LATE = "This library file had no breakpoint when earlier graphs were traced, so those cannot stop in it."
 
@@ -63,7 +64,7 @@ class PyCharmHost(Host):
     def say(self, message: str) -> None:
         print(f"tf-dap: {message}", file=sys.stderr, flush=True)  # pydevd's own messages end at 1,000 characters
 
-    def report(self, path: str, line: int, verdict: Verdict) -> None:
+    def report(self, path: str, line: int, status: BreakpointStatus) -> None:
         """The protocol cannot mark a breakpoint. The runtime also says the reason."""
 
     def canonical(self, filename: str) -> str:
@@ -138,7 +139,7 @@ class PyCharmHost(Host):
 
     def _breakpoint_at(self, frame: ShadowFrame, point: Point | None) -> Any:
         assert frame.call
-        return self._db.breakpoints.get(frame.call.routine.path, {}).get(point)
+        return self._db.breakpoints.get(frame.call.function.path, {}).get(point)
 
     def stop(self, frame: ShadowFrame, point: Point | None) -> None:
         info = thread_info()
@@ -202,7 +203,7 @@ class PyCharmHost(Host):
             earlier, judged = judged, self.breakpoints().lines
             for path, lines in judged.items():
                 for line in sorted(lines.difference(earlier.get(path, ()))):
-                    if message := services.verdict(path, line).message or (path in self._passed_over and _TOO_LATE):
+                    if message := services.status(path, line).message or (path in self._passed_over and _TOO_LATE):
                         self.say_once(f"Breakpoint at {os.path.basename(path)}:{line}: {message}")
             services.on_breakpoints_changed()
 

@@ -11,11 +11,11 @@ from typing import Any
 from _pydevd_bundle import pydevd_comm_constants as commands
 from _pydevd_bundle.pydevd_constants import STATE_RUN, STATE_SUSPEND
 
+from tf_dap.frames.debugger import RUNNING, Motion, Step
+from tf_dap.frames.shadow import ShadowFrame
 from tf_dap.hosts.pycharm import files
 from tf_dap.hosts.pycharm.hooks import around
 from tf_dap.hosts.pycharm.tracing import Tracing, frames_from, thread_info
-from tf_dap.shadow.debugger import RUNNING, Motion, Step
-from tf_dap.shadow.frames import ShadowFrame
 
 _INTO = {commands.CMD_STEP_INTO, commands.CMD_STEP_INTO_MY_CODE}
 

@@ -11,9 +11,9 @@ from urllib.parse import quote
 
 from _pydevd_bundle import pydevd_comm, pydevd_frame_type_handler, pydevd_vars, pydevd_xml
 
+from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.hosts.host import Services
 from tf_dap.hosts.pycharm.hooks import around
-from tf_dap.shadow.graph_frame import GraphFrame
 from tf_dap.values.views import View
 
 _VALUE = re.compile(r' value="([^"]*)"')

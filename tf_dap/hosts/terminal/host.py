@@ -14,11 +14,12 @@ from collections.abc import Callable, Iterator
 from types import FrameType, SimpleNamespace
 from typing import Any, NoReturn
 
-from tf_dap.hosts.host import OWN_FOLDER, Host, Services, Verdict
+from tf_dap.breakpoints.status import BreakpointStatus
+from tf_dap.frames.debugger import RUNNING, Motion, Point, Step
+from tf_dap.frames.shadow import ShadowFrame
+from tf_dap.hosts.host import OWN_FOLDER, Host, Services
 from tf_dap.hosts.terminal.prompt import Prompt
-from tf_dap.shadow.debugger import RUNNING, Motion, Point, Step
-from tf_dap.shadow.frames import ShadowFrame
-from tf_dap.tape.events import Breakpoints
+from tf_dap.source_map.breakpoints import Breakpoints
 
 
 class TerminalHost(Host):
@@ -104,7 +105,7 @@ class TerminalHost(Host):
     def say(self, message: str) -> None:
         print(f"tf-dap: {message}", file=sys.stderr, flush=True)
 
-    def report(self, path: str, line: int, verdict: Verdict) -> None:
+    def report(self, path: str, line: int, status: BreakpointStatus) -> None:
         """A terminal has no gutter; the runtime has said what there is to say."""
 
     def canonical(self, filename: str) -> str:
@@ -179,7 +180,7 @@ class TerminalHost(Host):
         on_that_line: Any = SimpleNamespace(
             f_lineno=point, f_code=frame.f_code, f_globals=frame.f_globals, f_locals=frame.f_locals
         )
-        found, is_certain = bdb.effective(frame.call.routine.path, point, on_that_line)
+        found, is_certain = bdb.effective(frame.call.function.path, point, on_that_line)
         if found and is_certain and found.temporary:
             self._pdb.do_clear(str(found.number))
         elif found:

@@ -12,9 +12,9 @@ import threading
 from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from tf_dap.shadow import console
-from tf_dap.shadow.frames import ShadowFrame
-from tf_dap.shadow.graph_frame import GraphFrame
+from tf_dap.frames import console
+from tf_dap.frames.graph_frame import GraphFrame
+from tf_dap.frames.shadow import ShadowFrame
 
 if TYPE_CHECKING:
     from tf_dap.hosts.terminal.host import TerminalHost

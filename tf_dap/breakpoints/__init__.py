@@ -1,0 +1,1 @@
+"""Works out whether each breakpoint can fire, and says why when it cannot."""

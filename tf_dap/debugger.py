@@ -1,0 +1,59 @@
+"""What every feature may ask of the debugger, and the guard that keeps our faults from the user's program."""
+
+from __future__ import annotations
+
+import logging
+import traceback
+from typing import Protocol
+
+from tf_dap.source_map.breakpoints import Breakpoints
+
+_log = logging.getLogger(__name__)
+
+
+class Debugger(Protocol):
+    """debugpy, PyCharm or pdb, as the features see it. Each method is about the calling thread."""
+
+    interruptions: tuple[type[Exception], ...]
+    """What the debugger raises on purpose, to end or restart the program."""
+
+    def breakpoints(self) -> Breakpoints:
+        """What is armed now. The same object comes back until something changes."""
+
+    def is_evaluating(self) -> bool:
+        """Whether the thread is running a console expression or a condition, in which nothing may stop."""
+
+    def is_users(self, filename: str) -> bool:
+        """Whether a file is the user's own code, and not a library's."""
+
+    def say(self, message: str) -> None:
+        """Write a line to the user's console."""
+
+    def say_once(self, message: str) -> None:
+        """Like `say`, unless this process has already said it."""
+
+
+def report_internal_error(debugger: Debugger, while_doing: str, error: Exception) -> None:
+    """Tell the user, once, of an exception in tf-dap's own code."""
+    _log.error("internal error while %s", while_doing, exc_info=error)
+    places = " < ".join(
+        f"{place.filename}:{place.lineno}" for place in traceback.extract_tb(error.__traceback__)[:-4:-1]
+    )
+    debugger.say_once(f"Internal error while {while_doing}: {error!r} at {places}")
+
+
+class contained:
+    """A context that reports an exception and swallows it. It is a class because a generator would be slower."""
+
+    def __init__(self, debugger: Debugger, while_doing: str) -> None:
+        self._debugger = debugger
+        self._while_doing = while_doing
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception) or isinstance(error, self._debugger.interruptions):
+            return False
+        report_internal_error(self._debugger, self._while_doing, error)
+        return True

@@ -1,0 +1,145 @@
+"""Keeps the run map of each of the user's files up to date, as graphs are built."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import threading
+import tokenize
+import warnings
+from collections.abc import Sequence
+from types import CodeType
+from typing import Any
+
+from tf_dap.debugger import Debugger
+from tf_dap.editor_notes import run_map
+from tf_dap.editor_notes.graph_survey import Survey, Tensors, survey, type_of
+from tf_dap.editor_notes.retraces import Retraces
+from tf_dap.editor_notes.run_map import FileMap, FunctionNotes, LineNotes
+from tf_dap.record.source import SourceFile, nested_code
+from tf_dap.source_map.events import Call, Event, Kind, SourceMap, UserFunction
+
+MAX_LISTED_NODES = 12
+MAX_TYPES = 4
+
+_ATTRIBUTE = "_tf_dap_noted"  # building a gradient registers a graph again
+
+
+class _File:
+    def __init__(self, path: str, text: str) -> None:
+        self.path = path
+        self.notes = FileMap(run_map.fingerprint(text))
+        self._source = SourceFile(text)
+        self._targets: dict[int, list[str]] = {}
+        with warnings.catch_warnings(action="ignore"):  # Python has already shown them once
+            self._code = set(nested_code(compile(text, path, "exec", dont_inherit=True)))
+
+    def is_source_of(self, code: CodeType) -> bool:
+        """It is not if the file was edited after the program had loaded it."""
+        return code in self._code
+
+    def targets(self, line: int) -> list[str]:
+        if line not in self._targets:
+            clauses = self._source.clauses(line)
+            found = run_map.assignment_targets(clauses[0]) if len(clauses) == 1 else ()
+            self._targets[line] = list(map(ast.unparse, found))
+        return self._targets[line]
+
+    def line(self, event: Event) -> LineNotes:
+        return self.notes.lines.setdefault(event.statement.line, LineNotes())
+
+
+class RunNotes:
+    def __init__(self, debugger: Debugger) -> None:
+        self._debugger = debugger
+        self._files: dict[str, _File] = {}
+        self._file_of: dict[UserFunction, _File | None] = {}
+        self._retraces: dict[tuple[UserFunction, str], Retraces] = collections.defaultdict(Retraces)
+        self._lock = threading.RLock()  # replicas trace on threads of their own
+        run_map.prune()
+
+    def add(self, graph: Any, source_map: SourceMap) -> None:
+        if getattr(graph, _ATTRIBUTE, False) or source_map.abandoned:
+            return
+        setattr(graph, _ATTRIBUTE, True)
+        with self._lock:
+            if not (found := survey(graph, source_map, self._targets)):
+                return
+            files = {call: file for call in found.finished if (file := self._file(call.function))}
+            self._note_lines(found, files)
+            self._note_functions(found, files)
+            self._note_retrace(graph, source_map, files)
+            for file in set(files.values()):
+                try:
+                    run_map.save(file.path, file.notes)
+                except OSError as error:
+                    folder = run_map.location(file.path).parent
+                    self._debugger.say_once(f"The editor gets no hints from this run: {folder}: {error.strerror}")
+
+    def _targets(self, event: Event) -> Sequence[str]:
+        file = self._file(event.call.function)
+        is_lambda = event.call.function.code.co_name == "<lambda>"  # its line's assignment is not its own
+        return file.targets(event.statement.line) if file and not is_lambda else ()
+
+    def _file(self, function: UserFunction) -> _File | None:
+        if function not in self._file_of:
+            self._file_of[function] = (
+                self._find(function) if self._debugger.is_users(function.code.co_filename) else None
+            )
+        return self._file_of[function]
+
+    def _find(self, function: UserFunction) -> _File | None:
+        if (known := self._files.get(function.path)) and known.is_source_of(function.code):
+            return known
+        try:
+            with tokenize.open(function.path) as source:
+                text = source.read()
+            if known and known.notes.source == run_map.fingerprint(text):
+                return None
+            file = self._files[function.path] = _File(function.path, text)
+        except (OSError, SyntaxError, ValueError):
+            return None
+        return file if file.is_source_of(function.code) else None
+
+    @staticmethod
+    def _note_lines(found: Survey, files: dict[Call, _File]) -> None:
+        """Nodes are those of the latest graph; types gather over all of them."""
+        renewed: set[int] = set()
+        for event, ops in found.made:
+            if file := files.get(event.call):
+                notes = file.line(event)
+                if id(notes) not in renewed:
+                    renewed.add(id(notes))
+                    notes.nodes, notes.node_count = [], 0
+                notes.node_count += len(ops)
+                for op in ops[: MAX_LISTED_NODES - len(notes.nodes)]:
+                    notes.nodes.append([op.name, op.type, ", ".join(map(type_of, op.outputs[:3]))])
+        for event, target, described in found.assigned:
+            if file := files.get(event.call):
+                types = file.line(event).types.setdefault(target, [])
+                if described not in types and len(types) < MAX_TYPES:
+                    types.append(described)
+
+    @staticmethod
+    def _note_functions(found: Survey, files: dict[Call, _File]) -> None:
+        """A function that one graph calls twice is traced once, and has the ops of both calls."""
+        ops: collections.Counter[tuple[_File, str]] = collections.Counter()
+        for call, file in files.items():
+            ops[file, _key(call)] += found.ops_in[call]
+        for (file, key), count in ops.items():
+            notes = file.notes.functions.setdefault(key, FunctionNotes())
+            notes.ops, notes.traces = count, notes.traces + 1
+
+    def _note_retrace(self, graph: Any, source_map: SourceMap, files: dict[Call, _File]) -> None:
+        """Only the outermost function's arguments can be a cause; those of its callees are effects."""
+        lines = [event for event in source_map.events if event.kind is Kind.LINE and event.call in files]
+        # TensorFlow may first call something else of the user's, such as an argument's `__eq__`.
+        named = (event for event in lines if event.call.function.code.co_name == source_map.name)
+        if entry := next(named, lines[0] if lines else None):
+            cause = self._retraces[entry.call.function, source_map.name].explain(entry, Tensors(graph))
+            notes = files[entry.call].notes.functions[_key(entry.call)]
+            notes.retrace = cause or notes.retrace
+
+
+def _key(call: Call) -> str:
+    return run_map.function_key(call.function.code.co_name, call.function.code.co_firstlineno)

@@ -1,0 +1,60 @@
+"""Objects that debuggers take for Python frames, as they do for the lines of a Django template."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import MutableMapping
+from types import CodeType
+from typing import Any, NamedTuple
+
+from tf_dap.source_map.events import Call
+
+
+class FaultText(NamedTuple):
+    title: str
+    description: str
+
+
+class ShadowFrame:
+    f_builtins = vars(builtins)
+    f_lasti = 0
+    f_trace: Any = None
+    f_trace_lines = True
+    f_trace_opcodes = False
+    fault: FaultText | None = None
+
+    def __init__(self, code: CodeType, line: int, call: Call | None) -> None:
+        self.f_code = code
+        self._line = line
+        self.call = call
+        """Set for the user's functions; the library frames between them have none."""
+
+    @property
+    def f_lineno(self) -> int:
+        return self._line
+
+    @f_lineno.setter
+    def f_lineno(self, line: int) -> None:
+        raise ValueError("cannot jump in graph code: the order of its ops was fixed when it was traced")
+
+    @property
+    def f_back(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def f_locals(self) -> MutableMapping[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def f_globals(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def is_reached(self) -> bool:
+        """False if an op before this line fails, so that the program never gets here. Finding out runs ops."""
+        return True
+
+    def calling_call(self) -> Call | None:
+        frame = self.f_back
+        while isinstance(frame, ShadowFrame) and frame.call is None:
+            frame = frame.f_back
+        return frame.call if isinstance(frame, ShadowFrame) else None

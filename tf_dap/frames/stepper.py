@@ -1,0 +1,165 @@
+"""Stops and steps during one walk."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tf_dap.frames import op_frames
+from tf_dap.frames.debugger import Motion, Step, SteppingDebugger, arrive, ends_step_at_line
+from tf_dap.frames.graph_frame import Execution, GraphFrame
+from tf_dap.frames.op_frames import Op
+from tf_dap.frames.shadow import FaultText
+from tf_dap.source_map.events import Call, Event, Kind
+from tf_dap.source_map.snapshots import NotAvailable
+
+
+class Following(NamedTuple):
+    """What a step in progress needs to see."""
+
+    motion: Motion
+    depth: int  # of the graph function in which it began
+
+    def event(self, event: Event) -> bool:
+        motion = self.motion
+        if motion.by_op:
+            return False
+        if event.kind is not Kind.RETURN:
+            return event.kind is Kind.LINE and ends_step_at_line(motion, event.call)
+        if motion.step is Step.OUT:
+            return event.call in (motion.call, motion.caller) or bool(
+                event.caller and event.caller.call is motion.caller
+            )
+        return motion.step is Step.INTO or event.call is motion.call
+
+    def ops_at(self, depth: int) -> bool:
+        return self.motion.by_op and (self.motion.step is Step.INTO or depth <= self.depth)
+
+
+class Stepper:
+    def __init__(self, debugger: SteppingDebugger, below: Callable[[], Any]) -> None:
+        """`below` gives the frame that called the graph."""
+        self._debugger = debugger
+        self._find_below = below
+        self._shown: set[Call] = set()
+        self._returning = False  # a step has left a function, and ends once the op that ran it is done
+        self._depth = 0
+        self._op_has_run = True  # since the last stop
+
+    @functools.cached_property
+    def _below(self) -> Callable[[], Any]:
+        return functools.cache(self._find_below)
+
+    def follows(self) -> Following | None:
+        motion = self._debugger.motion()
+        return None if motion.step is Step.NONE else Following(motion, self._depth)
+
+    def reached(self, event: Event, execution: Execution) -> None:
+        frame = GraphFrame(event, execution, self._below)
+        self._shown.add(event.call)
+        if event.kind is Kind.RETURN:
+            self._returned(event, execution)
+        elif event.kind is Kind.BREAK:
+            self._debugger.step_over(frame)
+        elif not _is_passed_over(event, execution):
+            motion, entered = self._debugger.motion(), self._debugger.breakpoints().on_entry(event)
+            ends_step = not motion.by_op and ends_step_at_line(motion, event.call)
+            if arrive(self._debugger, frame, event.statement, ends_step, [entered] if entered else []):
+                self._stopped_in(execution)
+
+    def before(self, op: Callable[[], Op], execution: Execution) -> None:
+        """A step by instruction ends at the first op after the one that it ran."""
+        following = self.follows()
+        if following and following.ops_at(execution.depth):
+            if self._op_has_run:
+                frame = self.frame_at(op(), execution)
+                with self._debugger.evaluating():
+                    self._debugger.stop(frame, None)
+                self._stopped_in(execution)
+                if not execution.stack(op().site):
+                    self._step_from_op(frame)
+            self._op_has_run = True
+
+    def ran(self, op: Op, execution: Execution, names: list[str], ends_step: bool) -> None:
+        """`names` are the function breakpoints on it."""
+        if not (names or ends_step):
+            return
+        frame = op_frames.frame_of(op, execution, self._below, self._debugger.is_users)
+        self._shown.add(frame.event.call)
+        if not arrive(self._debugger, frame, frame.event.statement._replace(binds=frozenset()), ends_step, names):
+            return
+        self._stopped_in(execution)
+        self._op_has_run = True
+        self._step_from_op(frame)
+
+    def _step_from_op(self, frame: GraphFrame) -> None:
+        """An op's frame has no next line. A step goes on in the user's frame, or by op if there is none."""
+        motion = self._debugger.motion()
+        if motion.step in (Step.OVER, Step.INTO) and not motion.by_op:
+            if not isinstance(frame.f_back, GraphFrame):
+                self._debugger.step_by_op(True)
+            elif motion.step is Step.OVER:
+                self._shown.add(frame.f_back.event.call)
+                self._debugger.step_over(frame.f_back, is_new=False)
+
+    def fault(self, text: FaultText, op: Op, execution: Execution, shown_in: Execution) -> None:
+        """A fault in a gradient is shown in the forward pass."""
+        frame = self.frame_at(op, shown_in if shown_in.stack(op.site) else execution)
+        frame.fault, frame.innermost = text, execution
+        with self._debugger.evaluating():
+            self._debugger.stop_at_fault(frame)
+        self._stopped_in(execution)
+
+    def frame_at(self, op: Op, execution: Execution) -> GraphFrame:
+        """The user's frame that an op belongs to, or a frame for the op itself if it has none."""
+        if stack := execution.stack(op.site):
+            frame = GraphFrame(*stack[0], self._below)
+            frame.innermost, frame.op_name = execution, op.name
+        else:
+            frame = op_frames.frame_of(op, execution, self._below, self._debugger.is_users)
+        self._shown.add(frame.event.call)
+        return frame
+
+    def came_back(self, site: Event | None, execution: Execution) -> None:
+        if self._returning and site:
+            self._land(site, execution)
+
+    def finish(self) -> None:
+        """An op error can end the graph before the frame that a step waits for goes on."""
+        if self._debugger.motion().call in self._shown:
+            self._debugger.step_into()
+
+    def _stopped_in(self, execution: Execution) -> None:
+        self._returning, self._op_has_run, self._depth = False, False, execution.depth
+
+    def _returned(self, event: Event, execution: Execution) -> None:
+        motion = self._debugger.motion()
+        if motion.by_op:
+            return
+        if motion.step is Step.OVER and motion.call is event.call:
+            self._debugger.step_into()
+            if event.call.direct and not self._debugger.step_over_ends_on_return:
+                return
+        elif motion.step is Step.OUT and motion.caller is event.call:
+            self._debugger.step_into()
+        if event.caller is None:
+            self._returning = True
+        elif event.resumes_caller:
+            self._land(event.caller, execution)
+
+    def _land(self, line: Event, execution: Execution) -> None:
+        """Stop on a calling line, if the step in progress ends there."""
+        motion = self._debugger.motion()
+        if not motion.by_op and (motion.step is Step.INTO or (motion.step is Step.OUT and motion.caller is line.call)):
+            self._shown.add(line.call)
+            with self._debugger.evaluating():
+                self._debugger.stop(GraphFrame(line, execution, self._below), None)
+            self._stopped_in(execution)
+
+
+def _is_passed_over(event: Event, execution: Execution) -> bool:
+    try:
+        return any(execution.tensor(flag) for flag in event.unless)
+    except NotAvailable:
+        return False

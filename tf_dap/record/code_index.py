@@ -1,0 +1,148 @@
+"""Decides what a Python frame is to the recorder: a user's function, a block of one, or nothing."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Protocol
+
+from tf_dap.record.converted import Block, ConvertedFile
+from tf_dap.record.frameworks import is_framework_module
+from tf_dap.record.source import SourceFile, lambda_statement, nested_code, source_of
+from tf_dap.source_map.breakpoints import Breakpoints
+from tf_dap.source_map.events import UserFunction
+from tf_dap.source_map.stamps import stamp_of
+
+_COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
+
+
+class FileRules(Protocol):
+    """What the debugger thinks of a file."""
+
+    def canonical(self, filename: str) -> str: ...
+    def is_users(self, filename: str) -> bool: ...
+    def can_stop_in(self, filename: str) -> bool: ...
+    def breakpoints(self) -> Breakpoints: ...
+
+
+class FunctionSource:
+    """What the recorder knows of a routine before it runs."""
+
+    def __init__(self, function: UserFunction, source: SourceFile) -> None:
+        code = function.code
+        self.function = function
+        self.source = source
+        self.mentioned = frozenset(name for inner in nested_code(code) for name in inner.co_names)
+        self.lambda_body = lambda_statement(code) if code.co_name == "<lambda>" else None
+
+    @functools.cached_property
+    def rebound_free_variables(self) -> set[str]:
+        code = self.function.code
+        return self.source.rebound_free_variables(code) if code.co_freevars else set()
+
+
+@dataclass(frozen=True)
+class Role:
+    part: FunctionSource | Block
+    converted: ConvertedFile | None
+
+
+@dataclass
+class _Conversion:
+    original: CodeType
+    generated: CodeType
+    origins: Callable[[], dict[int, int]]
+
+    @functools.cached_property
+    def file(self) -> ConvertedFile:
+        return ConvertedFile(self.original, self.generated, self.origins())
+
+
+class CodeIndex:
+    def __init__(self, rules: FileRules) -> None:
+        self._rules = rules
+        self._conversions: dict[str, _Conversion] = {}
+        self._all_conversions: dict[tuple[str, str], _Conversion] = {}
+        self._function_sources: dict[tuple[str, CodeType], FunctionSource] = {}  # code equality ignores the file
+        self._armed_files: frozenset[str] = frozenset()
+        self._users_files: dict[str, bool] = {}
+        self.recorded_files: dict[str, bool] = {}
+        self.passed_over: set[str] = set()
+        """Library files that ran in a trace while they had no breakpoint."""
+
+    def add_conversion(self, original: CodeType, generated: CodeType, origins: Callable[[], dict[int, int]]) -> None:
+        """AutoGraph reports this before each call, and shares one conversion among equal functions in any files."""
+        key = generated.co_filename, original.co_filename
+        conversion = self._all_conversions.setdefault(key, _Conversion(original, generated, origins))
+        if self._conversions.get(generated.co_filename) is not conversion:
+            self._conversions[generated.co_filename] = conversion
+            self.recorded_files.pop(generated.co_filename, None)
+
+    def refresh(self) -> bool:
+        """Take note of new breakpoints in library files. True if that changes what is recorded."""
+        files = frozenset(self._rules.breakpoints().lines)
+        changed, self._armed_files = files != self._armed_files, files
+        if changed:
+            self.recorded_files.clear()
+        return changed
+
+    def functions(self) -> Iterator[UserFunction]:
+        return (function_source.function for function_source in list(self._function_sources.values()))
+
+    def is_users(self, code: CodeType) -> bool:
+        conversion = self._conversions.get(code.co_filename)
+        filename = (conversion.original if conversion else code).co_filename
+        if filename not in self._users_files:
+            self._users_files[filename] = self._rules.is_users(filename)
+        return self._users_files[filename]
+
+    def user_line(self, code: CodeType, line: int) -> tuple[str, int] | None:
+        """The file and line as the user wrote them, or None in a library."""
+        if not self.is_users(code):
+            return None
+        if conversion := self._conversions.get(code.co_filename):
+            return conversion.original.co_filename, conversion.file.user_line(line) or 0
+        return code.co_filename, line
+
+    def is_generated(self, code: CodeType) -> bool:
+        return code.co_filename in self._conversions
+
+    def role(self, frame: FrameType) -> Role | None:
+        code = frame.f_code
+        if code.co_name in _COMPREHENSIONS or not self.records(code, frame.f_globals.get("__name__")):
+            return None
+        if not (conversion := self._conversions.get(code.co_filename)):
+            return Role(self.function_source(code), None)
+        part = conversion.file.roles.get(code)
+        if part is None:
+            return None
+        return Role(part if isinstance(part, Block) else self.function_source(part), conversion.file)
+
+    def records(self, code: CodeType, module: object) -> bool:
+        recorded = self.recorded_files.get(code.co_filename)
+        if recorded is None:
+            conversion = self._conversions.get(code.co_filename)
+            filename = (conversion.original if conversion else code).co_filename
+            recorded = self.recorded_files[code.co_filename] = self._should_record(filename, module)
+        return recorded
+
+    def _should_record(self, filename: str, module: object) -> bool:
+        """Trace all of Keras would slow every trace, so frameworks need a breakpoint first."""
+        if self._rules.is_users(filename):
+            return True
+        if not self._rules.can_stop_in(filename):
+            return False
+        path = self._rules.canonical(filename)
+        if path in self._armed_files or not is_framework_module(module):
+            return True
+        self.passed_over.add(path)
+        return False
+
+    def function_source(self, code: CodeType) -> FunctionSource:
+        key = code.co_filename, code
+        if key not in self._function_sources:
+            function = UserFunction(code, self._rules.canonical(code.co_filename), stamp_of(code.co_filename))
+            self._function_sources.setdefault(key, FunctionSource(function, source_of(code.co_filename)))
+        return self._function_sources[key]

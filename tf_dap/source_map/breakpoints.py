@@ -1,0 +1,85 @@
+"""What the user has armed: lines, names and fault filters."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import NamedTuple, Protocol
+
+from tf_dap.source_map.events import Event, Kind, Statement, UserFunction
+
+
+class FaultFilters(NamedTuple):
+    """The exception filters that are on, each with the places that it passes over."""
+
+    nan: bool = False
+    op_errors: bool = False
+    nan_exclusions: str = ""
+    op_error_exclusions: str = ""
+
+    def __bool__(self) -> bool:
+        return self.nan or self.op_errors
+
+
+class HitCounter(Protocol):
+    """A breakpoint's hit count, asked ahead of time so that a pass which cannot stop need not leave the graph."""
+
+    def is_due(self, passes: int) -> bool:
+        """Whether the count alone would stop in any of the next `passes` passes. This counts nothing."""
+
+    def skip(self, passes: int) -> None:
+        """Count passes that went by without a stop."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Breakpoints:
+    """The armed lines at one moment. A change makes a new object, so caches go by identity."""
+
+    lines: Mapping[str, frozenset[int]]
+    names: frozenset[str] = frozenset()
+    """Function breakpoints: a Python function, a node, a glob for nodes, or `op:` and a glob for op types."""
+    faults: FaultFilters = FaultFilters()  # noqa: RUF009
+    conditions: Mapping[tuple[str, int], str] = field(default_factory=dict)
+    """By path and line. A pass in which one is false does nothing, but for what `counters` holds for that line."""
+    counters: Mapping[tuple[str, int], HitCounter] = field(default_factory=dict)
+    """By path and line. Such a breakpoint stops if its count is due, or if it has a condition and that is true."""
+
+    def is_like(self, other: Breakpoints) -> bool:
+        mine, theirs = ((each.lines, each.names, each.faults, each.conditions, each.counters) for each in (self, other))
+        return mine == theirs
+
+    def on(self, function: UserFunction, statement: Statement) -> frozenset[int]:
+        return statement.binds.intersection(self.lines.get(function.path, ()))
+
+    def on_node(self, name: str, op: str) -> list[str]:
+        return sorted(
+            pattern
+            for pattern in self.names
+            if (fnmatchcase(op, pattern[3:]) if pattern.startswith("op:") else _names_node(pattern, name))
+        )
+
+    def on_entry(self, event: Event) -> str | None:
+        name = event.call.function.code.co_name
+        return name if event.is_first and name in self.names else None
+
+    def plain_condition(self, event: Event) -> str | None:
+        """That of the event's breakpoint, if nothing else happens there while it is false."""
+        lines = self.on(event.call.function, event.statement)
+        if len(lines) != 1 or event.kind is not Kind.LINE or self.on_entry(event):
+            return None
+        return self.conditions.get((event.call.function.path, min(lines)))
+
+    def arm(self, event: Event) -> bool:
+        if event.kind is Kind.LINE:
+            return bool(self.on(event.call.function, event.statement) or self.on_entry(event))
+        return event.kind is Kind.BREAK and self is not NO_STOPS
+
+
+def _names_node(pattern: str, name: str) -> bool:
+    node, _, output = pattern.rpartition(":")
+    return fnmatchcase(name, node if node and output.isdecimal() else pattern)
+
+
+NO_STOPS = Breakpoints({})
+"""For calls made from the debug console, which not even breakpoint() interrupts."""

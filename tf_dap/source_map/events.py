@@ -1,0 +1,130 @@
+"""What the user's code did while a graph was built, in order."""
+
+from __future__ import annotations
+
+import bisect
+import enum
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from types import CellType, CodeType
+from typing import Any, NamedTuple
+
+from tf_dap.source_map.snapshots import Ref, Snapshot
+
+MAX_EVENTS = 500_000  # of one graph
+
+
+class Statement(NamedTuple):
+    """Where a stop is shown, and the lines whose breakpoints lead to it."""
+
+    line: int
+    binds: frozenset[int]
+
+    @classmethod
+    def at(cls, line: int) -> Statement:
+        return cls(line, frozenset({line}))
+
+
+@dataclass(eq=False, slots=True)
+class UserFunction:
+    """A function as the user wrote it, however often it is traced or converted."""
+
+    code: CodeType
+    path: str  # spelled as the debugger spells it
+    stamp: int | None = None  # of that file's text
+    traced: set[Statement] = field(default_factory=set)
+    obstacles: dict[Statement, str] = field(default_factory=dict)
+    ran_as_python: set[int] = field(default_factory=set)
+    compiled: bool = False  # some trace of it became a function, which a scratch graph never does
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """One activation of a routine. Its events can span the graphs of its branches and loops."""
+
+    function: UserFunction
+    globals: dict[str, Any]
+    direct: bool  # called by the user's code itself, with no library in between
+    layer: str | None = None
+    replica: tuple[int, str] | None = None  # its number and device
+    cells: Mapping[str, CellType] = field(default_factory=dict)  # closure variables that Python may rebind
+
+
+class Kind(enum.Enum):
+    LINE = enum.auto()  # a statement is about to run
+    POSITION = enum.auto()  # no stop of its own: where a frame stands while something it calls runs
+    BREAK = enum.auto()  # breakpoint() was called
+    RETURN = enum.auto()
+    GAP = enum.auto()  # like a return, but only in that the ops which follow are not this call's
+
+
+@dataclass(eq=False, slots=True)
+class Event:
+    kind: Kind
+    call: Call
+    statement: Statement
+    ops_before: int
+    caller: Event | None  # only within the same graph; the walk supplies the frames below
+    locals: Mapping[str, Snapshot]
+    globals: Mapping[str, Snapshot]
+    unless: tuple[Ref, ...] = ()  # a loop's header is passed over once it has hit `break` or `return`
+    resumes_caller: bool = True  # False if a library calls the user's code again before it returns
+    is_first: bool = False  # of its call
+
+    @property
+    def site_after(self) -> Event | None:
+        return self.caller if self.kind in (Kind.RETURN, Kind.GAP) else self
+
+    def with_callers(self) -> Iterator[Event]:
+        event: Event | None = self
+        while event:
+            yield event
+            event = event.caller
+
+
+class Gradient(NamedTuple):
+    """Some ops of a graph that together are the gradient of one op, which may be in another graph."""
+
+    positions: range
+    source_map: SourceMap  # of that op
+    position: int
+    name: str
+    op: str
+
+
+_serials = itertools.count()
+
+
+@dataclass(eq=False, slots=True)
+class SourceMap:
+    """The events of one graph."""
+
+    name: str
+    serial: int = field(default_factory=_serials.__next__)
+    events: list[Event] = field(default_factory=list)
+    gradients: list[Gradient] = field(default_factory=list)
+    calls: int = 0
+    abandoned: str | None = None  # and why
+
+    def site_of(self, position: int) -> Event | None:
+        """Where the user's stack stood when the op at this position was made."""
+        at = bisect.bisect_right(self.events, position, key=lambda event: event.ops_before)
+        return self.events[at - 1].site_after if at else None
+
+    def gradient_at(self, position: int) -> Gradient | None:
+        return next((gradient for gradient in self.gradients if position in gradient.positions), None)
+
+    def abandon(self, reason: str = "tf-dap failed to record its graph") -> None:
+        """An incomplete tape would show wrong values, so the graph runs undebugged."""
+        self.abandoned = reason
+        for event in self.events:
+            event.call.function.obstacles[event.statement] = reason
+        self.events = []
+
+    def abandon_if_full(self) -> str | None:
+        """Gives what to tell the user, if it has."""
+        if len(self.events) < MAX_EVENTS:
+            return None
+        self.abandon(f"its graph traced more than {MAX_EVENTS:,} lines")
+        return f"{self.name} traced more than {MAX_EVENTS:,} lines, so it runs undebugged."
