@@ -12,11 +12,12 @@ import json
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from tf_dap import atomic_file
 
 MAX_FILES = 500
 _VERSION = 1
@@ -24,6 +25,8 @@ _VERSION = 1
 
 @dataclass
 class LineNotes:
+    """What one statement put in a graph."""
+
     types: dict[str, list[str]] = field(default_factory=dict)  # assigned name: each dtype and shape that it had
     nodes: list[list[str]] = field(default_factory=list)  # name, op and outputs of the first few
     node_count: int = 0
@@ -31,6 +34,8 @@ class LineNotes:
 
 @dataclass
 class FunctionNotes:
+    """How large a function's graph was, and how often it was traced."""
+
     ops: int = 0
     traces: int = 0
     retrace: str = ""  # the arguments that differed in the latest retrace
@@ -38,18 +43,20 @@ class FunctionNotes:
 
 @dataclass
 class FileMap:
+    """All the notes on one source file."""
+
     source: str  # a fingerprint
     lines: dict[int, LineNotes] = field(default_factory=dict)  # by the first line of the statement
     functions: dict[str, FunctionNotes] = field(default_factory=dict)  # by `function_key`
 
 
 def function_key(name: str, first_line: int) -> str:
-    """As a code object has them: the line is that of the first decorator."""
+    """The key of a function in `FileMap.functions`. As in a code object, the line is that of the first decorator."""
     return f"{first_line}:{name}"
 
 
 def assignment_targets(statement: ast.AST) -> Iterator[ast.expr]:
-    """Those such as `x` or `self.h`. Their source text is the key in `LineNotes.types`."""
+    """Yield what a statement assigns to, such as `x` or `self.h`. Their source text is the key in `LineNotes.types`."""
     match statement:
         case ast.Assign(targets=parts) | ast.Tuple(elts=parts) | ast.List(elts=parts):
             for part in parts:
@@ -61,7 +68,7 @@ def assignment_targets(statement: ast.AST) -> Iterator[ast.expr]:
 
 
 def fingerprint(text: str) -> str:
-    """The same for an editor's buffer as for the file that Python decoded."""
+    """A hash of source text, the same for an editor's buffer as for the file that Python decoded."""
     return _hash(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
 
 
@@ -73,16 +80,12 @@ def save(source_path: str, notes: FileMap) -> None:
     target = location(source_path)
     target.parent.mkdir(parents=True, exist_ok=True)
     body = json.dumps(notes, default=vars)
-    descriptor, partial = tempfile.mkstemp(".partial", dir=target.parent)
-    try:
-        with open(descriptor, "w", encoding="ascii") as file:
-            file.write(f"{_seal(body)}\n{body}")
-        os.replace(partial, target)
-    finally:
-        Path(partial).unlink(missing_ok=True)
+    with atomic_file.replacing(target, permissions=0o600, durable=False) as file:  # `load` notices damage
+        file.write(f"{_seal(body)}\n{body}".encode("ascii"))
 
 
 def load(source_path: str, text: str) -> FileMap | None:
+    """Read a file's notes, if they were made from exactly this text."""
     try:
         seal, _, body = location(source_path).read_text(encoding="ascii").partition("\n")
         if seal != _seal(body):
@@ -97,6 +100,7 @@ def load(source_path: str, text: str) -> FileMap | None:
 
 
 def prune() -> None:
+    """Delete all but the newest `MAX_FILES` run maps."""
     with contextlib.suppress(OSError):  # another run may be pruning too
         newest_first = sorted(_folder().iterdir(), key=lambda path: -path.stat().st_mtime)
         for path in newest_first[MAX_FILES:]:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
-import io
 import itertools
-import os
 import re
-import secrets
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from tf_dap import atomic_file
 from tf_dap.values.text import widened
 from tf_dap.viewer.protocol import ViewerError
 from tf_dap.viewer.region import Region, Run
@@ -34,15 +33,11 @@ def prepare(region: Region, path: Path) -> Callable[[], None]:
         raise ViewerError(f"With its empty cells, this slice has {count:,}. Export a smaller one, or its values.")
 
     def run() -> None:
-        partial = path.with_name(f".{secrets.token_hex(4)}.partial")  # a failure must not destroy an older export
         try:
-            with partial.open("xb") as file:
+            with atomic_file.replacing(path) as file:
                 write(region, file)
-            os.replace(partial, path)
         except OSError as error:
             raise ViewerError(f"Cannot write {path}: {error.strerror}") from None
-        finally:
-            partial.unlink(missing_ok=True)
 
     return run
 
@@ -88,10 +83,10 @@ def _write_csv(region: Region, file: IO[bytes]) -> None:
     width = len(kept[-1]) if len(kept) > 1 else 1
     fields = itertools.chain.from_iterable(_fields(region, *block) for block in _blocks(region))
     # Excel needs the byte order mark to read UTF-8, and np.loadtxt trips over it.
-    with io.TextIOWrapper(file, "utf-8-sig" if region.is_text else "utf-8", newline="") as text:
-        writer = csv.writer(text, quoting=csv.QUOTE_ALL if region.is_text else csv.QUOTE_MINIMAL)
-        while row := list(itertools.islice(fields, width)):
-            writer.writerow(row)
+    text = codecs.getwriter("utf-8-sig" if region.is_text else "utf-8")(file)
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL if region.is_text else csv.QUOTE_MINIMAL)
+    while row := list(itertools.islice(fields, width)):
+        writer.writerow(row)
 
 
 def _fields(region: Region, values: Any, present: Any) -> list[str]:

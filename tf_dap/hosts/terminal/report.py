@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import linecache
-import os
 import reprlib
 import sys
 import zipfile
@@ -13,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from tf_dap import atomic_file
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.hosts.terminal.host import TerminalHost
 
@@ -32,9 +32,9 @@ class ReportingHost(TerminalHost):
         names = (f"report-{number}" if number > 1 else "report" for number in itertools.count(1))
         stem = next(self._folder / name for name in names if not (self._folder / f"{name}.txt").exists())
         try:
-            with _atomically(stem.with_suffix(".npz")) as file:
+            with atomic_file.replacing(stem.with_suffix(".npz")) as file:
                 _write_arrays(file, self._arrays(frame))
-            with _atomically(stem.with_suffix(".txt")) as file:
+            with atomic_file.replacing(stem.with_suffix(".txt")) as file:
                 file.write(text.encode(errors="backslashreplace"))
             self.say(f"Wrote {stem}.txt and {stem}.npz")
         except OSError as error:
@@ -98,16 +98,3 @@ def _write_arrays(file: IO[bytes], arrays: Iterator[tuple[str, Any]]) -> None:
         for name, array in arrays:
             with archive.open(f"{name.replace('/', '_')}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
-
-
-@contextlib.contextmanager
-def _atomically(path: Path) -> Iterator[IO[bytes]]:
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
