@@ -1,15 +1,19 @@
-"""The log that `logToFile` writes: versions, then every message, without the values of environment variables."""
+"""The log that `logToFile` writes: versions, then every message, without the values of environment variables.
+
+The debugged program appends its own records to the same file; see `tf_dap.logs`.
+"""
 
 from __future__ import annotations
 
 import collections
 import json
+import os
 import platform
 import sys
 import tempfile
 import threading
 import time
-from typing import IO, Any
+from typing import IO
 
 from tf_dap import __version__
 from tf_dap.adapter.wire import Message
@@ -19,26 +23,28 @@ _PACKAGES = ("debugpy", "keras", "numpy", "tensorflow", "tensorflow-cpu", "tf-ke
 
 
 class Log:
-    """The option comes with the launch request, so the few messages before it are kept."""
+    """One session's log. The option comes with the launch request, so the few messages before it are kept."""
 
     def __init__(self) -> None:
+        self.path: str | None = None
         self._file: IO[str] | None = None
         self._early: collections.deque[tuple[float, str, Message]] = collections.deque(maxlen=8)
         self._lock = threading.Lock()
 
     def open(self) -> str:
-        """Only the user can read the file. Gives its path."""
+        """Start writing to a new file that only the user can read, and return its path."""
         import importlib.metadata  # slow, and most sessions keep no log
 
         with self._lock:
-            prefix = time.strftime("tf-dap-%Y%m%d-%H%M%S-")
-            file = self._file = tempfile.NamedTemporaryFile("w", 1, "utf-8", prefix=prefix, suffix=".log", delete=False)  # noqa: SIM115
+            descriptor, self.path = tempfile.mkstemp(".log", time.strftime("tf-dap-%Y%m%d-%H%M%S-"))
+            os.close(descriptor)  # it does not append, so it would write over the program's records
+            file = self._file = open(self.path, "a", 1, "utf-8")  # noqa: SIM115
             print(f"tf-dap {__version__}, Python {sys.version} at {sys.executable}, {platform.platform()}", file=file)
             installed = {d.name.replace("_", "-"): d.version for d in importlib.metadata.distributions() if d.name}
             print(", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed), file=file)
             while self._early:
                 _write(file, *self._early.popleft())
-            return file.name
+            return self.path
 
     def add(self, direction: str, message: Message) -> None:
         with self._lock:
@@ -56,7 +62,7 @@ def _write(file: IO[str], moment: float, direction: str, message: Message) -> No
         pass  # a full disk must not end the session
 
 
-def _without_secrets(value: Any) -> Any:
+def _without_secrets(value: object) -> object:
     if not isinstance(value, dict):
         return value
     return {

@@ -194,7 +194,7 @@ class Proxy:
                 self._tell(f"Could not start, so breakpoints will not stop in graphs: {cause}")
             self._client.send(initialized)
 
-        source = f"{_BOOT.read_text(encoding='utf-8')}\nboot(**{options})"
+        source = f"{_BOOT.read_text(encoding='utf-8')}\nboot({self._log.path!r}, **{options})"
         expression = f"exec(compile({source!r}, {str(_BOOT)!r}, 'exec'), {{'__file__': {str(_BOOT)!r}}})"
         backend.outlet.send({"type": "request", "command": "evaluate", "arguments": {"expression": expression}}, then)
 

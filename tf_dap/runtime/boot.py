@@ -11,7 +11,8 @@ import os
 import sys
 
 
-def boot(**options: bool) -> None:
+def boot(log_file: str | None, **options: bool) -> None:
+    """Start the runtime under debugpy. `options` are the launch's, by their names in `start.Options`."""
     if "tf_dap" not in sys.modules:
         package = os.path.dirname(os.path.dirname(__file__))
         spec = importlib.util.spec_from_file_location("tf_dap", os.path.join(package, "__init__.py"))
@@ -20,4 +21,4 @@ def boot(**options: bool) -> None:
         spec.loader.exec_module(sys.modules["tf_dap"])
     from tf_dap.runtime import start
 
-    start.under_debugpy(start.Options(**options))
+    start.under_debugpy(start.Options(**options, log_file=log_file))

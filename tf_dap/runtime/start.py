@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 import traceback
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tf_dap import patches, private_names
+from tf_dap import logs, patches, private_names
 from tf_dap.hosts.debugpy import required as debugpy_names
 from tf_dap.hosts.host import Host
 from tf_dap.hosts.pycharm import required as pycharm_names
@@ -17,15 +18,22 @@ from tf_dap.tf_internals import required as tensorflow_names
 if TYPE_CHECKING:
     from tf_dap.runtime.core import Runtime
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Options:
+    """What the launch configuration or the command line asks of the runtime."""
+
     stop_while_tracing: bool = False
     live_datasets: bool = False
+    log_file: str | None = None
 
 
 @dataclass
 class Started:
+    """This process's debugger, and its runtime once the program has imported TensorFlow."""
+
     host: Host
     runtime: Runtime | None = None
     is_unasked: bool = False  # there was no debugger, so we brought pdb
@@ -59,12 +67,13 @@ def under_pycharm(options: Options) -> Started:
 
 
 def running_pydevd() -> bool:
+    """Whether debugpy or PyCharm is debugging this process."""
     constants = sys.modules.get("_pydevd_bundle.pydevd_constants")
     return bool(constants and constants.GlobalDebuggerHolder.global_dbg)
 
 
 def under_any_debugger(options: Options, or_terminal: bool) -> Started | None:
-    """None if there is no debugger, unless `or_terminal` brings pdb."""
+    """Start under whichever debugger runs the program. Return None if there is none, unless `or_terminal` brings pdb."""
     if _started:
         return _started[0]
     if running_pydevd():
@@ -83,6 +92,9 @@ def under_any_debugger(options: Options, or_terminal: bool) -> Started | None:
 
 
 def under(host: Host, options: Options) -> Started:
+    """Make `host` this process's debugger, and have the runtime start when TensorFlow is imported."""
+    logs.set_up(options.log_file)
+    _log.info("starting under %s with %s", type(host).__name__, options)
     if _started:  # a forked child has a debugger of its own
         _started.pop().host.is_enabled = False
         patches.forget()
@@ -94,6 +106,7 @@ def under(host: Host, options: Options) -> Started:
 
 
 def _install(started: Started, options: Options) -> None:
+    """Hook into TensorFlow, or say why that cannot be done and leave the program to the plain debugger."""
     host = started.host
     if absent := private_names.missing(tensorflow_names.NAMES, tensorflow_names.PACKAGE):
         host.say(
@@ -107,6 +120,7 @@ def _install(started: Started, options: Options) -> None:
         runtime = Runtime(host, options)
         runtime.install()
         started.runtime = runtime
+        _log.info("hooked into TensorFlow %s", sys.modules["tensorflow"].__version__)
         if not host.is_enabled:
             runtime.suspend()
     except Exception:
