@@ -38,6 +38,15 @@ def total(process):
     return float(next(line for line in process.stdout if line.startswith("total")).split()[1])
 
 
+def read_until(process, text):
+    said = ""
+    while text not in said:
+        line = process.stdout.readline()
+        assert line, said
+        said += line
+    return said
+
+
 @pytest.mark.core
 def test_training_goes_on_after_a_detach_or_a_drop_and_can_be_attached_again(program, tmp_path):
     training = program(TRAINING)
@@ -105,6 +114,34 @@ def test_another_users_connection_is_refused(program):
     with listening(sys.executable, program(WAITING, imports="").path) as process:
         assert typed([sys.executable, "-c", probe, process.port]) == (0, "b''\n")
         assert "belongs to another user" in process.stdout.readline()
+
+
+def test_the_port_outlives_a_failed_accept(program):
+    starved = program(
+        """
+        import resource, sys
+        import tf_dap
+
+        tf_dap.listen(0)
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        print("no descriptors", flush=True)
+        sys.stdin.readline()
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        print("descriptors again", flush=True)
+        sys.stdin.readline()
+        """,
+        imports="",
+    )
+    with listening(sys.executable, starved.path) as process:
+        said = read_until(process, "no descriptors")
+        socket.create_connection(("127.0.0.1", process.port)).close()  # a waiting accept already holds a descriptor
+        if "Could not accept" not in said:
+            read_until(process, "Could not accept")
+        feed(process, "")
+        read_until(process, "descriptors again")
+        with Client(process.port) as client:
+            assert client.initialize()["supportsConditionalBreakpoints"]
 
 
 def test_bad_addresses_are_named(program):

@@ -9,15 +9,21 @@ import os
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
+from typing import NoReturn
 
 from tf_dap.adapter.backend import Backend
 from tf_dap.adapter.proxy import Address, Proxy
 
 MakeThread = Callable[[Callable[[], object]], threading.Thread]
 
+_RETRY_SECONDS = 0.1
+
 
 class Listener:
+    """A TCP port that DAP clients connect to."""
+
     def __init__(self, host: str, port: int, allow_remote: bool = False) -> None:
         try:
             family, _, _, _, address = socket.getaddrinfo(host or "127.0.0.1", port, type=socket.SOCK_STREAM)[0]
@@ -34,16 +40,33 @@ class Listener:
         if self._is_public:
             _say(f"Warning: anyone who can reach {host}:{self.address[1]} can run code as you. It has no password.")
 
-    def clients(self) -> Iterator[socket.socket]:
+    def serve(self, converse: Callable[[socket.socket], object], make_thread: MakeThread) -> NoReturn:
+        """Hand each client to `converse` on a thread of its own. A failure costs at most that one client."""
+        is_failing = False
         while True:
-            client, peer = self._socket.accept()
-            if sys.platform == "linux" and _is_loopback(peer[0]) and _owner(peer, client.getsockname()) != os.geteuid():
-                _say(f"Refused a connection from {peer[0]}:{peer[1]}, which belongs to another user.")
-                client.close()
-            else:
-                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-                yield client
+            try:
+                with contextlib.ExitStack() as on_failure:
+                    client, peer = self._socket.accept()
+                    on_failure.enter_context(client)
+                    if _admit(client, peer):
+                        make_thread(functools.partial(converse, client)).start()
+                        on_failure.pop_all()
+                is_failing = False
+            except (OSError, RuntimeError) as error:  # out of descriptors or threads, or the client has left
+                if not is_failing:
+                    _say(f"Could not accept a connection, and will keep listening: {error}")
+                is_failing = True
+                time.sleep(_RETRY_SECONDS)
+
+
+def _admit(client: socket.socket, peer: Address) -> bool:
+    """Set a new connection up, unless it comes from another user of this machine."""
+    if sys.platform == "linux" and _is_loopback(peer[0]) and _owner(peer, client.getsockname()) != os.geteuid():
+        _say(f"Refused a connection from {peer[0]}:{peer[1]}, which belongs to another user.")
+        return False
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return True
 
 
 def serve_program(listener: Listener, connect: Callable[[], socket.socket], make_thread: MakeThread) -> None:
@@ -60,11 +83,7 @@ def serve_program(listener: Listener, connect: Callable[[], socket.socket], make
             if has_turn:
                 is_free.release()
 
-    def accept() -> None:
-        for client in listener.clients():
-            make_thread(functools.partial(serve, client)).start()
-
-    make_thread(accept).start()
+    make_thread(lambda: listener.serve(serve, make_thread)).start()
     _say(f"Listening on {listener.address[0]}:{listener.address[1]}")
 
 
@@ -74,6 +93,7 @@ def converse(
     make_thread: MakeThread,
     port_for_children: Callable[[Address], Address] | None = None,
 ) -> None:
+    """Run one session with a client, and close its connection."""
     with contextlib.suppress(OSError), client, client.makefile("rb") as reader, client.makefile("wb") as writer:
         proxy = Proxy(writer, backend, lambda: client.shutdown(socket.SHUT_RDWR), make_thread)
         proxy.port_for_children = port_for_children
@@ -81,7 +101,8 @@ def converse(
 
 
 def _say(message: str) -> None:
-    print(f"tf-dap: {message}", file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError, ValueError):  # a closed stderr must not end the listener
+        print(f"tf-dap: {message}", file=sys.stderr, flush=True)
 
 
 def _is_loopback(host: str) -> bool:

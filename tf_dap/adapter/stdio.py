@@ -21,12 +21,13 @@ def serve() -> int:
 
 
 class _ChildPorts:
-    """debugpy sends a subprocess' client to its own port, where none of our features would be."""
+    """Our ports for the sessions of subprocesses. debugpy would send them to its own, which has none of our features."""
 
     def __init__(self) -> None:
         self._listeners: dict[tuple[str, int], server.Listener] = {}
 
     def standing_before(self, debugpy: tuple[str, int]) -> tuple[str, int]:
+        """The address of our port that leads to this one of debugpy's."""
         if debugpy not in self._listeners:
             self._listeners[debugpy] = listener = server.Listener("127.0.0.1", 0)
             _thread(lambda: self._accept(listener, debugpy)).start()
@@ -36,8 +37,7 @@ class _ChildPorts:
         def serve_child(client: socket.socket) -> None:
             server.converse(client, Backend.at(Kind.DEBUGPY, debugpy), _thread, self.standing_before)
 
-        for client in listener.clients():
-            threading.Thread(target=serve_child, args=(client,), daemon=True).start()
+        listener.serve(serve_child, _thread)
 
 
 def _thread(target: Callable[[], object]) -> threading.Thread:
