@@ -1,40 +1,71 @@
-"""Every attribute of TensorFlow's or Keras' that we replace, so that it can be put back."""
+"""The one way in which tf-dap changes another package.
+
+Patches of TensorFlow and Keras go through `replace`, so that `tf_dap.disable()` can lift them. Patches of a debugger go
+through `wrap`. They stay, since the debugger may be inside one, and a forked child inherits them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 
 class _Patch(NamedTuple):
-    owner: Any
+    """One attribute that `replace` has set."""
+
+    owner: object
     name: str
-    original: Any
-    ours: Any
+    original: object
+    ours: object
     group: str
 
 
 _patches: list[_Patch] = []
 
 
-def replace(owner: Any, name: str, ours: Any, group: str = "") -> None:
+def replace(owner: object, name: str, ours: object, group: str = "") -> None:
+    """Set an attribute until `lift`, which can spare it by its `group`."""
     _patches.append(_Patch(owner, name, getattr(owner, name), ours, group))
     setattr(owner, name, ours)
 
 
 def lift(but_for: Collection[str] = ()) -> None:
-    """One that somebody else has since wrapped stays, since theirs would be lost with it."""
+    """Put the originals back. One that somebody else has since wrapped stays, since theirs would be lost with it."""
     for patch in reversed(_patches):
         if patch.group not in but_for and getattr(patch.owner, patch.name) is patch.ours:
             setattr(patch.owner, patch.name, patch.original)
 
 
 def reapply() -> None:
+    """Undo `lift`."""
     for patch in _patches:
         if getattr(patch.owner, patch.name) is patch.original:
             setattr(patch.owner, patch.name, patch.ours)
 
 
 def forget() -> None:
+    """Lift every patch, so that no `reapply` brings it back."""
     lift()
     _patches.clear()
+
+
+def wrap(owner: object, name: str, wrapper: Callable[..., object]) -> None:
+    """Send every later call of a function or method to `wrapper`, which gets the original and then the arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: object, **kwargs: object) -> object:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, wrapped)
+
+
+def wrap_once(owner: object, name: str, wrapper: Callable[..., object]) -> None:
+    """Like `wrap`, for the next call only."""
+
+    def restore_and_call(original: object, /, *args: object, **kwargs: object) -> object:
+        setattr(owner, name, original)
+        return wrapper(original, *args, **kwargs)
+
+    wrap(owner, name, restore_and_call)

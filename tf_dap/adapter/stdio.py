@@ -21,7 +21,7 @@ def serve() -> int:
 
 
 class _ChildPorts:
-    """Our ports for the sessions of subprocesses. debugpy would send them to its own, which has none of our features."""
+    """Our ports for the sessions of subprocesses. debugpy would send them to its own, which lacks our features."""
 
     def __init__(self) -> None:
         self._listeners: dict[tuple[str, int], server.Listener] = {}

@@ -10,21 +10,26 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from types import FrameType, TracebackType
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
+from tf_dap import patches
 from tf_dap.breakpoints.status import BreakpointStatus
 from tf_dap.frames.debugger import SteppingDebugger
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.frames.shadow import ShadowFrame
-from tf_dap.source_map.breakpoints import FaultFilters
+from tf_dap.hosts.frames import OWN_FOLDER as OWN_FOLDER
+from tf_dap.hosts.frames import Frame
+from tf_dap.source_map.breakpoints import Breakpoints, FaultFilters
 
-if TYPE_CHECKING:  # it imports NumPy, which the program must be the first to do
-    from tf_dap.values.views import View
+if TYPE_CHECKING:
+    from _typeshed import TraceFunction
+
+    from tf_dap.values.views import View  # it imports NumPy, which the program must be the first to do
 
 T = TypeVar("T")
-
-OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+P = ParamSpec("P")
+SetTrace: TypeAlias = Callable[["TraceFunction | None"], None]
 
 
 class Services(Protocol):
@@ -51,6 +56,8 @@ class _ThreadState(threading.local):
 
 
 class Host(SteppingDebugger, abc.ABC):
+    """One debugger, as the runtime drives it. Any thread may call it, and each method is about the calling thread."""
+
     interruptions: tuple[type[Exception], ...] = ()
 
     def __init__(self) -> None:
@@ -58,8 +65,30 @@ class Host(SteppingDebugger, abc.ABC):
         self.is_enabled = True
         self.fault_filters = FaultFilters()
         self.names_that_met_a_node: set[str] = set()  # of function breakpoints
-        self._said: set[str] = set()
-        self.settrace: Callable[[Any], None] = sys.settrace
+        self.services: Services | None = None
+        self.settrace: SetTrace = sys.settrace
+        """Python's own, which pydevd replaces with one that warns."""
+        self._said: dict[str, object] = {}
+        self._breakpoints: tuple[object, Breakpoints] = None, Breakpoints({})
+
+    def connect(self, services: Services) -> None:
+        """Take up what the runtime offers, now that the program has imported TensorFlow."""
+        self.services = services
+
+    def breakpoints(self) -> Breakpoints:
+        revision, known = self._breakpoints
+        if revision != (latest := (self._revision(), self.fault_filters)):
+            fresh = self._read_breakpoints()
+            known = known if fresh.is_like(known) else fresh
+            self._breakpoints = latest, known
+        return known
+
+    @abc.abstractmethod
+    def _revision(self) -> object:
+        """A value that changes whenever the debugger's breakpoints may have. Every graph call asks for it."""
+
+    @abc.abstractmethod
+    def _read_breakpoints(self) -> Breakpoints: ...
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -69,7 +98,7 @@ class Host(SteppingDebugger, abc.ABC):
         finally:
             self._thread.evaluating -= 1
 
-    def evaluate(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    def evaluate(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run the user's expression. It may trace a graph, and a trace function's own calls give no events."""
         with self.evaluating(), self.muted():
             return sys.call_tracing(functools.partial(function, *args, **kwargs), ())
@@ -78,20 +107,38 @@ class Host(SteppingDebugger, abc.ABC):
         return self._thread.evaluating > 0 or not self.is_enabled
 
     def require_faults(self, filters: FaultFilters) -> None:
-        """The program's own choice, which holds whatever a client asks for."""
+        """Turn on the fault filters that the program itself chose. They hold whatever a client asks for."""
         self.fault_filters = filters
 
     def at_exit(self, conclude: Callable[[], None]) -> None:
-        """While the user can still be told something. It may be called twice."""
+        """Call `conclude` at the end, while the user can still be told something. It may be called twice."""
         atexit.register(conclude)
 
+    def say(self, message: str) -> None:
+        print(f"tf-dap: {message}", file=sys.stderr, flush=True)
+
     def say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+        claim = object()  # of several threads, only one gets its own back
+        if self._said.setdefault(message, claim) is claim:
             self.say(message)
 
-    @abc.abstractmethod
-    def connect(self, services: Services) -> None: ...
+    def note_python_hit(self, frame: Frame) -> None:
+        """Tell the runtime if the debugger met a breakpoint without us. A traced function can also run eagerly."""
+        if self.services and isinstance(frame, FrameType):
+            self.services.on_python_hit(self.canonical(frame.f_code.co_filename), frame.f_lineno)
+
+    def _hook_breakpoint_calls(self) -> None:
+        """Send `breakpoint()` to `_on_breakpoint_call`, unless the user has chosen a hook."""
+        if not os.environ.get("PYTHONBREAKPOINT"):
+            patches.wrap(sys, "breakpointhook", self._on_breakpoint_call)
+
+    def _on_breakpoint_call(self, hook: Callable[..., None], /, *args: object, **kwargs: object) -> None:
+        if not (self.services and self.services.on_breakpoint_call()):
+            self._break_in_python(hook, *args, **kwargs)
+
+    def _break_in_python(self, hook: Callable[..., None], /, *args: object, **kwargs: object) -> None:
+        """Stop after a `breakpoint()` that is no part of a graph. `hook` is what it would have called without us."""
+        hook(*args, **kwargs)
 
     @abc.abstractmethod
     def hide(self, path_prefix: str) -> None:
@@ -99,28 +146,29 @@ class Host(SteppingDebugger, abc.ABC):
 
     @abc.abstractmethod
     def muted(self) -> contextlib.AbstractContextManager[None]:
-        """The debugger hears nothing of the calling thread."""
+        """A context in which the debugger hears nothing of the calling thread."""
 
     def muted_for_import(self) -> contextlib.AbstractContextManager[None]:
-        """For seconds of library code that starts no thread of the user's."""
+        """Like `muted`, for seconds of library code that starts no thread of the user's."""
         return self.muted()
 
     @abc.abstractmethod
     def unmuted(self) -> contextlib.AbstractContextManager[None]:
-        """The debugger follows the Python that the calling thread runs."""
+        """A context in which the debugger follows the Python that the calling thread runs."""
 
     @abc.abstractmethod
-    def canonical(self, filename: str) -> str: ...
+    def canonical(self, filename: str) -> str:
+        """The spelling of a path by which the debugger keeps its breakpoints."""
 
     @abc.abstractmethod
     def is_users(self, filename: str) -> bool: ...
 
     @abc.abstractmethod
-    def can_stop_in(self, filename: str) -> bool: ...
+    def can_stop_in(self, filename: str) -> bool:
+        """Whether a stop in this file is possible, so that its lines are worth recording."""
 
-    @abc.abstractmethod
     def report(self, path: str, line: int, status: BreakpointStatus) -> None:
-        """The verdict on a breakpoint has changed."""
+        """Mark a breakpoint whose status has changed, if the debugger can. The runtime also says the reason."""
 
     def on_exception(self, error: BaseException, frame: Callable[[], ShadowFrame], leaves_user_code: bool) -> None:
-        """pdb has no exception filters."""
+        """Apply the exception filters, if the debugger has any."""

@@ -8,12 +8,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
+from tf_dap import patches
 from tf_dap.hosts.host import Host
 
 
 def when_imported(name: str, host: Host, then: Callable[[ModuleType], None]) -> None:
+    """Call `then` with a module, now or as soon as the program has imported it."""
     if name in sys.modules:
         then(sys.modules[name])
     else:
@@ -21,10 +22,13 @@ def when_imported(name: str, host: Host, then: Callable[[ModuleType], None]) -> 
 
 
 def import_quickly(name: str, host: Host) -> None:
+    """Mute the debugger while the program imports this module."""
     when_imported(name, host, lambda _: None)
 
 
 class _AfterImport:
+    """An import hook that lets the other finders find one module, and runs a function once it has loaded."""
+
     def __init__(self, name: str, host: Host, then: Callable[[ModuleType], None]) -> None:
         self._name = name
         self._host = host
@@ -36,10 +40,8 @@ class _AfterImport:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :] if self in sys.meta_path else sys.meta_path
         others = (finder for finder in later if hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        loader: Any = spec and spec.loader
-        if loader:  # the caller may only be asking whether it is installed, so nothing happens yet
-            execute = loader.exec_module
-            loader.exec_module = lambda module: self._load(execute, module)
+        if spec and spec.loader:  # the caller may only be asking whether it is installed, so nothing happens yet
+            patches.wrap(spec.loader, "exec_module", self._load)
         return spec
 
     def _load(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
@@ -55,7 +57,7 @@ class _AfterImport:
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A tenth of such an import goes to looking for garbage among objects that are all there to stay."""
+    """Pause garbage collection, which takes a tenth of such an import and finds only objects that will stay."""
     if not gc.isenabled() or gc.get_freeze_count():  # the program has ideas of its own
         yield
         return

@@ -73,7 +73,7 @@ def running_pydevd() -> bool:
 
 
 def under_any_debugger(options: Options, or_terminal: bool) -> Started | None:
-    """Start under whichever debugger runs the program. Return None if there is none, unless `or_terminal` brings pdb."""
+    """Start under whichever debugger runs the program. With none, `or_terminal` brings pdb, or this returns None."""
     if _started:
         return _started[0]
     if running_pydevd():

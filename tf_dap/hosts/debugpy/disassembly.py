@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import pydevd_file_utils
 from _pydevd_bundle._debug_adapter import pydevd_schema
 
+from tf_dap import patches
 from tf_dap.frames.graph_frame import GraphFrame
-from tf_dap.hosts.debugpy.requests import Json, Refusal, Requests
+from tf_dap.hosts.debugpy.replies import Json
+from tf_dap.hosts.debugpy.requests import Refusal, Requests
 from tf_dap.hosts.host import Services
+from tf_dap.hosts.pydevd.objects import PyDB
 
 
-def install(db: Any, requests: Requests, services: Services) -> None:
-    initialize = pydevd_schema.StackFrame.__init__
-
-    def with_pointer(described: Any, *args: Any, **kwargs: Any) -> None:
+def install(db: PyDB, requests: Requests, services: Services) -> None:
+    def with_pointer(initialize: Callable[..., None], described: Any, /, *args: object, **kwargs: object) -> None:
         initialize(described, *args, **kwargs)
         tracker = db.suspended_frames_manager._get_tracker_for_variable_reference(described.id)
         if tracker and isinstance(frame := tracker.find_frame(None, described.id), GraphFrame):
@@ -34,5 +36,5 @@ def install(db: Any, requests: Requests, services: Services) -> None:
             location.update(path=path, name=os.path.basename(path))
         return {"instructions": rows}
 
-    pydevd_schema.StackFrame.__init__ = with_pointer
+    patches.wrap(pydevd_schema.StackFrame, "__init__", with_pointer)
     requests.answer("disassemble", disassemble)

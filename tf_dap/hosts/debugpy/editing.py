@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
 
 from _pydevd_bundle import pydevd_api, pydevd_vars
 from _pydevd_bundle.pydevd_xml import ExceptionOnEvaluate
 
+from tf_dap import patches
 from tf_dap.frames import console
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.hosts.debugpy import replies, variables
-from tf_dap.source_map.snapshots import Refused
+from tf_dap.hosts.expressions import cause_of
+from tf_dap.hosts.frames import Frame
+from tf_dap.hosts.pydevd.objects import PyDB
 
 
 def install(say: Callable[[str], None]) -> None:
-    evaluate = pydevd_vars.evaluate_expression
-    set_variable, set_expression = (
-        pydevd_api.internal_change_variable_json,
-        pydevd_api.internal_set_expression_json,
-    )
-
-    def evaluate_in_graph(db: Any, frame: Any, source: str, is_exec: bool) -> Any:
+    def evaluate_in_graph(
+        evaluate: Callable[..., object], db: PyDB, frame: Frame, source: str, is_exec: bool
+    ) -> object:
         if not isinstance(frame, GraphFrame):
             return evaluate(db, frame, source, is_exec)
         try:
@@ -35,7 +32,7 @@ def install(say: Callable[[str], None]) -> None:
                 raise
             return ExceptionOnEvaluate(error, type(error), error.__traceback__)  # or pydevd never replies
 
-    def set_variable_in_graph(db: Any, request: Any) -> None:
+    def set_variable_in_graph(set_variable: Callable[..., None], db: PyDB, request: replies.Request) -> None:
         parent, name = variables.requested_variable(db, request), request.arguments.name
         if not (parent and isinstance(parent.frame, GraphFrame)):
             set_variable(db, request)
@@ -44,19 +41,22 @@ def install(say: Callable[[str], None]) -> None:
         else:
             db.writer.add_command(replies.response(request, {"value": ""}, f"Cannot set {name}."))
 
-    def set_expression_in_graph(db: Any, request: Any, thread_id: str) -> None:
+    def set_expression_in_graph(
+        set_expression: Callable[..., None], db: PyDB, request: replies.Request, thread_id: str
+    ) -> None:
         frame = db.find_frame(thread_id, request.arguments.frameId)
         if isinstance(frame, GraphFrame):
             _set(db, request, frame, request.arguments.expression)
         else:
             set_expression(db, request, thread_id)
 
-    pydevd_vars.evaluate_expression = evaluate_in_graph
-    pydevd_api.internal_change_variable_json = set_variable_in_graph
-    pydevd_api.internal_set_expression_json = set_expression_in_graph
+    patches.wrap(pydevd_vars, "evaluate_expression", evaluate_in_graph)
+    patches.wrap(pydevd_api, "internal_change_variable_json", set_variable_in_graph)
+    patches.wrap(pydevd_api, "internal_set_expression_json", set_expression_in_graph)
 
 
-def _expression_of(parent: Any, name: str) -> str | None:
+def _expression_of(parent: variables.Variable, name: str) -> str | None:
+    """The Python that names a row of the Variables view, if there is any."""
     if parent.value is parent.frame:
         return name
     if parent.evaluate_name and name.startswith("["):  # a row, which may be on any page
@@ -65,8 +65,8 @@ def _expression_of(parent: Any, name: str) -> str | None:
     return str(child.evaluate_name) if child and child.evaluate_name else None
 
 
-def _set(db: Any, request: Any, frame: GraphFrame, target: str) -> None:
-    """pydevd would swallow a refusal and report success."""
+def _set(db: PyDB, request: replies.Request, frame: GraphFrame, target: str) -> None:
+    """Assign the request's value to `target`, and reply. pydevd would swallow a refusal and report success."""
     try:
         pydevd_vars.evaluate_expression(db, frame, f"{target} = ({request.arguments.value})", True)
         value = pydevd_vars.evaluate_expression(db, frame, target, False)
@@ -75,6 +75,5 @@ def _set(db: Any, request: Any, frame: GraphFrame, target: str) -> None:
         fields = ("value", "type", "variablesReference", "indexedVariables")
         reply = replies.response(request, {field: shown[field] for field in fields if field in shown})
     except Exception as error:
-        cause = str(error) if isinstance(error, Refused) else traceback.format_exception_only(error)[-1].strip()
-        reply = replies.response(request, {"value": ""}, cause)
+        reply = replies.response(request, {"value": ""}, cause_of(error))
     db.writer.add_command(reply)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from _pydevd_bundle import pydevd_frame_utils
 
+from tf_dap import patches
+from tf_dap.hosts.debugpy.replies import Json
+from tf_dap.hosts.frames import Frame
 from tf_dap.source_map.breakpoints import FaultFilters
 
 
-def filters_in(arguments: dict[str, Any]) -> FaultFilters:
-    """Of a setExceptionBreakpoints request."""
+def filters_in(arguments: Json) -> FaultFilters:
+    """The fault filters of a setExceptionBreakpoints request."""
     options = [option for option in arguments.get("filterOptions") or () if isinstance(option, dict)]
     chosen = dict.fromkeys(map(str, arguments.get("filters") or ()), "")
     chosen.update({str(option.get("filterId")): str(option.get("condition") or "") for option in options})
@@ -20,10 +24,9 @@ def filters_in(arguments: dict[str, Any]) -> FaultFilters:
 
 
 def install() -> None:
-    """pydevd takes an exception's name and text from a traceback, and a fault in a graph has none."""
-    list_frames = pydevd_frame_utils.create_frames_list_from_frame
+    """Give a stop at a fault its title and text. pydevd takes those from a traceback, and a fault has none."""
 
-    def list_frames_with_fault(frame: Any) -> Any:
+    def list_frames_with_fault(list_frames: Callable[[Frame], Any], frame: Frame) -> object:
         frames = list_frames(frame)
         if fault := getattr(frame, "fault", None):
             frames.exc_type, frames.exc_desc = (
@@ -32,4 +35,4 @@ def install() -> None:
             )
         return frames
 
-    pydevd_frame_utils.create_frames_list_from_frame = list_frames_with_fault
+    patches.wrap(pydevd_frame_utils, "create_frames_list_from_frame", list_frames_with_fault)

@@ -10,9 +10,11 @@ from typing import Any
 
 import pydevd
 
+from tf_dap.hosts.pydevd.objects import PyDB
+
 
 class Monitored:
-    """Turns its callbacks on or off for the calling thread."""
+    """A context that turns pydevd's callbacks on or off for the calling thread."""
 
     def __init__(self, on: bool) -> None:
         self._on = on
@@ -32,8 +34,8 @@ class Monitored:
 
 
 @contextlib.contextmanager
-def unmonitored_if_alone(db: Any) -> Iterator[None]:
-    """Muted, pydevd is still told of every call. That can be turned off only for all threads at once."""
+def unmonitored_if_alone(db: PyDB) -> Iterator[None]:
+    """Stop telling pydevd of calls, which even muted it hears of. That holds for all threads, so only with one."""
     monitoring: Any = getattr(sys, "monitoring")  # noqa: B009  (unknown to mypy on 3.11)
     tool, starts = monitoring.DEBUGGER_ID, monitoring.events.PY_START | monitoring.events.PY_RESUME
     pydevds = {thread.ident for thread in list(getattr(db, "created_pydb_daemon_threads", ()))}

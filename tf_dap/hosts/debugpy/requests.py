@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import json
-import traceback
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from _pydevd_bundle._debug_adapter.pydevd_base_schema import BaseSchema
 from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
 
+from tf_dap import patches
 from tf_dap.hosts.debugpy import replies
-
-Json = dict[str, Any]
+from tf_dap.hosts.debugpy.replies import Json
+from tf_dap.hosts.expressions import cause_of
+from tf_dap.hosts.frames import Frame
+from tf_dap.hosts.pydevd.objects import PyDB
 
 
 class Refusal(Exception):
@@ -20,25 +21,26 @@ class Refusal(Exception):
 
 
 class Requests:
-    def __init__(self, db: Any) -> None:
+    """Our handlers of DAP requests, which see each one before pydevd does."""
+
+    def __init__(self, db: PyDB) -> None:
         self._db = db
         self._takers: dict[str, Callable[[Json], bool]] = {}
-        original = PyDevJsonCommandProcessor.process_net_command_json
 
-        def process(processor: Any, py_db: Any, text: str | bytes, **options: Any) -> None:
-            if not (py_db.authentication.is_authenticated() and self._takes(json.loads(text))):
-                original(processor, py_db, text, **options)
+        def process(original: Callable[..., None], processor: object, db: PyDB, text: str, **options: object) -> None:
+            if not (db.authentication.is_authenticated() and self._takes(json.loads(text))):
+                original(processor, db, text, **options)
 
-        PyDevJsonCommandProcessor.process_net_command_json = process
-        if db.reader:
+        patches.wrap(PyDevJsonCommandProcessor, "process_net_command_json", process)
+        if db.reader:  # it holds the old method
             db.reader.process_net_command_json = db.reader.process_net_command_json.__self__.process_net_command_json
 
     def answer(self, command: str, handler: Callable[[Json], Json | None]) -> None:
-        """`handler` runs on pydevd's reader thread, so it must be quick. If it gives None, pydevd answers."""
+        """Answer a request on pydevd's reader thread, so be quick. If `handler` gives None, pydevd answers."""
         self._takers[command] = lambda request: self._reply(request, handler)
 
     def refuse(self, commands: Iterable[str], reason: str) -> None:
-        """Until they are given an answer."""
+        """Fail these requests until they are given a handler."""
 
         def handler(arguments: Json) -> Json:
             raise Refusal(reason)
@@ -46,8 +48,8 @@ class Requests:
         for command in commands:
             self.answer(command, handler)
 
-    def answer_in_frame(self, command: str, handler: Callable[[Any, Json], Json]) -> None:
-        """`handler` gets the frame that `frameId` names, on the stopped thread that owns it."""
+    def answer_in_frame(self, command: str, handler: Callable[[Frame, Json], Json]) -> None:
+        """Answer a request with the frame that its `frameId` names, on the stopped thread that owns that frame."""
 
         def take(request: Json) -> bool:
             frame_id = object_id(request["arguments"].get("frameId"))
@@ -76,11 +78,11 @@ class Requests:
                 return False
         except Exception as error:
             body = {}
-            failure = str(error) if isinstance(error, Refusal) else traceback.format_exception_only(error)[-1].strip()
+            failure = str(error) if isinstance(error, Refusal) else cause_of(error)
         self._db.writer.add_command(replies.plain_response(request, body, failure))
         return True
 
 
-def object_id(dap_id: object) -> Any:
+def object_id(dap_id: object) -> object:
     """What pydevd calls the frame, thread or variable that the client knows by this number."""
     return BaseSchema._dap_id_to_obj_id.get(dap_id) if type(dap_id) is int else None

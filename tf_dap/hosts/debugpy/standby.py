@@ -5,43 +5,45 @@ from __future__ import annotations
 import socket
 import threading
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
+from typing import cast
+
+from tf_dap import patches
 
 
-def _pydevd() -> Any:
+def _pydevd() -> ModuleType:
     import debugpy.server  # noqa: F401  (it makes its own pydevd the one to import, and sets it up for DAP)
     import pydevd
 
-    return pydevd
+    return cast(ModuleType, pydevd)
 
 
 def create_debugger() -> None:
-    """It traces nothing until a later `debugpy.listen` takes it for its own."""
+    """Make a debugger that traces nothing until a later `debugpy.listen` takes it for its own."""
     pydevd = _pydevd()
-    kind, start = pydevd.PyDB, pydevd._locked_settrace
-    db = kind()
+    db = pydevd.PyDB()
 
-    def hand_over() -> Any:
-        pydevd.PyDB = kind
+    def hand_over(_: object) -> object:
         pydevd.set_global_debugger(db)
         return db
 
-    def start_with_ours(*args: Any, **kwargs: Any) -> None:
-        pydevd.PyDB, pydevd._locked_settrace = hand_over, start
+    def start_with_ours(start: Callable[..., None], *args: object, **kwargs: object) -> None:
+        patches.wrap_once(pydevd, "PyDB", hand_over)
         pydevd.set_global_debugger(None)  # it connects only a debugger that it has just made
         start(*args, **kwargs)
 
-    pydevd._locked_settrace = start_with_ours
+    patches.wrap_once(pydevd, "_locked_settrace", start_with_ours)
 
 
 def start_unattached() -> None:
+    """Start tracing, without the port that pydevd would open for its client."""
     pydevd = _pydevd()
-    pydevd.PyDB.create_wait_for_connection_thread = lambda db: None
+    patches.wrap(pydevd.PyDB, "create_wait_for_connection_thread", lambda *_: None)
     pydevd.settrace(suspend=False, wait_for_ready_to_run=False, block_until_connected=False)
 
 
 def connect() -> socket.socket:
-    """pydevd speaks DAP on the result, in place of any earlier client."""
+    """Give a socket on which pydevd speaks DAP, in place of any earlier client."""
     db = _pydevd().get_global_debugger()
     for thread in filter(None, (db.reader, db.writer)):
         thread.do_kill_pydev_thread()
@@ -55,7 +57,7 @@ def wait_for_client() -> None:
 
 
 def hidden_thread(target: Callable[[], object]) -> threading.Thread:
-    """One that the debugger neither lists nor suspends."""
-    thread: Any = threading.Thread(target=target, name="tf-dap", daemon=True)
-    thread.pydev_do_not_trace = thread.is_pydev_daemon_thread = True
-    return thread  # type: ignore[no-any-return]
+    """Make a thread that the debugger neither lists nor suspends."""
+    thread = threading.Thread(target=target, name="tf-dap", daemon=True)
+    vars(thread).update(pydev_do_not_trace=True, is_pydev_daemon_thread=True)
+    return thread

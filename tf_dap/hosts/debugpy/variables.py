@@ -4,21 +4,38 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from _pydevd_bundle import pydevd_api, pydevd_suspended_frames
 from _pydevd_bundle.pydevd_process_net_command_json import PyDevJsonCommandProcessor
 from _pydevd_bundle.pydevd_utils import ScopeRequest
 
+from tf_dap import patches
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.hosts.debugpy import replies
+from tf_dap.hosts.debugpy.replies import Json, Request
+from tf_dap.hosts.frames import Frame
 from tf_dap.hosts.host import Services
+from tf_dap.hosts.pydevd.objects import PyDB
 from tf_dap.values.views import Child, View
 
 _Variable = pydevd_suspended_frames._ObjectVariable
 
 
+class Variable(Protocol):
+    """pydevd's record of one row of the Variables view."""
+
+    name: str
+    value: object
+    evaluate_name: str | None
+    frame: Frame | None
+
+    def __getattr__(self, name: str) -> Any: ...
+
+
 class _Facts(View):
+    """The rows of the Graph scope."""
+
     def __init__(self, frame: GraphFrame) -> None:
         super().__init__("")
         self._frame = frame
@@ -40,27 +57,32 @@ def install(services: Services) -> None:
 
 
 def _describe_tensors(view_of: Callable[[object], View | None], preview: Callable[[object], str | None]) -> None:
-    describe = _Variable.get_var_data
+    """Show a tensor's summary in place of its `repr`, and add the frame's note on any value."""
 
-    def described(variable: Any, fmt: Any = None, context: str | None = None, **options: Any) -> dict[str, Any]:
-        data: dict[str, Any]
+    def described(
+        describe: Callable[..., Json],
+        variable: Variable,
+        fmt: object = None,
+        context: str | None = None,
+        **options: object,
+    ) -> Json:
         if view := view_of(variable.value):
             data = _row(variable, view, view.whole_text() if context == "clipboard" else view.line())
         else:
             data = describe(variable, fmt, context, **options)
             with contextlib.suppress(Exception):
                 data["value"] = (context != "clipboard" and preview(variable.value)) or data["value"]
-        may_have_note = isinstance(variable.frame, GraphFrame) and variable.evaluate_name and context != "clipboard"
-        if may_have_note and (note := variable.frame.note(variable.evaluate_name)):
+        frame, expression = variable.frame, context != "clipboard" and variable.evaluate_name
+        if expression and isinstance(frame, GraphFrame) and (note := frame.note(expression)):
             data["value"] += f" ({note})"
         return data
 
-    _Variable.get_var_data = described
+    patches.wrap(_Variable, "get_var_data", described)
 
 
-def _row(variable: Any, view: View, text: str) -> dict[str, Any]:
+def _row(variable: Variable, view: View, text: str) -> Json:
     is_ours = isinstance(variable.value, View) or type(view) is View
-    data = {
+    data: Json = {
         "name": f"(return) {variable.name}" if variable._is_return_value else variable.name,
         "value": text,
         "type": "" if is_ours else type(variable.value).__name__,
@@ -73,7 +95,7 @@ def _row(variable: Any, view: View, text: str) -> dict[str, Any]:
     return data
 
 
-def children(parent: Any, found: list[Child]) -> list[Any]:
+def _children(parent: Variable, found: list[Child]) -> list[Variable]:
     def expression(child: Child) -> str | None:
         return parent.evaluate_name + child.suffix if parent.evaluate_name and child.suffix is not None else None
 
@@ -83,55 +105,61 @@ def children(parent: Any, found: list[Child]) -> list[Any]:
     ]
 
 
-def requested_variable(db: Any, request: Any) -> Any | None:
+def requested_variable(db: PyDB, request: Request) -> Variable | None:
     reference = request.arguments.variablesReference
     with contextlib.suppress(KeyError):
-        return db.suspended_frames_manager.get_variable(getattr(reference, "variable_reference", reference))
+        found: Variable = db.suspended_frames_manager.get_variable(getattr(reference, "variable_reference", reference))
+        return found
     return None
 
 
 def _expand_tensors(view_of: Callable[[object], View | None]) -> None:
-    """pydevd ignores `filter`, `start` and `count`."""
-    answer, all_children = pydevd_api.internal_get_variable_json, _Variable.get_children_variables
+    """Give a tensor its rows, a page at a time. pydevd ignores `filter`, `start` and `count`."""
 
-    def children_of(variable: Any, fmt: Any = None, scope: Any = None) -> Any:
+    def children_of(
+        all_children: Callable[..., object], variable: Variable, fmt: object = None, scope: object = None
+    ) -> object:
         view = view_of(variable.value)
-        return children(variable, view.parts() + view.page()) if view else all_children(variable, fmt, scope)
+        return _children(variable, view.parts() + view.page()) if view else all_children(variable, fmt, scope)
 
-    def answer_with_page(db: Any, request: Any) -> None:
+    def answer_with_page(answer: Callable[..., None], db: PyDB, request: Request) -> None:
         arguments, variable = request.arguments, requested_variable(db, request)
-        if not (view := variable and view_of(variable.value)):
+        if not (variable and (view := view_of(variable.value))):
             answer(db, request)
             return
         try:
             found = [] if arguments.filter == "indexed" else view.parts()
             if arguments.filter != "named":
                 found = found + view.page(max(arguments.start or 0, 0), max(arguments.count or 0, 0))
-            rows = [child.get_var_data() for child in children(variable, found)]
+            rows = [child.get_var_data() for child in _children(variable, found)]
             db.writer.add_command(replies.response(request, {"variables": rows}))
         except Exception as error:
             db.writer.add_command(replies.response(request, {"variables": []}, f"Cannot show it: {error!r}"))
 
-    _Variable.get_children_variables = children_of
-    pydevd_api.internal_get_variable_json = answer_with_page
+    patches.wrap(_Variable, "get_children_variables", children_of)
+    patches.wrap(pydevd_api, "internal_get_variable_json", answer_with_page)
 
 
 def _keep_expressions_apart() -> None:
-    """pydevd reuses the first name that it saw for an object, and with it that name's note."""
+    """Give each expression its own row. pydevd reuses the first name of an object, and with it that name's note."""
 
-    def obtain(tracker: Any, name: str, value: object, evaluate_name: str | None = None, frame: Any = None) -> Any:
+    def obtain(
+        original: Callable[..., object],
+        tracker: Any,
+        name: str,
+        value: object,
+        evaluate_name: str | None = None,
+        frame: Frame | None = None,
+    ) -> object:
         if isinstance(frame, GraphFrame):
             return _Variable(tracker.py_db, name, value, tracker._register_variable, False, name, frame)
         return original(tracker, name, value, evaluate_name, frame)
 
-    original = pydevd_suspended_frames._FramesTracker.obtain_as_variable
-    pydevd_suspended_frames._FramesTracker.obtain_as_variable = obtain
+    patches.wrap(pydevd_suspended_frames._FramesTracker, "obtain_as_variable", obtain)
 
 
 def _add_graph_scopes(services: Services) -> None:
-    answer = PyDevJsonCommandProcessor.on_scopes_request
-
-    def answer_with_graph(processor: Any, db: Any, request: Any) -> Any:
+    def answer_with_graph(answer: Callable[..., object], processor: object, db: PyDB, request: Request) -> object:
         frame_id = request.arguments.frameId
         tracker = db.suspended_frames_manager._get_tracker_for_variable_reference(frame_id)
         frame = tracker and tracker.find_frame(None, frame_id)
@@ -149,4 +177,4 @@ def _add_graph_scopes(services: Services) -> None:
         ]
         return replies.response(request, {"scopes": [{**scope, "expensive": False} for scope in scopes]})
 
-    PyDevJsonCommandProcessor.on_scopes_request = answer_with_graph
+    patches.wrap(PyDevJsonCommandProcessor, "on_scopes_request", answer_with_graph)

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import atexit
 import functools
-import threading
 from collections.abc import Callable
-from typing import Any
 
 from _pydevd_bundle import pydevd_vars
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 from _pydevd_bundle.pydevd_xml import ExceptionOnEvaluate
 
-from tf_dap.hosts.debugpy import replies
-from tf_dap.hosts.debugpy.probes import Probes
+from tf_dap import patches
+from tf_dap.hosts.debugpy import replies, standby
+from tf_dap.hosts.debugpy.line_watches import LineWatches
 from tf_dap.hosts.debugpy.requests import Refusal, Requests
+from tf_dap.hosts.frames import Frame
 from tf_dap.hosts.host import Host, Services
+from tf_dap.hosts.pydevd.objects import PyDB
 from tf_dap.viewer import capture, tracks
 from tf_dap.viewer.history import History
 from tf_dap.viewer.protocol import Arguments, Json, ViewerError
 from tf_dap.viewer.service import Service
 
 
-def install(db: Any, requests: Requests, host: Host, services: Services) -> None:
+def install(db: PyDB, requests: Requests, host: Host, services: Services) -> None:
     viewer = _Viewer(db, host, services)
     requests.answer_in_frame("tensorOpen", lambda frame, fields: _answer(functools.partial(viewer.open, frame), fields))
     for command, handler in {
@@ -45,23 +46,25 @@ def _answer(handler: Callable[[Arguments], Json], fields: Json) -> Json:
 
 
 class _Viewer:
-    def __init__(self, db: Any, host: Host, services: Services) -> None:
+    """Answers the viewer's requests that need a frame, a breakpoint or a thread."""
+
+    def __init__(self, db: PyDB, host: Host, services: Services) -> None:
         self._db = db
         self._host = host
         self._cells_of = functools.partial(capture.cells_of, view_of=services.view_of)
         self._history = History()
-        self._probes = Probes(db)
+        self._watches = LineWatches(db)
         self._tracks: dict[str, tracks.Track] = {}
         self.service = Service(self._history)
-        db.do_wait_suspend = functools.partial(self._wait, db.do_wait_suspend)
+        patches.wrap(db, "do_wait_suspend", self._wait)
 
-    def _wait(self, wait: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    def _wait(self, wait: Callable[..., None], *args: object, **kwargs: object) -> None:
         try:
             wait(*args, **kwargs)
         finally:
             self._history.on_resume()
 
-    def open(self, frame: Any, arguments: Arguments) -> Json:
+    def open(self, frame: Frame, arguments: Arguments) -> Json:
         expression = arguments.text("expression")
         value = pydevd_vars.evaluate_expression(self._db, frame, expression, False)
         if isinstance(value, ExceptionOnEvaluate):
@@ -87,7 +90,7 @@ class _Viewer:
         return {"line": line}
 
     def stop_tracking(self) -> None:
-        """A program that a client has left goes on with nothing armed."""
+        """Drop every track, so that a program which its client has left goes on with nothing armed."""
         for expression in list(self._tracks):
             self._set_track(expression, None)
 
@@ -98,15 +101,15 @@ class _Viewer:
         at_place: dict[tuple[str, int], list[tracks.Track]] = {}
         for each in self._tracks.values():
             at_place.setdefault((each.path, each.line), []).append(each)
-        self._probes.replace({place: functools.partial(self._measure, found) for place, found in at_place.items()})
+        self._watches.replace({place: functools.partial(self._measure, found) for place, found in at_place.items()})
 
-    def _measure(self, found: list[tracks.Track], frame: Any) -> None:
+    def _measure(self, found: list[tracks.Track], frame: Frame) -> None:
         for track in found:
             if body := track.measure(frame, self._cells_of):
                 self._db.writer.add_command(replies.event("tensorTracked", body))
 
     def export(self, arguments: Arguments) -> Json:
-        """On a thread, because debugpy's adapter takes no other request while one is unanswered."""
+        """Start an export on a thread, because debugpy's adapter takes no other request while one is unanswered."""
         write, body = self.service.prepare_export(arguments), {"path": arguments.text("path")}
 
         def run() -> None:
@@ -116,8 +119,7 @@ class _Viewer:
                 body["error"] = tracks.explain(error)
             self._db.writer.add_command(replies.event("tensorExported", body))
 
-        thread: Any = threading.Thread(target=run, name="tf-dap export", daemon=True)
-        thread.is_pydev_daemon_thread = thread.pydev_do_not_trace = True  # neither listed nor stopped
+        thread = standby.hidden_thread(run)
         thread.start()
         atexit.register(thread.join)
         return {}

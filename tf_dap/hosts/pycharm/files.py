@@ -7,7 +7,7 @@ from collections.abc import Callable
 import pydevd_file_utils
 from _pydevd_bundle.pydevd_dont_trace_files import DONT_TRACE, PYDEV_FILE
 
-from tf_dap.hosts.pycharm.hooks import around
+from tf_dap import patches
 
 _HIDDEN_NAME = "<tf-dap>"
 _Spellings = tuple[str, str, str]  # absolute path, real path, base name
@@ -23,7 +23,7 @@ def hide(path_prefix: str) -> None:
         return spellings
 
     DONT_TRACE[_HIDDEN_NAME] = PYDEV_FILE
-    around(pydevd_file_utils, "get_abs_path_real_path_and_base_from_file", renamed)
+    patches.wrap(pydevd_file_utils, "get_abs_path_real_path_and_base_from_file", renamed)
     for filename in list(known):
         _spellings(filename)
 
@@ -33,12 +33,12 @@ def canonical(filename: str) -> str:
 
 
 def is_hidden(filename: str) -> bool:
-    """Ours, AutoGraph's or pydevd's own."""
+    """Whether a file is ours, AutoGraph's or pydevd's own."""
     return bool(DONT_TRACE.get(_spellings(filename)[2]) == PYDEV_FILE)
 
 
 def is_untraced(filename: str) -> bool:
-    """Hidden, or one of the few libraries that pydevd never follows, such as `threading.py`."""
+    """Whether a file is hidden, or one of the few libraries that pydevd never follows, such as `threading.py`."""
     return _spellings(filename)[2] in DONT_TRACE
 
 

@@ -20,7 +20,7 @@ _OPTIONS = {
 
 
 def write(project: Path) -> Path:
-    """Raises FileExistsError rather than replace a file."""
+    """Write the configuration, and return its path. Raises FileExistsError rather than replace a file."""
     path = project / ".run" / f"{_NAME}.run.xml"
     path.parent.mkdir(exist_ok=True)
     text = _text(_module_name(project))
@@ -30,7 +30,7 @@ def write(project: Path) -> Path:
 
 
 def _module_name(project: Path) -> str:
-    """PyCharm takes the interpreter from this module, which it first names after the project's folder."""
+    """The module from which PyCharm takes the interpreter. It is first named after the project's folder."""
     names = sorted(path.stem for path in project.glob(".idea/*.iml"))
     return names[0] if names and project.name not in names else project.name
 

@@ -11,77 +11,64 @@ from typing import Any
 from _pydevd_bundle import pydevd_comm_constants as commands
 from _pydevd_bundle.pydevd_constants import STATE_RUN, STATE_SUSPEND
 
-from tf_dap.frames.debugger import RUNNING, Motion, Step
+from tf_dap import patches
 from tf_dap.frames.shadow import ShadowFrame
+from tf_dap.hosts.frames import Frame, frames_from
 from tf_dap.hosts.pycharm import files
-from tf_dap.hosts.pycharm.hooks import around
-from tf_dap.hosts.pycharm.tracing import Tracing, frames_from, thread_info
+from tf_dap.hosts.pycharm.tracing import Tracing
+from tf_dap.hosts.pydevd.objects import PyDB, thread_info
 
-_INTO = {commands.CMD_STEP_INTO, commands.CMD_STEP_INTO_MY_CODE}
+INTO = frozenset({commands.CMD_STEP_INTO, commands.CMD_STEP_INTO_MY_CODE})
 
 
 class _ThreadState(threading.local):
+    """What pydevd does not know of a thread's step."""
+
     seeks_users_code = False
     by_op = False
 
 
 class Stepping:
-    """Each method is about the calling thread."""
+    """Aims pydevd's steps. Each method is about the calling thread."""
 
-    def __init__(self, db: Any, tracing: Tracing, is_users: Callable[[str], bool]) -> None:
+    def __init__(self, db: PyDB, tracing: Tracing, is_users: Callable[[str], bool]) -> None:
         self._tracing = tracing
         self._is_users = is_users
-        self._thread = _ThreadState()
-        around(type(db), "set_suspend", _keep_pause)
+        self.thread = _ThreadState()
+        patches.wrap(type(db), "set_suspend", _keep_pause)
 
-    def motion(self) -> Motion:
-        info = thread_info()
-        command, target = info.pydev_step_cmd, info.pydev_step_stop
-        if info.pydev_state == STATE_SUSPEND:
-            return Motion(Step.PAUSE)
-        if command in _INTO:
-            return Motion(Step.INTO, by_op=self._thread.by_op)
-        if not isinstance(target, ShadowFrame):
-            return RUNNING
-        if command == commands.CMD_STEP_RETURN:
-            return Motion(Step.OUT, target.call, target.calling_call())
-        return Motion(Step.OVER, target.call, by_op=self._thread.by_op) if command != -1 else RUNNING
-
-    def by_op(self, by_op: bool) -> None:
-        self._thread.by_op = by_op
-
-    def into(self, db: Any) -> None:
-        """Step Into My Code would pass over the return to the calling line. So: Step Into, and `passes_over`."""
-        self._thread.seeks_users_code = True
+    def into(self, db: PyDB) -> None:
+        """Step to the user's next line, with `passes_over`. Step Into My Code would miss a return to the caller."""
+        self.thread.seeks_users_code = True
         self._aim(db, commands.CMD_STEP_INTO, None)
 
-    def over(self, db: Any, frame: object) -> None:
+    def over(self, db: PyDB, frame: object) -> None:
         self._aim(db, commands.CMD_STEP_OVER, frame)
 
-    def passes_over(self, thread: Any, frame: Any) -> bool:
+    def passes_over(self, thread: Any, frame: Frame) -> bool:
         """Calls off the stop that pydevd is about to make, if the step in progress is to go further."""
         if isinstance(frame, ShadowFrame):
             return False
         filename = frame.f_code.co_filename
-        is_unwanted = not self._is_users(filename) if self._thread.seeks_users_code else files.is_hidden(filename)
+        is_unwanted = not self._is_users(filename) if self.thread.seeks_users_code else files.is_hidden(filename)
         if not (is_unwanted and thread.stop_reason == commands.CMD_STEP_INTO):
             return False
         thread_info().pydev_state = STATE_RUN
         return True
 
-    def resumed(self, db: Any, frame: Any) -> None:
+    def resumed(self, db: PyDB, frame: Frame) -> None:
         """Takes up the command that ended a stop."""
-        self._thread.seeks_users_code = self._thread.by_op = False
+        self.thread.seeks_users_code = self.thread.by_op = False
         info = thread_info()
         if not isinstance(frame, ShadowFrame):
             return
-        if info.pydev_step_cmd in (*_INTO, commands.CMD_SMART_STEP_INTO):
+        if info.pydev_step_cmd in (*INTO, commands.CMD_SMART_STEP_INTO):
             info.pydev_smart_step_context.reset()
             self.into(db)
         elif info.pydev_step_cmd == commands.CMD_STEP_RETURN and not frame.calling_call():
             self._out_of_graph(db, frame)
 
-    def _out_of_graph(self, db: Any, frame: ShadowFrame) -> None:
+    def _out_of_graph(self, db: PyDB, frame: ShadowFrame) -> None:
         """Wait for the return of the library call that the user's real frame made."""
         call = next((outer for outer in frames_from(frame) if self._is_users_real(outer.f_back)), None)
         if call is None:
@@ -91,7 +78,7 @@ class Stepping:
         else:
             self.over(db, call.f_back)
 
-    def _aim(self, db: Any, command: int, target: object) -> None:
+    def _aim(self, db: PyDB, command: int, target: object) -> None:
         info = thread_info()
         info.pydev_step_cmd, info.pydev_step_stop = command, target
         stack = frames_from(sys._getframe())
@@ -101,12 +88,15 @@ class Stepping:
         return isinstance(frame, FrameType) and self._is_users(frame.f_code.co_filename)
 
 
-def _keep_pause(set_suspend: Callable[..., None], db: Any, thread: Any, reason: int, *args: Any, **kwargs: Any) -> None:
-    """At a return, pydevd relabels a pause as a step, which `passes_over` would then call off."""
+def _keep_pause(
+    set_suspend: Callable[..., None], db: PyDB, thread: object, reason: int, *args: object, **kwargs: object
+) -> None:
+    """Keep pydevd from relabelling a pause as a step at a return, which `passes_over` would then call off."""
     if not (reason == commands.CMD_STEP_INTO and thread_info().pydev_state == STATE_SUSPEND):
         set_suspend(db, thread, reason, *args, **kwargs)
 
 
-def _hears_return(db: Any, filename: str) -> bool:
+def _hears_return(db: PyDB, filename: str) -> bool:
+    """Whether pydevd would notice a function of this file returning."""
     is_filtered = db.is_filter_libraries or (db.is_filter_enabled and db.is_ignored_by_filters(filename))
     return not (is_filtered or files.is_untraced(filename))

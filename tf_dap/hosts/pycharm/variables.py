@@ -11,16 +11,17 @@ from urllib.parse import quote
 
 from _pydevd_bundle import pydevd_comm, pydevd_frame_type_handler, pydevd_vars, pydevd_xml
 
+from tf_dap import patches
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.hosts.host import Services
-from tf_dap.hosts.pycharm.hooks import around
+from tf_dap.hosts.pydevd.objects import PyDB
 from tf_dap.values.views import View
 
 _VALUE = re.compile(r' value="([^"]*)"')
 
 
 class _Children:
-    """What pydevd calls a resolver."""
+    """Lists a view's rows for pydevd, which calls this a resolver."""
 
     def __init__(self, view: View) -> None:
         self._view = view
@@ -38,7 +39,7 @@ class _Request(threading.local):
     frame: GraphFrame | None = None
     parents: Sequence[str] = ()
 
-    def answer(self, do_it: Callable[..., None], request: Any, db: Any) -> None:
+    def answer(self, do_it: Callable[..., None], request: Any, db: PyDB) -> None:
         frame = pydevd_vars.find_frame(request.thread_id, request.frame_id)
         self.frame = frame if isinstance(frame, GraphFrame) else None
         self.parents = attributes.split("\t") if (attributes := getattr(request, "attributes", None)) else ()
@@ -55,7 +56,7 @@ class _Request(threading.local):
 
 
 def _link(child: str) -> str:
-    """pydevd names an item by its padded index, or by its key and that key's id."""
+    """A child's name as Python. pydevd names an item by its padded index, or by its key and that key's id."""
     if child.isdecimal():
         return f"[{int(child)}]"
     return f"[{key[1]}]" if (key := re.fullmatch(r"(.*) \(\d+\)", child)) else f".{child}"
@@ -64,7 +65,7 @@ def _link(child: str) -> str:
 def install(services: Services) -> None:
     request = _Request()
 
-    def with_our_children(get_type: Callable[[object], Any], value: object) -> Any:
+    def with_our_children(get_type: Callable[[object], tuple[object, str, object]], value: object) -> object:
         kind, name, resolver = get_type(value)
         with contextlib.suppress(Exception):  # the debugger's own view is better than none
             if view := services.view_of(value):
@@ -79,7 +80,12 @@ def install(services: Services) -> None:
         return None
 
     def described(
-        describe: Callable[..., str], value: object, name: Any, do_trim: bool = True, *args: Any, **options: Any
+        describe: Callable[..., str],
+        value: object,
+        name: object,
+        do_trim: bool = True,
+        *args: object,
+        **options: object,
     ) -> str:
         has_renderer = pydevd_xml.try_get_type_renderer_for_var(value, options.get("user_type_renderers") or {})
         text = None if has_renderer else summary(value, do_trim)
@@ -92,8 +98,8 @@ def install(services: Services) -> None:
         return _VALUE.sub(lambda own: f' value="{quote(text) if text else own[1]}{suffix}"', xml, count=1)
 
     for module in (pydevd_xml, pydevd_vars):
-        around(module, "get_type", with_our_children)
-    around(pydevd_xml, "var_to_xml", described)
+        patches.wrap(module, "get_type", with_our_children)
+    patches.wrap(pydevd_xml, "var_to_xml", described)
     pydevd_frame_type_handler.VarsHandlerContainer.instance_xml_handler = None  # it holds the old var_to_xml
     for kind in (pydevd_comm.InternalGetFrame, pydevd_comm.InternalGetVariable, pydevd_comm.InternalEvaluateExpression):
-        around(kind, "do_it", request.answer)
+        patches.wrap(kind, "do_it", request.answer)

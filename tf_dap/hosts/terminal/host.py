@@ -11,32 +11,37 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Callable, Iterator
-from types import FrameType, SimpleNamespace
-from typing import Any, NoReturn
+from dataclasses import dataclass
+from types import FrameType
+from typing import NoReturn, cast
 
-from tf_dap.breakpoints.status import BreakpointStatus
 from tf_dap.frames.debugger import RUNNING, Motion, Point, Step
 from tf_dap.frames.shadow import ShadowFrame
-from tf_dap.hosts.host import OWN_FOLDER, Host, Services
+from tf_dap.hosts.frames import OWN_FOLDER, first_foreign_frame, frames_from
+from tf_dap.hosts.host import Host
 from tf_dap.hosts.terminal.prompt import Prompt
-from tf_dap.source_map.breakpoints import Breakpoints
+from tf_dap.source_map.breakpoints import Breakpoints, HitCounter
+
+
+class _ThreadState(threading.local):
+    is_muted = False
 
 
 class TerminalHost(Host):
+    """pdb: the one that is `running` the program, or else one of our own. It follows Python on the main thread only."""
+
     step_over_ends_on_return = False
     interruptions = (bdb.BdbQuit, pdb.Restart)
 
     def __init__(self, running: pdb.Pdb | None = None) -> None:
         super().__init__()
-        self.services: Services | None = None
-        self._hidden = (OWN_FOLDER, "<")
+        self._hidden: tuple[str, ...] = (OWN_FOLDER, "<")
         paths = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
         self._libraries = tuple(os.path.join(_canonical(path), "") for path in paths)
-        self._breakpoints = Breakpoints({})
         self.names: frozenset[str] = frozenset()
         """Function breakpoints."""
-        self._muted: set[int] = set()
-        self._pdb = Prompt.made_of(running or pdb.Pdb(nosigint=True), self)
+        self._tracing = _ThreadState()
+        self._pdb = Prompt.made_of(running or pdb.Pdb(nosigint=True), self, lambda: self.end_program(1))
         self._is_guest = running is not None
         if not running:
             self._pdb.reset()
@@ -48,7 +53,7 @@ class TerminalHost(Host):
 
     @classmethod
     def standing_by(cls) -> TerminalHost:
-        """For a program that has already begun."""
+        """Make a host for a program that has already begun."""
         host, bottom = cls(), sys._getframe()
         while bottom.f_back:
             bottom = bottom.f_back
@@ -68,45 +73,32 @@ class TerminalHost(Host):
 
     def _begin(self, bottom: FrameType) -> None:
         self._pdb.botframe = bottom
-        if not os.environ.get("PYTHONBREAKPOINT"):
-            sys.breakpointhook = self._on_breakpoint_call
+        self._hook_breakpoint_calls()
         self._pdb.set_continue()
         self._resume_tracing()
 
     def end_program(self, status: int) -> NoReturn:
-        """Unlike BdbQuit, SystemExit passes the program's `except Exception`."""
+        """End the program from any thread. Unlike BdbQuit, SystemExit passes the program's `except Exception`."""
         if threading.current_thread() is threading.main_thread():
             raise bdb.BdbQuit if self._is_guest else SystemExit(status)  # `python -m pdb` restarts after an exit
         sys.stdout.flush()
         os._exit(status)  # the main thread is waiting inside TensorFlow
 
-    def _on_breakpoint_call(self, *args: object, **kwargs: object) -> None:
-        if not (self.services and self.services.on_breakpoint_call()):
-            self._pdb.set_next(sys._getframe(1))
+    def _break_in_python(self, hook: Callable[..., None], /, *args: object, **kwargs: object) -> None:
+        if caller := first_foreign_frame():
+            self._pdb.set_next(caller)
             self._resume_tracing()
 
     def _resume_tracing(self) -> None:
-        if threading.current_thread() is not threading.main_thread():
-            return
-        if self._pdb.breaks or self._pdb.stoplineno != -1:
-            frame = sys._getframe().f_back
-            while frame:
-                if self.is_shown(frame.f_code.co_filename):
+        """Have pdb follow the main thread's frames again, if it has anything to stop for."""
+        if threading.current_thread() is threading.main_thread() and (self._pdb.breaks or self._pdb.stoplineno != -1):
+            for frame in frames_from(sys._getframe()):
+                if self.can_stop_in(frame.f_code.co_filename):
                     frame.f_trace = self._pdb.trace_dispatch
-                frame = frame.f_back
             self.settrace(self._pdb.trace_dispatch)
 
-    def connect(self, services: Services) -> None:
-        self.services = services
-
     def hide(self, path_prefix: str) -> None:
-        self._hidden = (*self._hidden, path_prefix)  # type: ignore[assignment]
-
-    def say(self, message: str) -> None:
-        print(f"tf-dap: {message}", file=sys.stderr, flush=True)
-
-    def report(self, path: str, line: int, status: BreakpointStatus) -> None:
-        """A terminal has no gutter; the runtime has said what there is to say."""
+        self._hidden = (*self._hidden, path_prefix)
 
     def canonical(self, filename: str) -> str:
         return _canonical(filename)
@@ -117,23 +109,19 @@ class TerminalHost(Host):
         return not (is_library or filename.startswith(self._hidden))
 
     def can_stop_in(self, filename: str) -> bool:
-        return self.is_shown(filename)
-
-    def is_shown(self, filename: str) -> bool:
         return self.is_users(filename) or _canonical(filename) in self._pdb.breaks
 
     @contextlib.contextmanager
     def muted(self) -> Iterator[None]:
-        tracer, ident = sys.gettrace(), threading.get_ident()
-        is_outermost = ident not in self._muted
+        tracer, was_muted = sys.gettrace(), self._tracing.is_muted
         self.settrace(None)
-        self._muted.add(ident)
+        self._tracing.is_muted = True
         try:
             yield
         finally:
             self.settrace(tracer)
-            if is_outermost:
-                self._muted.discard(ident)
+            self._tracing.is_muted = was_muted
+            if not was_muted:
                 self._resume_tracing()
 
     @contextlib.contextmanager
@@ -145,54 +133,66 @@ class TerminalHost(Host):
         finally:
             self.settrace(tracer)
 
-    def breakpoints(self) -> Breakpoints:
-        lines = {path: frozenset(armed) for path, armed in self._pdb.breaks.items()}
-        places = ((path, line) for path, armed in lines.items() for line in armed)
-        points = {place: self._pdb.get_breaks(*place) for place in places}
-        conditions = {place: found[0].cond for place, found in points.items() if len(found) == 1 and found[0].cond}
-        fresh = Breakpoints(lines, self.names, self.fault_filters, conditions)
-        if not fresh.is_like(self._breakpoints):
-            self._breakpoints = fresh
-        return self._breakpoints
+    def _revision(self) -> object:
+        return self._pdb.revision, self.names
+
+    def _read_breakpoints(self) -> Breakpoints:
+        lines = {path: frozenset(armed) for path, armed in self._pdb.breaks.copy().items()}
+        conditions: dict[tuple[str, int], str] = {}
+        counters: dict[tuple[str, int], HitCounter] = {}
+        for place in ((path, line) for path, armed in lines.items() for line in armed):
+            match self._pdb.get_breaks(*place):
+                case [point] if point.cond:
+                    conditions[place] = point.cond
+                case [point] if point.enabled and point.ignore > 0:
+                    counters[place] = _IgnoreCount(point, self._pdb)
+        return Breakpoints(lines, self.names, self.fault_filters, conditions, counters)
 
     def motion(self) -> Motion:
-        debugger: Any = self._pdb
-        over, out = debugger.stopframe, debugger.returnframe
+        step = self._pdb.step
+        over, out = step.stopframe, step.returnframe
         if isinstance(out, ShadowFrame) and out is not over:
             return Motion(Step.OUT, out.call, caller) if (caller := out.calling_call()) else RUNNING
         if isinstance(over, ShadowFrame):
-            return Motion(Step.OVER, over.call, by_op=debugger.steps_by_op)
-        return Motion(Step.INTO, by_op=debugger.steps_by_op) if over is None else RUNNING
+            return Motion(Step.OVER, over.call, by_op=step.by_op)
+        return Motion(Step.INTO, by_op=step.by_op) if over is None else RUNNING
 
     def step_into(self) -> None:
         self._pdb.set_step()
 
     def step_by_op(self, by_op: bool) -> None:
-        self._pdb.steps_by_op = by_op
+        self._pdb.step.by_op = by_op
 
-    def step_over(self, frame: Any, is_new: bool = True) -> None:
-        self._pdb.set_next(frame)
+    def step_over(self, frame: ShadowFrame, is_new: bool = True) -> None:
+        self._pdb.set_next(cast(FrameType, frame))
 
     def is_hit(self, frame: ShadowFrame, point: Point) -> bool:
         if isinstance(point, str):
             return True
         assert frame.call
-        on_that_line: Any = SimpleNamespace(
-            f_lineno=point, f_code=frame.f_code, f_globals=frame.f_globals, f_locals=frame.f_locals
-        )
-        found, is_certain = bdb.effective(frame.call.function.path, point, on_that_line)
-        if found and is_certain and found.temporary:
-            self._pdb.do_clear(str(found.number))
-        elif found:
-            self._pdb.currentbp = found.number
-        return found is not None
+        return self._pdb.is_hit(self._pdb.get_breaks(frame.call.function.path, point), frame)
 
-    def stop(self, frame: Any, point: Point | None) -> None:
-        self._pdb.user_line(frame)
+    def stop(self, frame: ShadowFrame, point: Point | None) -> None:
+        self._pdb.user_line(cast(FrameType, frame))
 
-    def stop_at_fault(self, frame: Any) -> None:
+    def stop_at_fault(self, frame: ShadowFrame) -> None:
+        assert frame.fault
         self.say(f"{frame.fault.title}: {frame.fault.description}")
-        self._pdb.user_line(frame)
+        self.stop(frame, None)
+
+
+@dataclass(frozen=True)
+class _IgnoreCount:
+    """The `HitCounter` of a breakpoint that has no condition, and that pdb's `ignore` has been used on."""
+
+    point: bdb.Breakpoint
+    prompt: Prompt
+
+    def is_due(self, passes: int) -> bool:
+        return passes > self.point.ignore
+
+    def skip(self, passes: int) -> None:
+        self.prompt.count(self.point, passes)
 
 
 @functools.cache

@@ -3,97 +3,184 @@
 from __future__ import annotations
 
 import ast
+import bdb
 import contextlib
 import linecache
 import pdb
 import re
 import sys
 import threading
-from types import FrameType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from types import FrameType, SimpleNamespace, TracebackType
+from typing import Any, cast
 
-from tf_dap.frames import console
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.frames.shadow import ShadowFrame
+from tf_dap.hosts.expressions import BreakpointExpressions, Outcome, cause_of, run_in_console
+from tf_dap.hosts.frames import Frame, frames_from
+from tf_dap.hosts.host import Host
 
-if TYPE_CHECKING:
-    from tf_dap.hosts.terminal.host import TerminalHost
+
+class _Step(threading.local):
+    """Where one thread is to stop next, under pdb's own names. A thread starts as after `continue`."""
+
+    returnframe: Frame | None = None
+    stoplineno = -1
+    by_op = False
+
+    def __init__(self, bottom: FrameType | None) -> None:
+        self.stopframe: Frame | None = bottom
+
+
+class _Hit(threading.local):
+    """The breakpoint at which one thread has stopped, under pdb's own name."""
+
+    currentbp = 0
+
+
+def _kept_in(holder: str, name: str) -> Any:
+    """An attribute of pdb's that lives in a thread-local, so that one thread's step does not stop another."""
+    return property(
+        lambda prompt: getattr(getattr(prompt, holder), name),
+        lambda prompt, value: setattr(getattr(prompt, holder), name, value),
+    )
 
 
 class Prompt(pdb.Pdb):
-    currentbp: int
-    steps_by_op = False
-    _host: TerminalHost
+    """pdb for shadow frames and for several threads. One thread at a time has the prompt, and each has its own step."""
+
+    stopframe = _kept_in("step", "stopframe")
+    returnframe = _kept_in("step", "returnframe")
+    stoplineno = _kept_in("step", "stoplineno")
+    currentbp = _kept_in("_hit", "currentbp")
+    revision = 0
+    """Rises whenever the breakpoints may have changed."""
+    step: _Step
+    _hit: _Hit
+    _host: Host
+    _on_quit: Callable[[], object]
+    _expressions: BreakpointExpressions
     _one_at_a_time: threading.RLock
+    _counting: threading.RLock
 
     @classmethod
-    def made_of(cls, debugger: pdb.Pdb, host: TerminalHost) -> Prompt:
-        """The same object, since a pdb that is running is already some frames' trace function."""
-        adopted: Any = debugger
-        adopted._host, adopted._one_at_a_time = host, threading.RLock()
-        adopted.__class__ = cls if type(debugger) is pdb.Pdb else type("Pdb", (cls, type(debugger)), {})
-        return adopted  # type: ignore[no-any-return]
+    def made_of(cls, debugger: pdb.Pdb, host: Host, on_quit: Callable[[], object]) -> Prompt:
+        """Turn a pdb into a Prompt. It stays the same object, since one that is running is a trace function already."""
+        prompt = cast(Prompt, debugger)
+        prompt._host, prompt._on_quit, prompt._expressions = host, on_quit, BreakpointExpressions(host.say)
+        prompt._one_at_a_time, prompt._counting = threading.RLock(), threading.RLock()
+        prompt.step, prompt._hit = _Step(getattr(debugger, "botframe", None)), _Hit()
+        for name in vars(debugger).keys() & {"stopframe", "returnframe", "stoplineno"}:
+            setattr(prompt.step, name, getattr(debugger, name))
+        # Last, because it is tracing this very function.
+        debugger.__class__ = cls if type(debugger) is pdb.Pdb else type("Pdb", (cls, type(debugger)), {})
+        return prompt
+
+    def set_continue(self) -> None:
+        self.step = _Step(self.botframe)  # it ends the steps of all threads
+        super().set_continue()
+
+    def onecmd(self, line: str) -> bool:
+        try:
+            return super().onecmd(line)
+        finally:
+            self._note_change()
+
+    def _note_change(self) -> None:
+        with self._counting:
+            self.revision += 1
 
     def canonic(self, filename: str) -> str:
         return self._host.canonical(filename)
 
-    def checkline(self, filename: str, lineno: int, *rest: Any) -> Any:
-        """`break name` would wait on the `def` line, which no graph passes."""
+    def checkline(self, filename: str, lineno: int, *rest: Any) -> int:
+        """Move `break name` to the function's first statement, since no graph passes the `def` line."""
         is_by_name = not re.search(r"[\s:]\d+\s*$", self.lastcmd.partition(",")[0])
         return super().checkline(filename, _first_statement(filename, lineno) if is_by_name else lineno, *rest)
 
     def set_break(
-        self, filename: str, lineno: int, temporary: Any = False, cond: Any = None, funcname: Any = None
-    ) -> Any:
-        return super().set_break(filename, lineno, temporary, cond)
+        self, filename: str, lineno: int, temporary: bool = False, cond: str | None = None, funcname: str | None = None
+    ) -> str | None:
+        problem = super().set_break(filename, lineno, temporary, cond)
+        self._note_change()
+        return problem
 
     def stop_here(self, frame: FrameType) -> bool:
         return self._host.is_users(frame.f_code.co_filename) and super().stop_here(frame)
 
-    def get_stack(self, f: Any, t: Any) -> tuple[list[tuple[FrameType, int]], int]:
-        stack = [entry for entry in super().get_stack(f, t)[0] if self._host.is_shown(entry[0].f_code.co_filename)]
+    def break_here(self, frame: FrameType) -> bool:
+        code = frame.f_code
+        if self.canonic(code.co_filename) not in self.breaks:
+            return False
+        # One that was set by name before we came waits on the `def` line.
+        points = self.get_breaks(code.co_filename, frame.f_lineno) or self.get_breaks(
+            code.co_filename, code.co_firstlineno
+        )
+        if not (points := [point for point in points if point.enabled and bdb.checkfuncname(point, frame)]):
+            return False
+        with self._host.evaluating():
+            self._host.note_python_hit(frame)
+            return self.is_hit(points, frame)
+
+    def is_hit(self, points: Iterable[bdb.Breakpoint], frame: Frame) -> bool:
+        """Apply one line's breakpoints by the rules of `bdb.effective`, which would not say why a condition failed."""
+        for point in [point for point in points if point.enabled]:
+            outcome = self._expressions.test(point, point.cond, frame) if point.cond else Outcome.TRUE
+            is_ignored = self.count(point, 1, outcome is Outcome.TRUE)
+            if outcome and not is_ignored:
+                self.currentbp = point.number
+                if point.temporary and outcome is Outcome.TRUE:
+                    self.do_clear(str(point.number))
+                    self._note_change()
+                return True
+        return False
+
+    def count(self, point: bdb.Breakpoint, passes: int, would_stop: bool = True) -> bool:
+        """Count passes of a breakpoint. Those that would stop use up its ignore count; return whether any did."""
+        with self._counting:
+            ignored = min(passes, max(point.ignore, 0)) if would_stop else 0
+            point.hits += passes
+            point.ignore -= ignored
+        return ignored > 0
+
+    def get_stack(self, f: FrameType | None, t: TracebackType | None) -> tuple[list[tuple[FrameType, int]], int]:
+        stack = [entry for entry in super().get_stack(f, t)[0] if self._host.can_stop_in(entry[0].f_code.co_filename)]
         return stack, len(stack) - 1
 
-    def interaction(self, frame: Any, traceback: Any) -> None:
-        if isinstance(frame, FrameType) and self._host.services:
-            self._host.services.on_python_hit(self.canonic(frame.f_code.co_filename), frame.f_lineno)
+    def user_line(self, frame: FrameType) -> None:
+        with self._one_at_a_time:  # a breakpoint's `commands` run outside `interaction`
+            super().user_line(frame)
+
+    def interaction(self, frame: FrameType | None, traceback: Any) -> None:
+        if frame:
+            self._host.note_python_hit(frame)
         with self._one_at_a_time:
-            self.steps_by_op = False
+            self.step.by_op = False
             self._host.evaluate(super().interaction, frame, traceback)
         if self.quitting:
-            self._host.end_program(1)
+            self._on_quit()
         if self._host.services:
             self._host.services.on_breakpoints_changed()
 
-    def break_here(self, frame: FrameType) -> bool:
-        with self._host.evaluating():
-            return super().break_here(frame)
-
-    def set_return(self, frame: Any) -> None:
+    def set_return(self, frame: Frame) -> None:
         if isinstance(frame, ShadowFrame):
-            caller = frame.f_back
-            while caller and not self._host.is_users(caller.f_code.co_filename):
-                caller = caller.f_back
-            self._set_stopinfo(caller, frame)  # type: ignore[attr-defined]
+            callers = (f for f in frames_from(frame.f_back) if self._host.is_users(f.f_code.co_filename))
+            self._set_stopinfo(next(callers, None), frame)  # type: ignore[attr-defined]
         else:
             super().set_return(frame)
 
     def default(self, line: str) -> None:
-        frame: Any = self.curframe
+        frame: object = self.curframe
         if not isinstance(frame, GraphFrame):
             super().default(line)
             return
+        displayhook, sys.displayhook = sys.displayhook, self.displayhook
         try:
-            with console.prepared(frame, line.removeprefix("!"), self.message) as (source, names):
-                with contextlib.ExitStack() as restore:
-                    restore.callback(setattr, sys, "displayhook", sys.displayhook)
-                    sys.displayhook = self.displayhook
-                    scope = {**frame.event.call.globals, "globals": lambda: frame.event.call.globals, **names}
-                    before = dict(scope)
-                    exec(compile(source + "\n", "<stdin>", "single"), scope)
-                names.update({name: value for name, value in scope.items() if before.get(name) is not value})
+            run_in_console(frame, line.removeprefix("!"), self.message, is_statement=True)
         except Exception as error:
-            self.error(f"{type(error).__name__}: {error}")
+            self.error(cause_of(error))
+        finally:
+            sys.displayhook = displayhook
 
     def do_stepi(self, arg: str) -> bool:
         """stepi
@@ -101,27 +188,28 @@ class Prompt(pdb.Pdb):
         Run one op of the graph.
         """
         self.set_step()
-        self.steps_by_op = True
+        self.step.by_op = True
         return True
 
     def do_p(self, arg: str) -> None:
         super().do_p(arg)
-        frame: Any = self.curframe
+        frame: object = self.curframe
         if isinstance(frame, GraphFrame) and (note := frame.note(arg)):
             self.message(f"({note})")
 
     do_p.__doc__ = pdb.Pdb.do_p.__doc__
 
-    def set_convenience_variable(self, frame: Any, name: str, value: object) -> None:
-        """From 3.12, pdb keeps these among the globals, of which a graph frame can give a new copy each time."""
+    def set_convenience_variable(self, frame: Frame, name: str, value: object) -> None:
+        """Keep `$name` (Python 3.12 on) in the real globals. A graph frame can give a new copy of them each time."""
         holder = SimpleNamespace(f_globals=frame.event.call.globals) if isinstance(frame, GraphFrame) else frame
         super().set_convenience_variable(holder, name, value)  # type: ignore[misc]
 
-    def _getsourcelines(self, target: Any) -> Any:
+    def _getsourcelines(self, target: object) -> object:
         return super()._getsourcelines(target.f_code if isinstance(target, ShadowFrame) else target)  # type: ignore[misc]
 
 
 def _first_statement(filename: str, line: int) -> int:
+    """The line of the first statement of the function that starts at `line`, past any docstring."""
     with contextlib.suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse("".join(linecache.getlines(filename)))):
             if isinstance(node, ast.FunctionDef):

@@ -8,13 +8,18 @@ import linecache
 import reprlib
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from tf_dap import atomic_file
 from tf_dap.frames.graph_frame import GraphFrame
+from tf_dap.frames.shadow import ShadowFrame
+from tf_dap.hosts.frames import frames_from
 from tf_dap.hosts.terminal.host import TerminalHost
+
+if TYPE_CHECKING:  # the program must be the first to import NumPy
+    from numpy.typing import NDArray
 
 EXIT_STATUS = 3
 _MAX_ITEMS = 100  # of one container
@@ -22,11 +27,14 @@ _COMPONENTS = ("indices", "values", "dense_shape", "row_splits")  # of sparse an
 
 
 class ReportingHost(TerminalHost):
+    """A terminal host that writes a report at a fault, where the plain one would open pdb."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._folder = folder
 
-    def stop_at_fault(self, frame: Any) -> None:
+    def stop_at_fault(self, frame: ShadowFrame) -> None:
+        assert isinstance(frame, GraphFrame)
         text = self._text(frame)
         print(text, file=sys.stderr, end="")
         names = (f"report-{number}" if number > 1 else "report" for number in itertools.count(1))
@@ -50,15 +58,13 @@ class ReportingHost(TerminalHost):
             *(f"{name}: {text}" for name, text in facts.items()),
         ]
         lines += ["", "Stack, innermost first:"]
-        frame: Any = top
-        while frame:
+        for frame in frames_from(top):
             code = frame.f_code
             if self.is_users(code.co_filename):
                 lines += [f'  File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}']
                 lines += [f"    {linecache.getline(code.co_filename, frame.f_lineno).strip()}"]
                 if isinstance(frame, GraphFrame):
                     lines += [f"      {name} = {self._summary(value)}" for name, value in frame.f_locals.items()]
-            frame = frame.f_back
         return "\n".join([*lines, ""])
 
     def _summary(self, value: object) -> str:
@@ -66,16 +72,16 @@ class ReportingHost(TerminalHost):
         view = self.services.view_of(value)
         return view.line() if view else self.services.preview(value) or reprlib.repr(value)
 
-    def _arrays(self, frame: GraphFrame) -> Iterator[tuple[str, Any]]:
+    def _arrays(self, frame: GraphFrame) -> Iterator[tuple[str, NDArray[Any]]]:
         for name, value in frame.f_locals.items():
             yield from _flattened(name, value)
 
 
-def _flattened(name: str, value: Any, depth: int = 4) -> Iterator[tuple[str, Any]]:
-    """Only plain arrays, so that the file loads without pickle."""
+def _flattened(name: str, value: Any, depth: int = 4) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Yield the arrays in a value, each with its expression. All are plain, so that the file loads without pickle."""
     import numpy as np
 
-    parts: Any = ()
+    parts: Iterable[tuple[str, object]] = ()
     if isinstance(value, dict):
         parts = ((f"{name}[{key!r}]", item) for key, item in value.items())
     elif isinstance(value, list | tuple):
@@ -90,8 +96,8 @@ def _flattened(name: str, value: Any, depth: int = 4) -> Iterator[tuple[str, Any
         yield from _flattened(path, part, depth - 1)
 
 
-def _write_arrays(file: IO[bytes], arrays: Iterator[tuple[str, Any]]) -> None:
-    """`np.savez` would take a local called `file` for its own argument."""
+def _write_arrays(file: IO[bytes], arrays: Iterator[tuple[str, NDArray[Any]]]) -> None:
+    """Write an .npz file. `np.savez` would take a local called `file` for its own argument."""
     import numpy as np
 
     with zipfile.ZipFile(file, "w") as archive:

@@ -1,0 +1,66 @@
+"""Calls a function whenever a line is reached, with or without a breakpoint of the user's there.
+
+pydevd holds one breakpoint for a line, so a `WatchedLine` takes its place and keeps the user's inside.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from _pydevd_bundle.pydevd_api import PyDevdAPI
+from _pydevd_bundle.pydevd_breakpoints import LineBreakpoint
+
+from tf_dap import patches
+from tf_dap.hosts.frames import Frame
+from tf_dap.hosts.pydevd.objects import Breakpoint, PyDB
+
+Visit = Callable[[Frame], None]
+
+_NO_ID = -1
+
+
+class WatchedLine:
+    """A breakpoint that acts as the user's on its line does, or as one that never stops. The host calls `visit`."""
+
+    has_condition = True  # so that the host is asked in every pass
+
+    def __init__(self, visit: Visit, line: int, users: Breakpoint | None) -> None:
+        self.visit = visit
+        self.users = users
+        self._point = users or LineBreakpoint(_NO_ID, line, "False", "None", None)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._point, name)
+
+
+class LineWatches:
+    """All the watched lines. Only pydevd's reader thread changes them, as it does the breakpoints."""
+
+    def __init__(self, db: PyDB) -> None:
+        self._db = db
+        self._visits: Mapping[tuple[str, int], Visit] = {}
+        patches.wrap(db, "consolidate_breakpoints", self._restore_after)
+        patches.wrap(PyDevdAPI, "remove_all_breakpoints", self._restore_after)
+
+    def replace(self, visits: Mapping[tuple[str, int], Visit]) -> None:
+        """Watch these lines and no others. Each key is a canonical path and a line."""
+        paths = {path for path, _ in (*self._visits, *visits)}
+        self._visits = visits
+        self._place(paths)
+
+    def _restore_after(self, rebuild_breakpoints: Callable[..., None], *args: object) -> None:
+        rebuild_breakpoints(*args)
+        if self._visits:
+            self._place({path for path, _ in self._visits})
+
+    def _place(self, paths: set[str]) -> None:
+        for path in paths:
+            armed = self._db.breakpoints.get(path, {}).items()
+            users = {line: point.users if isinstance(point, WatchedLine) else point for line, point in armed}
+            points = {line: point for line, point in users.items() if point}
+            for (watched_path, line), visit in self._visits.items():
+                if watched_path == path:
+                    points[line] = WatchedLine(visit, line, points.get(line))
+            self._db.breakpoints[path] = points
+        self._db.on_breakpoints_changed()

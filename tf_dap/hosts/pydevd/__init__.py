@@ -1,0 +1,1 @@
+"""What debugpy's pydevd and PyCharm's have in common. They are forks of one debugger, with the same module names."""
