@@ -22,7 +22,7 @@ def disable() -> None:
 
 
 def enable_in_notebook() -> None:
-    """The kernel starts its debugger only when asked, which can be after cells have traced their graphs."""
+    """Record graphs now. The kernel starts its debugger only when asked, which can be after cells have traced."""
     from tf_dap.hosts.debugpy import standby
 
     if not (start.current() or start.running_pydevd()):

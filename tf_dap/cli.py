@@ -73,6 +73,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _conflict(options: argparse.Namespace) -> str | None:
+    """Say why the options of `run` do not go together, if they do not."""
     if options.report and not (options.nan or options.op_errors):
         return "--report needs --nan or --op-errors"
     if options.listen and (options.report or options.breakpoints or options.nodes):
@@ -143,7 +144,7 @@ def _address(text: str) -> tuple[str, int]:
 
 
 def _folder(path: str) -> Path:
-    """Checked now, not after hours of training."""
+    """Make the report's folder and try writing to it now, not after hours of training."""
     try:
         os.makedirs(path, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()

@@ -18,12 +18,16 @@ _QUICK_START = Path(__file__).parent.parent / "hosts" / "debugpy" / "quick_start
 
 
 class Kind(enum.Enum):
+    """What a back end is."""
+
     DEBUGPY = enum.auto()  # the runtime has yet to be started in its program
     PROGRAM = enum.auto()  # the one that we are running in, which must outlive the client
     TF_DAP = enum.auto()
 
 
 class Backend:
+    """A connection to whatever answers the client's requests."""
+
     def __init__(self, kind: Kind, reader: IO[bytes], writer: IO[bytes], close: Callable[[], object]) -> None:
         self.kind = kind
         self.reader = reader
@@ -34,7 +38,7 @@ class Backend:
 
     @classmethod
     def of_new_debugpy(cls) -> Backend:
-        """Closing its input ends the program that it launched, so nothing outlives us even if we are killed."""
+        """Start debugpy's adapter. Closing its input ends its program, so nothing outlives us even if we are killed."""
         process = subprocess.Popen(
             [sys.executable, str(_QUICK_START), _debugpy_adapter()],
             stdin=subprocess.PIPE,
@@ -68,7 +72,7 @@ class Backend:
 
 
 def _debugpy_adapter() -> str:
-    """By path, because a bundled debugpy is not on a child's `sys.path`."""
+    """The folder of debugpy's adapter. It is run by path, because a bundled one is not on a child's `sys.path`."""
     spec = importlib.util.find_spec("debugpy")
     if not (spec and spec.origin):
         raise SystemExit(f"tf-dap: debugpy is not installed for {sys.executable}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from tf_dap.adapter.wire import Json
 
 _EXCLUSIONS = "Do not stop at these, such as: model.py:12, op:Log, attention/*"
 _FILTERS = [
@@ -19,7 +19,7 @@ _FILTERS = [
 ]
 
 
-def extended(capabilities: dict[str, Any]) -> dict[str, Any]:
+def extended(capabilities: Json) -> Json:
     ours = [
         {**one, "default": False, "supportsCondition": True, "conditionDescription": _EXCLUSIONS} for one in _FILTERS
     ]
@@ -32,8 +32,8 @@ def extended(capabilities: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def with_plain_filters(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A client that knows of conditions puts every filter in `filterOptions`, where pydevd does not look."""
+def with_plain_filters(arguments: Json) -> Json:
+    """List the filters of `filterOptions` in `filters` too, which is the only place where pydevd looks."""
     options = arguments.get("filterOptions")
     named = (
         [option.get("filterId") for option in options if isinstance(option, dict)] if isinstance(options, list) else []

@@ -9,22 +9,28 @@ import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, cast
+
+from tf_dap.adapter.wire import Json
+
+T = TypeVar("T")
 
 _OPTIONS = {"stopWhileTracing": "stop_while_tracing", "liveDatasets": "live_datasets"}
 
 
 class LaunchError(Exception):
-    """The message names what is wrong with the configuration."""
+    """A configuration cannot be used. The message names what is wrong with it."""
 
 
 @dataclass(frozen=True)
 class Launch:
-    for_debugpy: dict[str, Any]
+    """A checked configuration, split into debugpy's part and the runtime's options."""
+
+    for_debugpy: Json
     for_runtime: dict[str, bool]
 
 
-def prepare(configuration: dict[str, Any], client_opens_sessions: bool = False) -> Launch:
+def prepare(configuration: Json, client_opens_sessions: bool = False) -> Launch:
     config = {name: value for name, value in configuration.items() if value is not None}
     cwd = _field(config, "cwd", str, "")
     if cwd and not os.path.isdir(cwd):
@@ -42,11 +48,11 @@ def prepare(configuration: dict[str, Any], client_opens_sessions: bool = False) 
     return Launch(config, runtime_options(config))
 
 
-def runtime_options(config: dict[str, Any]) -> dict[str, bool]:
+def runtime_options(config: Json) -> dict[str, bool]:
     return {option: _field(config, name, bool, False) for name, option in _OPTIONS.items()}
 
 
-def attach_address(config: dict[str, Any]) -> tuple[str, int]:
+def attach_address(config: Json) -> tuple[str, int]:
     given = _field(config, "connect", dict, config)
     port = given.get("port")
     if isinstance(port, bool) or not (str(port).isdecimal() and 0 < int(str(port)) < 1 << 16):
@@ -54,16 +60,16 @@ def attach_address(config: dict[str, Any]) -> tuple[str, int]:
     return _field(given, "host", str, "127.0.0.1"), int(str(port))
 
 
-def _field(config: dict[str, Any], name: str, kind: type, default: Any) -> Any:
+def _field(config: Json, name: str, kind: type[T], default: T) -> T:
     value = config.get(name, default)
     if not isinstance(value, kind):
-        wanted = {str: "a string", dict: "an object", bool: "true or false"}[kind]
-        raise LaunchError(f'"{name}" must be {wanted}, not {value!r}')
+        wanted: dict[type, str] = {str: "a string", dict: "an object", bool: "true or false"}
+        raise LaunchError(f'"{name}" must be {wanted[kind]}, not {value!r}')
     return value
 
 
-def _interpreter(python: object, cwd: str, env: dict[str, Any]) -> list[str]:
-    command: list[Any] = python if isinstance(python, list) else [python]
+def _interpreter(python: object, cwd: str, env: Json) -> list[str]:
+    command = cast(list[str], python if isinstance(python, list) else [python])
     if not all(isinstance(part, str) for part in command):
         raise LaunchError(f'"python" must be a string or a list of strings, not {python!r}')
     name, search_path = command[0], env.get("PATH")

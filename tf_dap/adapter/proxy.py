@@ -11,12 +11,12 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from tf_dap.adapter import capabilities, launch
 from tf_dap.adapter.backend import Backend, Kind
 from tf_dap.adapter.log import Log
-from tf_dap.adapter.wire import FramingError, Message, Outlet, read_message
+from tf_dap.adapter.wire import FramingError, Json, Message, Outlet, read_message
 from tf_dap.viewer import protocol
 
 Address = tuple[str, int]
@@ -33,6 +33,8 @@ _BOOT = Path(__file__).parent.parent / "runtime" / "boot.py"
 
 
 class Proxy:
+    """One client's session."""
+
     def __init__(
         self,
         client_output: IO[bytes],
@@ -79,7 +81,7 @@ class Proxy:
         self._relay.start()
 
     def _release_program(self, backend: Backend) -> None:
-        """pydevd would leave it stopped and armed when a connection drops."""
+        """Disarm and resume the program. pydevd would leave it stopped and armed when a connection drops."""
         done = threading.Event()
         for command, arguments in _DISARM:
             backend.outlet.send({"type": "request", "command": command, "arguments": arguments})
@@ -105,7 +107,8 @@ class Proxy:
                 return
             self._backend.outlet.send(forwarded, lambda response: self._answer(message, response))
 
-    def _prepared(self, backend: Backend, command: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _prepared(self, backend: Backend, command: str, arguments: Json) -> Json:
+        """Check a request and act on our part of it. Return the arguments that the back end gets."""
         if command in ("launch", "attach") and arguments.get("logToFile") is True and backend.is_ours:
             self._tell(f"Logging to {self._log.open()}")
         if command == "initialize":
@@ -131,6 +134,7 @@ class Proxy:
         return arguments
 
     def _attach_elsewhere(self, unused: Backend, address: Address) -> None:
+        """Swap our own debugpy for the tf-dap that a running program serves."""
         try:
             self._use(other := Backend.at(Kind.TF_DAP, address))
         except OSError as error:
@@ -175,6 +179,7 @@ class Proxy:
             self._client.send(message, asked_by=message["seq"])
 
     def _redirect_child(self, message: Message) -> None:
+        """Point the configuration for a subprocess' session at our port, in place of debugpy's."""
         if message.get("command") == "startDebugging":
             configuration = message["arguments"]["configuration"]
         elif message.get("event") == "debugpyAttach":
@@ -186,7 +191,7 @@ class Proxy:
             configuration["connect"] = {"host": host, "port": port}
 
     def _start_runtime(self, backend: Backend, options: dict[str, bool], initialized: Message) -> None:
-        """The program waits for configurationDone, which the client sends only after `initialized`."""
+        """Start the runtime, and only then send `initialized`. The program waits for the client's answer to that."""
 
         def then(response: Message) -> None:
             if not response["success"]:

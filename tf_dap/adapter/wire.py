@@ -8,7 +8,8 @@ import threading
 from collections.abc import Callable
 from typing import IO, Any
 
-Message = dict[str, Any]
+Json = dict[str, Any]
+Message = Json
 
 MAX_HEADER_BYTES = 4096
 MAX_MESSAGE_BYTES = 16 << 20
@@ -19,7 +20,7 @@ class FramingError(Exception):
 
 
 def read_message(stream: IO[bytes], limit: int | None = MAX_MESSAGE_BYTES) -> Message | None:
-    """None at the end of the stream."""
+    """Read the next message, or return None at the end of the stream."""
     length = _read_length(stream)
     if length is None:
         return None
@@ -66,7 +67,7 @@ class Outlet:
         self._requests: dict[int, Any] = {}
 
     def send(self, message: Message, asked_by: Any = None) -> None:
-        """`asked_by` is kept for `answered`."""
+        """Write a message. If it is a request, `asked_by` is kept for `answered`."""
         with self._lock:
             seq = next(self._numbers)
             if message.get("type") == "request":
@@ -80,5 +81,6 @@ class Outlet:
                 pass  # the peer has gone, which its reader will notice
 
     def answered(self, response: Message) -> Any:
+        """Return what `send` kept for the request that this responds to, or None."""
         seq = response.get("request_seq")
         return self._requests.pop(seq, None) if type(seq) is int else None

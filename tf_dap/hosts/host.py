@@ -52,6 +52,8 @@ class Services(Protocol):
 
 
 class _ThreadState(threading.local):
+    """How many of the user's expressions a thread is inside."""
+
     evaluating: int = 0
 
 

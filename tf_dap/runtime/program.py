@@ -17,6 +17,7 @@ def run(program: str, args: Sequence[str]) -> None:
 
 
 def run_in_terminal(host: TerminalHost, program: str, args: Sequence[str]) -> int:
+    """Run a program under pdb and return its exit status. A traceback has none of our frames."""
     path = os.path.abspath(program)
     try:
         host.run(lambda: run(program, args))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ def cells_of(value: object, view_of: Callable[[object], View | None]) -> Cells:
         raise ViewerError(f"This {type(value).__name__} cannot be shown: {error}") from None
 
 
-def _plain(value: Any) -> Dense:
+def _plain(value: object) -> Dense:
     array = np.asarray(value)
     if array.dtype.kind in "OSUT":
         # From the value again, because NumPy turns the numbers in a mixed list into strings.

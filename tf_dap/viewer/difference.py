@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from tf_dap.values.cells import Cells, Ragged, Selection, Sparse
 from tf_dap.values.text import heading
 from tf_dap.viewer.protocol import ViewerError
+from tf_dap.viewer.region import Array
 
 
 def between(later: Cells, earlier: Cells) -> Cells:
@@ -26,20 +26,22 @@ def between(later: Cells, earlier: Cells) -> Cells:
 
 
 class _Difference(Cells):
+    """One tensor minus another, worked out only for the cells that are read."""
+
     def __init__(self, later: Cells, earlier: Cells) -> None:
         nothing = _subtract(*(np.empty(0, cells.stored.dtype) for cells in (later, earlier)))
         super().__init__(nothing.dtype.name, nothing)
         self.form, self.shape = later.form, later.shape
         self._later, self._earlier = later, earlier
 
-    def take(self, index: Sequence[Any]) -> tuple[Any, Any]:
+    def take(self, index: Sequence[Array]) -> tuple[Array, Array]:
         values, present = self._later.take(index)
         return _subtract(values, self._earlier.take(index)[0]), present
 
-    def locate(self, positions: Any) -> Sequence[Any]:
+    def locate(self, positions: Array) -> Sequence[Array]:
         return self._later.locate(positions)
 
-    def chunks(self, selection: Selection) -> Iterator[Any]:
+    def chunks(self, selection: Selection) -> Iterator[Array]:
         return map(_subtract, self._later.chunks(selection), self._earlier.chunks(selection))
 
 
@@ -56,8 +58,8 @@ def _sparse(later: Sparse, earlier: Sparse) -> Sparse:
     return Sparse(added.dtype.name, indices, np.concatenate([added, removed]), later.shape)
 
 
-def _subtract(later: Any, earlier: Any) -> Any:
-    """In the widest type, so that unsigned values do not wrap and narrow floats do not round."""
+def _subtract(later: Array, earlier: Array) -> Array:
+    """Subtract in the widest type, so that unsigned values do not wrap and narrow floats do not round."""
     with np.errstate(all="ignore"):
         if later.dtype.kind not in "biu":
             wide = np.complex128 if later.dtype.kind == "c" else np.float64

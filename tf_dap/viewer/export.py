@@ -8,14 +8,14 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from tf_dap import atomic_file
 from tf_dap.values.text import widened
 from tf_dap.viewer.protocol import ViewerError
-from tf_dap.viewer.region import Region, Run
+from tf_dap.viewer.region import Array, Region, Run
 
 MAX_PADDED_CELLS = 1 << 30  # a sparse tensor's box can be far larger than any disk
 _BLOCK = 1 << 14  # small, because formatting one holds the GIL
@@ -23,7 +23,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 
 
 def prepare(region: Region, path: Path) -> Callable[[], None]:
-    """Refuses at once what it can. The function that it returns does the slow part."""
+    """Check an export, and return a function that does the slow writing."""
     write = {".npy": _write_npy, ".csv": _write_csv}.get(path.suffix.lower())
     if not write:
         raise ViewerError(f"The file's name must end in .npy or .csv: {path}")
@@ -42,7 +42,7 @@ def prepare(region: Region, path: Path) -> Callable[[], None]:
     return run
 
 
-def _blocks(region: Region) -> Iterator[tuple[Any, Any]]:
+def _blocks(region: Region) -> Iterator[tuple[Array, Array]]:
     axes = list(region.kept)
     positions = range(region.length(axes))
     for start in positions[::_BLOCK]:
@@ -78,7 +78,7 @@ def _encoded(item: str | bytes) -> bytes:
 
 
 def _write_csv(region: Region, file: IO[bytes]) -> None:
-    """The last axis gives the columns, as np.savetxt has it; a vector is one column."""
+    """Write rows whose columns are the last axis, as np.savetxt does. A vector is one column."""
     kept: Sequence[range] = list(region.kept.values())
     width = len(kept[-1]) if len(kept) > 1 else 1
     fields = itertools.chain.from_iterable(_fields(region, *block) for block in _blocks(region))
@@ -89,7 +89,7 @@ def _write_csv(region: Region, file: IO[bytes]) -> None:
         writer.writerow(row)
 
 
-def _fields(region: Region, values: Any, present: Any) -> list[str]:
+def _fields(region: Region, values: Array, present: Array) -> list[str]:
     fields = list(map(_inert, values)) if region.is_text else widened(values).astype(str).tolist()
     if region.cells.form == "ragged":
         return [field if is_there else "" for field, is_there in zip(fields, present, strict=True)]
@@ -97,6 +97,6 @@ def _fields(region: Region, values: Any, present: Any) -> list[str]:
 
 
 def _inert(item: str | bytes) -> str:
-    """A spreadsheet would run text that looks like a formula."""
+    """A string as a field, with a quote before any that a spreadsheet would run as a formula."""
     text = _encoded(item).decode(errors="backslashreplace")
     return f"'{text}" if _FORMULA.match(text) else text

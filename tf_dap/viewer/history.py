@@ -17,6 +17,8 @@ MAX_STOPS = 1_000
 
 @dataclass(eq=False)
 class Sample:
+    """An expression's value at one stop."""
+
     facts: Json  # as the client gets them; they outlive the values
     cells: Cells | None
     size: int
@@ -29,7 +31,7 @@ def describe(cells: Cells) -> Json:
 
 
 class History:
-    """Stopped threads add to it, and the debugger's reader thread looks things up."""
+    """The samples of each viewed expression. Stopped threads add to it, and the debugger's reader thread reads it."""
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self._max_bytes = max_bytes
@@ -39,7 +41,7 @@ class History:
         self._pause = 0
 
     def add(self, expression: str, cells: Cells, path: str, line: int) -> list[Json]:
-        """A second look during one stop replaces the first."""
+        """Keep a sample. A second look during one stop replaces the first."""
         size = cells.size_in_bytes()
         if size <= self._max_bytes:
             cells.detach()
@@ -70,7 +72,7 @@ class History:
             return sample.cells, sample.facts
 
     def on_resume(self) -> None:
-        """The oldest values go first, but those of a first stop go late: it is what most is compared with."""
+        """Drop values that no longer fit, oldest first. A first stop's go late, since most is compared with it."""
         with self._lock:
             self._pause += 1
             ranked = [

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from tf_dap.values.cells import Cells
 from tf_dap.values.text import Statistics, widened
 from tf_dap.viewer.protocol import Json
-from tf_dap.viewer.region import Region
+from tf_dap.viewer.region import Array, Region
 
-SEARCHES: dict[str, Callable[[Any], Any]] = {
+SEARCHES: dict[str, Callable[[Array], Array]] = {
     "nan": np.isnan,
     "inf": lambda values: np.isinf(values) & ~np.isnan(values),
     "stored": lambda values: np.ones(values.shape, bool),
@@ -32,7 +31,7 @@ def statistics(region: Region) -> Json:
 
 
 def histogram(region: Region, bins: int, low: float, high: float) -> Json:
-    """Whole numbers get bins of a whole width, or some bins would hold more of them than others."""
+    """Count values in bins. Whole numbers get bins of a whole width, or some would hold more of them than others."""
     if region.cells.stored.dtype.kind in "biu" and max(-low, high) < 2**52:
         low, high = math.floor(low), math.floor(high)
         width = math.ceil((high - low + 1) / bins)

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tf_dap.values.cells import Cells, Selection
 from tf_dap.values.text import widened
 from tf_dap.viewer import slices
 from tf_dap.viewer.protocol import ViewerError
 
-PARTS: dict[str, Callable[[Any], Any]] = {"magnitude": np.abs, "phase": np.angle, "real": np.real, "imag": np.imag}
+Array = NDArray[Any]
+
+PARTS: dict[str, Callable[[Array], Array]] = {"magnitude": np.abs, "phase": np.angle, "real": np.real, "imag": np.imag}
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Region:
+    """A slice of a tensor's cells."""
+
     cells: Cells
     selection: Selection
     part: str = "magnitude"  # the real number that stands for a complex one
@@ -48,19 +53,19 @@ class Region:
         if any(self.length(axes) >= 2**63 for axes in groups):
             raise ViewerError("The slice has too many cells to number. Fix the index of an axis.")
 
-    def numbers(self, values: Any) -> Any:
+    def numbers(self, values: Array) -> Array:
         with np.errstate(all="ignore"):
             return PARTS[self.part](values) if values.dtype.kind == "c" else widened(values)
 
-    def chunks(self) -> Iterator[Any]:
+    def chunks(self) -> Iterator[Array]:
         return self.cells.chunks(self.selection)
 
-    def block(self, runs: Sequence[Run]) -> tuple[Any, Any]:
+    def block(self, runs: Sequence[Run]) -> tuple[Array, Array]:
         """The values, with one dimension for each run, and which of them are stored."""
         shape = [len(run.positions) for run in runs]
         if 0 in shape:
             return np.empty(shape, self.cells.stored.dtype), np.empty(shape, bool)
-        index: list[Any] = list(self.selection)
+        index: list[int | range | Array] = list(self.selection)
         for dimension, run in enumerate(runs):
             rest = np.arange(run.positions.start, run.positions.stop, run.positions.step)
             rest = rest.reshape([-1 if other == dimension else 1 for other in range(len(runs))])

@@ -6,14 +6,13 @@ import base64
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tf_dap.viewer import difference, export, measures, slices
 from tf_dap.viewer.history import History
 from tf_dap.viewer.protocol import MAX_INTEGER, Arguments, Json, ViewerError
-from tf_dap.viewer.region import PARTS, Region, Run
+from tf_dap.viewer.region import PARTS, Array, Region, Run
 
 MAX_CELLS = 1 << 20
 MAX_TEXT_CELLS = 1 << 14
@@ -23,6 +22,8 @@ MAX_GROUPS = 8
 
 
 class Service:
+    """The handlers of the viewer's requests that need no debugger."""
+
     def __init__(self, history: History) -> None:
         self._history = history
 
@@ -95,12 +96,12 @@ def _runs(region: Region, arguments: Arguments) -> list[Run]:
     return runs
 
 
-def _base64(array: Any, dtype: str) -> str:
-    """JSON has no NaN, and an image's worth of decimal numbers is slow to write and to read."""
+def _base64(array: Array, dtype: str) -> str:
+    """An array's bytes as text. JSON has no NaN, and an image's worth of decimal numbers is slow."""
     return base64.b64encode(np.asarray(array).astype(dtype).tobytes()).decode()
 
 
-def _exact(value: Any) -> str:
+def _exact(value: object) -> str:
     if not isinstance(value, str | bytes):
         return str(value)
     head = value[: 4 * MAX_STRING_LENGTH + 4]

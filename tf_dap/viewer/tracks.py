@@ -6,8 +6,8 @@ import ast
 import itertools
 import tokenize
 import traceback
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
 from tf_dap.record.source import SourceFile
 from tf_dap.values.cells import Cells
@@ -15,7 +15,18 @@ from tf_dap.viewer import history
 from tf_dap.viewer.protocol import Json, ViewerError
 
 
+class Namespaces(Protocol):
+    """What an expression needs of a frame, real or shadow."""
+
+    @property
+    def f_globals(self) -> dict[str, Any]: ...
+    @property
+    def f_locals(self) -> Mapping[str, object]: ...
+
+
 class Track:
+    """An expression, and the line at which it is measured."""
+
     def __init__(self, expression: str, path: str, line: int) -> None:
         try:
             self._code = compile(expression.strip(), "<tracked>", "eval", dont_inherit=True)
@@ -27,7 +38,7 @@ class Track:
         self._steps = itertools.count(1)
         self._last_problem = ""
 
-    def measure(self, frame: Any, cells_of: Callable[[object], Cells]) -> Json | None:
+    def measure(self, frame: Namespaces, cells_of: Callable[[object], Cells]) -> Json | None:
         """The body of an event. A problem that comes again on each step is told only once."""
         head = {"expression": self.expression, "step": next(self._steps)}
         try:
@@ -45,7 +56,7 @@ def explain(error: BaseException) -> str:
 
 
 def line_to_watch(path: str, line: int, after: bool) -> int:
-    """A line is seen before it runs, so what it assigns is seen at the next statement."""
+    """The line at which to measure. A line is seen before it runs, so `after` picks the next statement."""
     try:
         with tokenize.open(path) as file:
             source = SourceFile(file.read())
@@ -61,7 +72,7 @@ def line_to_watch(path: str, line: int, after: bool) -> int:
 
 
 def _statement_after(tree: ast.Module, statement: ast.AST) -> ast.stmt | None:
-    """Only one that runs exactly when this one has, so it leaves a `with`, but no branch or loop."""
+    """The next statement that runs exactly when this one has. It may leave a `with`, but no branch or loop."""
     for owner in ast.walk(tree):
         for _, block in ast.iter_fields(owner):
             if isinstance(block, list) and statement in block:

@@ -17,7 +17,7 @@ from typing import Any
 
 
 def skip_package_list() -> None:
-    """Each of its processes reads the metadata of every installed package, for a log that is nearly always off."""
+    """Keep debugpy from reading the metadata of every installed package, for a log that is nearly always off."""
     with contextlib.suppress(ImportError, AttributeError):
         log: Any = importlib.import_module("debugpy.common.log")
         if not log.log_dir:
@@ -25,7 +25,7 @@ def skip_package_list() -> None:
 
 
 def _acknowledge_at_once() -> None:
-    """pydevd holds a message's body back until its header is acknowledged, which Linux puts off for 40 ms."""
+    """Acknowledge each header at once. pydevd holds the body back until then, which Linux puts off for 40 ms."""
     receive = socket.socket.recv_into
 
     def recv_into(connection: socket.socket, buffer: Any, *args: Any) -> int:
@@ -39,6 +39,7 @@ def _acknowledge_at_once() -> None:
 
 
 def _start_launcher_likewise(launcher: str) -> None:
+    """Have the adapter start its launcher through this script too."""
     with contextlib.suppress(ImportError, AttributeError):
         importlib.import_module("debugpy.adapter.clients")  # the only order in which its modules can be imported
         launchers: Any = importlib.import_module("debugpy.adapter.launchers")

@@ -1,4 +1,4 @@
-"""Hides files from pydevd by path. Its own table goes by base name, which would hide a user's `tape.py` too."""
+"""Hides files from pydevd by path. Its own table goes by base name, which would hide a user's `host.py` too."""
 
 from __future__ import annotations
 

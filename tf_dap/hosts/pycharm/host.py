@@ -22,10 +22,6 @@ from tf_dap.hosts.pydevd.host import PydevdHost
 from tf_dap.hosts.pydevd.objects import PyDB, thread_info
 
 _TOO_LATE = "This library file had no breakpoint when earlier graphs were traced, so those cannot stop in it."
-_CONDITION_TESTERS = (  # each has its own name for the handlers; which are loaded depends on the mode and platform
-    *("pydevd_frame", "pydevd_cython", "pydevd_trace_dispatch"),
-    *("pydevd_pep_669_tracing", "pydevd_pep_669_tracing_cython"),
-)
 
 
 class PyCharmHost(PydevdHost):
@@ -44,8 +40,8 @@ class PyCharmHost(PydevdHost):
         self._passed_over: set[str] = set()
         self._last_error: BaseException | None = None
         patches.wrap(type(self._db), "do_wait_suspend", self._suspend)
-        for name in _CONDITION_TESTERS:
-            if hasattr(module := sys.modules.get(f"_pydevd_bundle.{name}"), "handle_breakpoint_condition"):
+        for name, module in sys.modules.copy().items():  # several hold the handlers, and compiled ones vary by platform
+            if "_pydevd_bundle." in name and hasattr(module, "handle_breakpoint_condition"):
                 self._take_over_expressions(module)
 
     @property

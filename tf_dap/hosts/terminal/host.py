@@ -24,6 +24,8 @@ from tf_dap.source_map.breakpoints import Breakpoints, HitCounter
 
 
 class _ThreadState(threading.local):
+    """Whether a thread is inside `muted`."""
+
     is_muted = False
 
 
