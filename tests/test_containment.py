@@ -7,8 +7,9 @@ import pytest
     ("module", "method"),
     [
         ("record.snapshotter", "Snapshotter.take"),
-        ("walk.plan", "Plan._last_needs"),
-        ("frames.stepper", "Stepper.reached"),
+        ("engine.plan", "Plan._lay_out"),
+        ("engine.cuts", "Cuts.first_from"),
+        ("frames.stepper", "Stepper.at_line"),
     ],
 )
 def test_an_injected_fault_never_reaches_the_program(session, program, module, method):

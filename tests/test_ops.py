@@ -19,7 +19,7 @@ SOURCE = """
         z = inner(y)  # @call
         return logs, z, tf.random.uniform([], name="draw")  # @last
 
-    result = run(tf.constant([0.0, 3.0]))[1]
+    result = run(tf.constant([0.0, 3.0]))[1:]
 """
 
 
@@ -47,7 +47,8 @@ def test_the_ops_scope_shows_unnamed_intermediates_and_follows_edges(session, pr
         "squares": "Square",
     }
     session.go()
-    assert "not available" in opened(session, session.scopes()["Ops"], "draw/RandomUniform")["output 0"]
+    ahead = opened(session, session.scopes()["Ops"], "draw/RandomUniform")["output 0"]
+    assert float(ahead.removeprefix("float32[] ")) == pytest.approx(session.finish()["result"][1])
 
 
 def current_instruction(session):
@@ -76,7 +77,7 @@ def test_a_step_by_instruction_runs_one_op(session, program):
     with pytest.raises(RequestFailed, match="Cannot disassemble"):
         session.request("disassemble", memoryReference="nonsense", instructionCount=1)
     assert session.go("stepOut") == "call"
-    assert session.finish()["result"] == [-9]
+    assert session.finish()["result"][0] == [-9]
 
 
 def test_console_helpers_cover_tfdbgs_commands(shared_sessions, program):

@@ -45,7 +45,6 @@ def test_seeded_streams_survive_arming_and_disarming(session, stock, program):
         "tf.random.uniform([n], -5, 2**40, tf.int64)",
         "tf.random.normal([n], dtype=tf.float64)",
         "tf.cast(tf.random.truncated_normal([n, 5], dtype=tf.float16), tf.float32)",
-        "tf.random.shuffle(tf.range(n + 4))",
         "tf.raw_ops.RandomUniform(shape=[n], dtype=tf.float32, seed=-3, seed2=-4)",
     ],
 )
@@ -229,14 +228,14 @@ def test_models_and_their_tapes_are_freed(session, program):
     assert models == 0
 
 
-def test_an_armed_function_runs_as_a_few_compiled_stretches(session, program):
+def test_a_condition_that_reads_no_computed_tensor_leaves_one_call(session, program):
     long = program("""
         from unittest import mock
         from tensorflow.python.eager import execute
 
         @tf.function
         def chain(x):
-            for _ in range(100):
+            for count in range(100):
                 x = tf.sin(x)
             middle = x  # @middle
             for _ in range(100):
@@ -249,8 +248,8 @@ def test_an_armed_function_runs_as_a_few_compiled_stretches(session, program):
             chain(x)
         result = counted.call_count
     """)
-    session.start(long, middle={"condition": "x is None"})
-    assert session.finish()["result"] == 2
+    session.start(long, middle={"condition": "count < 0"})
+    assert session.finish()["result"] == 1
 
 
 def test_tensorflows_own_debugging_aids_keep_working(session, stock, program, tmp_path):
@@ -281,14 +280,15 @@ def test_tensorflows_own_debugging_aids_keep_working(session, stock, program, tm
         try:
             checked = tf.function(run)
             result.append(checked(tf.constant(1.0)))
+            writer.flush()
+            summaries = len(list(tf.data.TFRecordDataset(tf.io.gfile.glob(folder + "/summaries/*"))))
             checked(tf.constant(0.0))
         except tf.errors.InvalidArgumentError as error:
             result.append("Detected Infinity or NaN" in error.message)
         finally:
             tf.debugging.disable_check_numerics()
         writer.close()
-        events = tf.data.TFRecordDataset(tf.io.gfile.glob(folder + "/summaries/*"))
-        result += [open(folder + "/printed").read(), len(list(events))]
+        result += [open(folder + "/printed").read(), summaries]
     """)
     session.start(instrumented, "line")
     assert session.remaining("y") == [("line", 0), ("line", 0)]

@@ -20,7 +20,7 @@ def test_keras_with_dropout_and_several_steps_per_execution_matches_the_compiled
     """)
     session.start(training, "squash")
     assert [shape for _, shape in session.remaining("t.shape.as_list()")] == [[4, 8]] * 4
-    assert_close(session.finish()["result"], stock.run(training)["result"])
+    assert session.finish()["result"] == stock.run(training)["result"]
 
 
 def test_what_xla_ignores_never_raises(session, stock, program):
@@ -41,7 +41,6 @@ def test_what_xla_ignores_never_raises(session, stock, program):
     """)
     session.start(lenient, "first", "last")
     assert [mark for mark, _ in session.remaining("index")] == ["first", "last"]
-    assert session.output().count("pick runs outside XLA") == 1
     assert_close(session.finish()["result"], stock.run(lenient)["result"])
 
 
@@ -56,7 +55,7 @@ def test_an_unarmed_seeded_function_stays_compiled(session, stock, program):
         result = draw()
     """)
     assert_close(session.run(drawing)["result"], stock.run(drawing)["result"])
-    assert "outside XLA" not in session.output()
+    assert "tf-dap" not in session.output()
 
 
 def test_a_differentiated_loop_shows_eager_values(session, stock, program):

@@ -1,25 +1,60 @@
 """Writes random graph programs from a seed."""
 
 import random
+from typing import NamedTuple
 
 _NAMES = ["a", "b", "c"]
+_REWRITABLE = [  # each gives other bits, or worse, once the optimizer or XLA is kept from fusing its two lines
+    ("tf.nn.softmax(tf.stack([{x}, {y} + 150.0]))", "tf.math.log({t})[0] * 0.01"),
+    ("{x} * {x}", "({t} - {y}) * 0.3"),
+    ("1.0 + tf.square({x}) * 1e-9", "tf.math.log({t}) * 1e8"),
+    ("tf.exp(tf.tanh({x}) * 1e-9)", "({t} - 1.0) * 1e9"),
+    ("{x} + {y}", "({t} + a + b) / 3.0"),
+    ("tf.sin({x}) * 1.7", "{t} * 0.3"),
+]
+_DRAWS = [
+    "tf.random.uniform([])",
+    "tf.random.normal([]) * 0.3",
+    "tf.cast(tf.random.uniform([], 0, 3, tf.int32), tf.float32) * 0.4",
+    "tf.random.shuffle(tf.stack([a, b, c]))[0]",
+]
 
 
-def source(seed):
-    return _Writer(random.Random(seed)).program()
+class Features(NamedTuple):
+    """What a program may hold beyond control flow, calls, variables and gradients."""
+
+    jit: frozenset = frozenset()  # the names of the functions that XLA compiles
+    rewrites: bool = False
+    draws: bool = False
+    effects: bool = False  # locks, prints and an iterator
+
+    @classmethod
+    def drawn(cls, rng):
+        jit = rng.choice([(), (), ("inner",), ("inner", "main")])
+        return cls(frozenset(jit), rng.random() < 0.8, rng.random() < 0.4, rng.random() < 0.4)
+
+
+def source(seed, features=Features()):  # noqa: B008
+    return _Writer(random.Random(seed), features).program()
 
 
 class _Writer:
-    def __init__(self, rng):
+    def __init__(self, rng, features):
         self._rng = rng
+        self._features = features
         self._callable = []
         self._serial = 0
+        self._may_have_effects = False
 
     def program(self):
-        lines = ["import tensorflow as tf", "w = tf.Variable(0.5)"]
+        features, lines = self._features, ["import tensorflow as tf", "w = tf.Variable(0.5)"]
+        lines += ["tf.random.set_seed(3)"] * features.draws
+        lines += ["section, items = tf.CriticalSection(), iter(tf.data.Dataset.range(10**9))"] * features.effects
         for name in ("helper", "inner", "main"):
-            lines += ["@tf.function"] * (name != "helper") + [f"def {name}(a, b, w):", "    c = a - b"]
-            lines += _indented([*self._block(2, None, True), f"return {self._expression()}"])
+            self._may_have_effects = name not in features.jit and not (name == "helper" and features.jit)
+            decorator = "@tf.function" + "(jit_compile=True)" * (name in features.jit)
+            lines += [decorator] * (name != "helper") + [f"def {name}(a, b, w):", "    c = a - b"]
+            lines += _indented([*self._block(2, None, True), f"out = {self._expression()}", "return out"])
             self._callable.append(name)
         calls = ", ".join(f"main(tf.constant({self._number()}), tf.constant({self._number()}), w)" for _ in range(2))
         return "\n".join([*lines, f"result = [{calls}, w + 0.0]", ""])
@@ -40,17 +75,38 @@ class _Writer:
 
     def _statement(self, depth, loop, may_return):
         """`loop` is the kind of the innermost loop; only a graph loop can be left on a tensor condition."""
-        rng, target = self._rng, self._rng.choice(_NAMES)
+        rng, features, target = self._rng, self._features, self._rng.choice(_NAMES)
         self._serial += 1
         n = self._serial
         kinds = ["assign", "assign", "scratch", "update", "gradient"] + ["call"] * bool(self._callable)
         kinds += ["if", "if else", "while", "for", "python for"] * (depth > 0)
         kinds += ["break", "continue"] * (loop == "graph") + ["return"] * may_return
+        kinds += ["rewritable"] * 3 * features.rewrites
+        if self._may_have_effects:
+            kinds += ["draw"] * 2 * features.draws + ["lock", "print", "next"] * features.effects
         match rng.choice(kinds):
             case "assign":
                 return [f"{target} = {self._expression()}"]
             case "scratch":
                 return [f"scratch = {self._expression()}"]
+            case "rewritable":
+                first, second = (
+                    text.format(x=rng.choice(_NAMES), y=rng.choice(_NAMES), t=f"t{n}")
+                    for text in rng.choice(_REWRITABLE)
+                )
+                between = ['tf.print("", end="")'] * (
+                    features.effects and self._may_have_effects and rng.random() < 0.3
+                )
+                return [f"t{n} = {first}", *between, f"{target} = tf.tanh({second})"]
+            case "draw":
+                return [f"{target} = tf.sin({target} + {rng.choice(_DRAWS)})"]
+            case "lock":
+                body = [f"step = 0.1 * tf.cos({target})", "return w.assign_add(step) + 0.0"]
+                return [f"def locked{n}():", *_indented(body), f"{target} = section.execute(locked{n})"]
+            case "print":
+                return [f'tf.print({target}, output_stream="file:///dev/null")']
+            case "next":
+                return [f"{target} = tf.sin({target} + tf.cast(next(items), tf.float32))"]
             case "update":
                 return [f"w.assign_add(0.1 * tf.cos({target}))"]
             case "gradient":

@@ -7,11 +7,11 @@ from typing import Protocol
 
 from tf_dap.breakpoints.status import BreakpointStatus
 from tf_dap.debugger import Debugger
+from tf_dap.engine.plan import Line, Plan
+from tf_dap.graph.functions import Function, Library
 from tf_dap.record.code_index import CodeIndex
-from tf_dap.source_map.events import Event, Statement, UserFunction
+from tf_dap.source_map.events import Statement, UserFunction
 from tf_dap.source_map.stamps import edit_notice
-from tf_dap.walk.functions import Function, Library
-from tf_dap.walk.plan import Plan
 
 _Place = tuple[UserFunction, Statement]
 
@@ -70,7 +70,7 @@ class StatusTracker:
             events = function.distinct_events
             if function.has_collectives and (plan := Plan.of(function)).joined:
                 self._obstacles.update(dict.fromkeys(_places(function), JOINED))
-                events = [s for at, s in enumerate(plan.steps) if isinstance(s, Event) and at not in plan.joined]
+                events = [s.event for at, s in enumerate(plan.steps) if isinstance(s, Line) and at not in plan.joined]
             places.update((event.call.function, event.statement) for event in events)
         for function, reason in (pair for one in roots for pair in one.out_of_reach()):
             self._obstacles.update(dict.fromkeys(_places(function), f"No stop is possible here: {reason}."))
@@ -78,9 +78,11 @@ class StatusTracker:
         if not is_pipeline and (places or self._obstacles):
             self.review()
 
-    def on_iterator(self, root: Function, has_twin: bool) -> None:
+    def on_iterator(self, root: Function, is_instrumented: bool) -> None:
         places = {place for one in (root, *root.pipelines) for member in one.family for place in _places(member)}
-        self._iterating_unarmed = self._iterating_unarmed - places if has_twin else self._iterating_unarmed | places
+        self._iterating_unarmed = (
+            self._iterating_unarmed - places if is_instrumented else self._iterating_unarmed | places
+        )
         if not root.has_run:
             root.has_run = True
             self.on_first_run(root, is_pipeline=True)

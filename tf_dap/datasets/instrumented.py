@@ -1,76 +1,81 @@
-"""A twin has a function's signature. While its gate is open it calls back into Python, and otherwise the original."""
+"""A stand-in for a function that tf.data calls. While it is switched on it calls Python, and else the original."""
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
+from tf_dap.engine.streams import Streams
+from tf_dap.graph import ops
+from tf_dap.graph.functions import Cache, Function
+from tf_dap.graph.writer import BOOL, FunctionWriter, fresh_name
 from tf_dap.tf_internals import Tensors, callbacks, execution
-from tf_dap.walk import named_variables, ops
-from tf_dap.walk.cache import Cache
-from tf_dap.walk.drafts import add_node
-from tf_dap.walk.functions import Function
+from tf_dap.tf_internals.execution import FunctionDef
 
-_serials = itertools.count()
+_BODY = "tf_dap_body"
 
 
-class Twin:
+class InstrumentedFunction:
+    """It has the original's signature. Its switch is a variable that is found by name, so that nothing captures it."""
+
     def __init__(self, function: Function, call: Callable[[Tensors], Tensors]) -> None:
         self.function = function
-        self.name = f"{function.name}_twin_{next(_serials)}"
+        self.name = fresh_name(function.name)
         original = function.definition.proto
         self._callback = callbacks.Callback(call, [result.type for result in original.signature.output_arg])
-        for proto in (self.calling_back(), self._gated()):
+        for proto in (self.calling_back(), self._switched()):
             execution.register(proto)
             weakref.finalize(self, execution.unregister, proto.signature.name).atexit = False
 
-    def calling_back(self) -> Any:
+    def calling_back(self) -> FunctionDef:
+        """The side that calls Python."""
         proto = _with_signature(self.function, f"{self.name}_callback")
         arguments = proto.signature.input_arg
-        self._callback.describe(proto.node_def.add(name="twin/body"), {a.name: a.type for a in arguments}.items())
+        self._callback.describe(proto.node_def.add(name=_BODY), {a.name: a.type for a in arguments}.items())
         return proto
 
-    def _gated(self) -> Any:
-        proto = _with_signature(self.function, self.name)
-        arguments, boolean = proto.signature.input_arg, tf.bool.as_datatype_enum
-        gate = named_variables.add_handle(proto, self.name, tf.bool, [])
-        is_open = add_node(proto, "ReadVariableOp", [gate], dtype=boolean)
-        choice = add_node(
-            proto,
+    def _switched(self) -> FunctionDef:
+        writer = FunctionWriter(_with_signature(self.function, self.name))
+        signature = writer.proto.signature
+        switch = writer.op("VarHandleOp", [], dtype=BOOL, shape=[], shared_name=self.name)
+        choice = writer.node(
             "If",
-            [f"{is_open.name}:value:0", *(argument.name for argument in arguments)],
-            Tcond=boolean,
-            Tin=[argument.type for argument in arguments],
-            Tout=[result.type for result in proto.signature.output_arg],
+            [writer.op("ReadVariableOp", [switch], dtype=BOOL), *(argument.name for argument in signature.input_arg)],
+            Tcond=BOOL,
+            Tin=[argument.type for argument in signature.input_arg],
+            Tout=[result.type for result in signature.output_arg],
+            then_branch=f"{self.name}_callback",
+            else_branch=self.function.name,
         )
-        choice.name = "twin/body"
-        choice.attr["then_branch"].func.name = f"{self.name}_callback"
-        choice.attr["else_branch"].func.name = self.function.name
-        return proto
+        choice.name = _BODY
+        return writer.proto
 
 
-def set_gate(twin_name: str, is_open: bool) -> None:
-    named_variables.assign(twin_name, is_open, tf.bool)
+def switch(name: str, is_on: bool) -> None:
+    """Turn the instrumented function of that name on or off, in all the iterators that have it."""
+    with execution.eagerly(), tf.device("/device:CPU:0"):
+        handle = tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=[], shared_name=name)
+        tf.raw_ops.AssignVariableOp(resource=handle, value=tf.constant(is_on))
 
 
-class Twins(Cache):
-    """Those of one iterator. TensorFlow gives each iterator its own seeded random streams, and so does this."""
+class IteratorState(Cache):
+    """What belongs to one iterator. TensorFlow starts the seeded random streams again for each, and so does this."""
 
-    def __init__(self, make: Callable[[Function, Twins], Twin]) -> None:
-        super().__init__()
-        self._make = make
+    def streams(self, function: Function) -> Streams:
+        return self.cached(("streams", function), lambda: _IteratorStreams(function, self))
 
-    def of(self, function: Function) -> Twin:
-        if is_seeded(function):
-            return self.cached(function, lambda: self._make(function, self))
-        return function.cached("twin", lambda: self._make(function, self))
 
-    def __del__(self) -> None:
-        self.release()
+class _IteratorStreams(Streams):
+    def __init__(self, function: Function, state: IteratorState) -> None:
+        super().__init__(function, is_fresh=True)
+        self.state = weakref.ref(state)
+
+
+def state_of(streams: Streams | None) -> IteratorState | None:
+    """The iterator whose function is running with these streams."""
+    return streams.state() if isinstance(streams, _IteratorStreams) else None
 
 
 def is_seeded(function: Function) -> bool:
@@ -78,7 +83,7 @@ def is_seeded(function: Function) -> bool:
 
 
 def has_state(function: Function) -> bool:
-    """As tf.data judges it, which overlooks assertions."""
+    """Whether tf.data counts a function as stateful. It overlooks assertions."""
     return any(
         any(has_state(function.library[name]) for name in node.bodies)
         if node.op in ops.IFS
@@ -87,13 +92,13 @@ def has_state(function: Function) -> bool:
     )
 
 
-def _with_signature(function: Function, name: str) -> Any:
-    """Its results are the outputs of a node called `twin/body`."""
+def _with_signature(function: Function, name: str) -> FunctionDef:
+    """An empty function like the original. Its results are the outputs of a node called `_BODY`."""
     original = function.definition.proto
-    proto = execution.FunctionDef(signature=original.signature, arg_attr=original.arg_attr, attr=original.attr)
+    proto = FunctionDef(signature=original.signature, arg_attr=original.arg_attr, attr=original.attr)
     # tf.data goes by this flag when it optimizes a pipeline and when it checkpoints an iterator.
     proto.signature.name, proto.signature.is_stateful = name, has_state(function)
     del proto.signature.control_output[:]
     for index, result in enumerate(proto.signature.output_arg):
-        proto.ret[result.name] = f"twin/body:output:{index}"
+        proto.ret[result.name] = f"{_BODY}:output:{index}"
     return proto

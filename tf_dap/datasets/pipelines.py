@@ -1,37 +1,45 @@
-"""Gives tf.data twins of the functions that are armed, whenever an iterator starts."""
+"""Gives tf.data instrumented copies of the functions that are armed, whenever an iterator starts."""
 
 from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tf_dap.datasets import recipes
-from tf_dap.datasets.instrumented import Twin, Twins, is_seeded, set_gate
-from tf_dap.debugger import Debugger, contained
-from tf_dap.tf_internals import Tensors, pipelines
-from tf_dap.tf_internals.pipelines import Recipe
-from tf_dap.walk import dataset_loops
-from tf_dap.walk.cache import Cache
-from tf_dap.walk.functions import Function, Library
-from tf_dap.workers import Workers
+import tensorflow as tf
 
-Call = Callable[[Function, Tensors, int, Cache | None], Tensors]
+from tf_dap.datasets import instrumented, recipes
+from tf_dap.datasets.instrumented import InstrumentedFunction, IteratorState
+from tf_dap.debugger import Debugger, contained
+from tf_dap.engine import control, dataset_loops
+from tf_dap.engine.live_call import LiveCall
+from tf_dap.engine.streams import Streams
+from tf_dap.engine.xla_lists import Operand
+from tf_dap.graph import ops
+from tf_dap.graph.definition import Node
+from tf_dap.graph.functions import Function, Library
+from tf_dap.graph.writer import one_op
+from tf_dap.tf_internals import Tensors, pipelines
+from tf_dap.tf_internals.execution import FunctionDef
+from tf_dap.tf_internals.pipelines import Recipe
+from tf_dap.workers import Workers
 
 
 class Pipelines:
+    """Decides which dataset functions are instrumented, and routes their calls into the engine."""
+
     def __init__(
         self,
         debugger: Debugger,
         library: Library,
         workers: Workers,
-        call: Call,
+        call: Callable[[Function, Tensors, int, Streams], Tensors],
         on_start: Callable[[Function, bool], None],
         unheard: Callable[[], contextlib.AbstractContextManager[None]],
         live: bool,
     ) -> None:
-        """With `live`, every function that has source gets a twin, so that a later breakpoint can open its gate."""
+        """With `live`, every function that has source is instrumented, so that a later breakpoint can switch it on."""
         self._debugger = debugger
         self._library = library
         self._workers = workers
@@ -39,43 +47,43 @@ class Pipelines:
         self._on_start = on_start
         self._unheard = unheard
         self._live = live
-        self._twins: weakref.WeakSet[Twin] = weakref.WeakSet()
+        self._instrumented: weakref.WeakSet[InstrumentedFunction] = weakref.WeakSet()
 
     def install(self) -> None:
         pipelines.remember_recipes()
         pipelines.around_starting(self._start)
 
-    def wants_twin(self, function: Function) -> bool:
+    def wants(self, function: Function) -> bool:
+        """Whether an iterator that starts now should have this function instrumented."""
         return not function.obstacle and (self._is_watched(function) or (self._live and function.has_source))
 
     def _is_watched(self, function: Function) -> bool:
         breakpoints = self._debugger.breakpoints()
         return function.is_armed(breakpoints) or bool(breakpoints.faults and function.has_source)
 
-    def twin(self, function: Function, kernels: Cache | None) -> str:
-        """For a dataset that a graph makes. Unless that graph is itself part of a pipeline, it starts new streams."""
-        if not isinstance(kernels, Twins):
-            kernels = Twins(self._make)
-            if is_seeded(function):  # nothing says when the graph's iterator ends
-                function.own(kernels)
-        twin = kernels.of(function)
-        set_gate(twin.name, True)
-        return twin.name
+    def stand_in(self, streams: Streams | None) -> DatasetOps:
+        """For a call of a function that makes datasets."""
+        return DatasetOps(self, instrumented.state_of(streams))
 
-    def ungated_twin(self, function: Function) -> Any | None:
-        """A FunctionDef for a session, which cannot see a gate."""
-        if not self.wants_twin(function):
+    def instrument(self, function: Function, state: IteratorState) -> InstrumentedFunction:
+        """It lasts as long as `state` if it has random streams, and else as long as the function."""
+        owner = state if instrumented.is_seeded(function) else function
+        made = owner.cached(("instrumented", function), lambda: self._make(function, state if owner is state else None))
+        instrumented.switch(made.name, True)
+        return made
+
+    def for_session(self, function: Function) -> FunctionDef | None:
+        """A function that always calls Python, since a session cannot see a switch."""
+        if not self.wants(function):
             return None
-        kernels = Twins(self._make)
-        function.own(kernels)
-        return kernels.of(function).calling_back()
+        return self.instrument(function, function.cached(object(), IteratorState)).calling_back()
 
     def on_breakpoints_changed(self) -> None:
-        for twin in list(self._twins):
-            if self._is_watched(twin.function):
-                set_gate(twin.name, True)
+        for each in list(self._instrumented):
+            if self._is_watched(each.function):
+                instrumented.switch(each.name, True)
 
-    def with_twins(self, function: Function, values: Tensors) -> Tensors:
+    def instrumented_inputs(self, function: Function, values: Tensors) -> Tensors:
         """The arguments of a graph call, with its datasets made again if they must be."""
         with contained(self._debugger, "arming a dataset"):
             if not function.is_broken and function.takes_datasets:
@@ -89,43 +97,85 @@ class Pipelines:
             name = "dataset" if "dataset" in arguments else "input_dataset"
             iterator = arguments.get("iterator", arguments.get("multi_device_iterator"))
             arguments[name] = self._rebuilt(arguments[name], iterator)
-        if reducer and self._is_watched(body := self._library[reducer]):
-            kernels, parts = Twins(self._make), ("input_dataset", "initial_state", "other_arguments")
-            dataset, state, captured = (arguments[part] for part in parts)
-            return dataset_loops.reduce(
-                dataset, state, captured, body, lambda f, given, count: self._call(f, given, count, kernels)
-            )
-        return start.make(**arguments)
+        if not (reducer and self._is_watched(body := self._library[reducer])):
+            return start.make(**arguments)
+        dataset, initial, captured = (arguments[part] for part in ("input_dataset", "initial_state", "other_arguments"))
+        state, count = IteratorState(), len(body.definition.results)
+        return dataset_loops.reduce(
+            dataset, initial, captured, body, lambda inputs, _: self._call(body, inputs, count, state.streams(body))
+        )
 
-    def _rebuilt(self, dataset: Any, iterator: Any) -> Any:
+    def _rebuilt(self, dataset: tf.Tensor, iterator: tf.Tensor | None) -> tf.Tensor:
         if not (recipe := pipelines.recipe_of(dataset)):
             return dataset
         functions = list(recipes.functions_in(recipe, self._library))
         for function in functions:
-            self._on_start(function, self.wants_twin(function))
-        if self._debugger.is_evaluating() or not any(map(self.wants_twin, functions)):
+            self._on_start(function, self.wants(function))
+        if self._debugger.is_evaluating() or not any(map(self.wants, functions)):
             return dataset
-        twins, breakpoints = Twins(self._make), self._debugger.breakpoints()
-        pipelines.keep_alive(twins, iterator if iterator is not None else dataset)
+        state, breakpoints = IteratorState(), self._debugger.breakpoints()
         rebuilder = recipes.Rebuilder(
             self._library,
-            lambda function: self.twin(function, twins) if self.wants_twin(function) else None,
+            lambda function: self.instrument(function, state).name if self.wants(function) else None,
             lambda function: function.is_armed(breakpoints),
         )
-        return rebuilder.dataset(dataset)
+        rebuilt = rebuilder.dataset(dataset)
+        # A graph may start its own iterator over it, and nothing says when that one ends.
+        pipelines.keep_alive(state, dataset if iterator is None else iterator)
+        return rebuilt
 
-    def _make(self, function: Function, twins: Twins) -> Twin:
-        kernels = weakref.ref(twins)
+    def _make(self, function: Function, state: IteratorState | None) -> InstrumentedFunction:
+        shared = IteratorState()
+        state_now = weakref.ref(state) if state else lambda: shared
 
         def call(inputs: Tensors) -> Tensors:
-            if not (is_seeded(function) or self._is_watched(function)):
-                set_gate(name, False)
+            if not (instrumented.is_seeded(function) or self._is_watched(function)):
+                instrumented.switch(name, False)
                 if self._is_watched(function):  # armed again meanwhile
-                    set_gate(name, True)
-            output_count = len(function.definition.results)
-            return self._workers.run("tf.data", lambda: self._call(function, inputs, output_count, kernels()))
+                    instrumented.switch(name, True)
+            count, streams = len(function.definition.results), (state_now() or shared).streams(function)
+            return self._workers.run("tf.data", lambda: self._call(function, inputs, count, streams))
 
-        twin = Twin(function, call)
-        name = twin.name
-        self._twins.add(twin)
-        return twin
+        made = InstrumentedFunction(function, call)
+        name = made.name
+        self._instrumented.add(made)
+        return made
+
+
+class DatasetOps:
+    """Stands in for the dataset ops of a graph, to hand them instrumented functions."""
+
+    def __init__(self, owner: Pipelines, state: IteratorState | None) -> None:
+        """`state` is that of the iterator whose function this graph is, if it is one."""
+        self._owner = owner
+        self._state = state
+
+    def _wanted(self, node: Node, library: Library) -> list[Function]:
+        if not ops.is_pipeline(node.op) or node.bodies or ops.is_dataset_loop(node.proto):
+            return []
+        return list(filter(self._owner.wants, (library[each.name] for each in ops.function_attributes(node.proto))))
+
+    def takes(self, node: Node, library: Library) -> bool:
+        return bool(self._wanted(node, library))
+
+    def is_needed_in(self, function: Function) -> bool:
+        return any(map(self._owner.wants, function.pipelines))
+
+    def run(self, node: Node, inputs: Sequence[Operand], call: LiveCall) -> Tensors:
+        function = call.plan.function
+        wanted, state = self._wanted(node, function.library), self._state or IteratorState()
+        if not self._state and any(map(instrumented.is_seeded, wanted)):
+            function.cached(state, lambda: state)  # nothing says when the graph's iterator ends
+        names = {each.name: self._owner.instrument(each, state).name for each in wanted}
+
+        def swapped() -> str:
+            proto = one_op(call.plan.definition, node)
+            ops.rename_functions(proto.node_def[0], names)
+            return function.register(proto)
+
+        made = control.run_alone(node, inputs, call, function.cached((node, *names.values()), swapped))
+        structure = {
+            "output_types": list(node.proto.attr["output_types"].list.type),
+            "output_shapes": list(node.proto.attr["output_shapes"].list.shape),
+        }
+        return [pipelines.with_own_threads(dataset, structure) for dataset in made]

@@ -1,4 +1,4 @@
-"""Makes a dataset again from the same inputs, with twins in place of some of its functions."""
+"""Makes a dataset again from the same inputs, with some of its functions instrumented."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import Any
 import tensorflow as tf
 
 from tf_dap.datasets.instrumented import has_state
+from tf_dap.graph.functions import Function, Library
 from tf_dap.tf_internals import pipelines
 from tf_dap.tf_internals.pipelines import Recipe
-from tf_dap.walk.functions import Function, Library
 
 
 def functions_in(recipe: Recipe, library: Library) -> Iterator[Function]:
-    """Of the whole pipeline."""
+    """The functions of the whole pipeline."""
     todo, seen = [recipe], set()
     while todo:
         for value in _flat(todo.pop()):
@@ -31,19 +31,22 @@ def _flat(recipe: Recipe) -> Iterator[Any]:
 
 
 class Rebuilder:
+    """Makes the stages of one pipeline again, from the first that has an instrumented function on."""
+
     def __init__(
-        self, library: Library, twin: Callable[[Function], str | None], in_order: Callable[[Function], bool]
+        self, library: Library, instrument: Callable[[Function], str | None], in_order: Callable[[Function], bool]
     ) -> None:
         """Where `in_order` holds, elements are computed one at a time, as stepping through them needs."""
         self._library = library
-        self._twin = twin
+        self._instrument = instrument
         self._in_order = in_order
         self._made: dict[int, Any] = {}
         self._parallelizes = False
 
-    def dataset(self, dataset: Any) -> Any:
+    def dataset(self, dataset: tf.Tensor) -> tf.Tensor:
         self._parallelizes = pipelines.parallelizes_maps(dataset)
-        return self.value(dataset)
+        rebuilt: tf.Tensor = self.value(dataset)
+        return rebuilt
 
     def value(self, value: Any) -> Any:
         """The value itself if nothing in it changes."""
@@ -51,8 +54,8 @@ class Rebuilder:
             items = [self.value(item) for item in value]
             return value if all(new is old for new, old in zip(items, value, strict=True)) else items
         if name := pipelines.function_name(value):
-            twin = self._twin(self._library[name])
-            return pipelines.function_attribute(twin) if twin else value
+            instrumented = self._instrument(self._library[name])
+            return pipelines.function_attribute(instrumented) if instrumented else value
         if recipe := pipelines.recipe_of(value):
             if id(value) not in self._made:
                 self._made[id(value)] = self._remake(value, recipe)
@@ -63,7 +66,7 @@ class Rebuilder:
         arguments = {name: self.value(value) for name, value in recipe.arguments.items()}
         if all(arguments[name] is value for name, value in recipe.arguments.items()):
             return dataset
-        has_twin = any(
+        is_instrumented = any(
             pipelines.function_name(old) and arguments[key] is not old for key, old in recipe.arguments.items()
         )
         make, name = recipe.make, pipelines.function_name(recipe.arguments.get("f"))
@@ -73,4 +76,4 @@ class Rebuilder:
             if (calls := arguments.get("num_parallel_calls")) is not None:
                 arguments["num_parallel_calls"] = tf.ones_like(calls)
         with tf.device(dataset.device):
-            return pipelines.with_own_threads(make(**arguments), arguments) if has_twin else make(**arguments)
+            return pipelines.with_own_threads(make(**arguments), arguments) if is_instrumented else make(**arguments)

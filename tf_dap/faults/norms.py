@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tf_dap.walk import ops
-from tf_dap.walk.definition import Definition, Slot
-from tf_dap.walk.functions import Function
+from tf_dap.engine.plan import Plan
+from tf_dap.graph.definition import Definition, Slot
 
 _DIVISOR_AT = {"RealDiv": 1, "Div": 1, "DivNoNan": 1, "Reciprocal": 0, "Inv": 0, "Rsqrt": 0, "Pow": 0}
 _ROOTS = frozenset({"Sqrt", "Rsqrt", "Pow"})
@@ -22,17 +21,9 @@ OVERFLOWING = _SUMS | {"Square", "SquaredDifference", "Mul", "Pow"}
 """An Inf from any other op, as in `1 / (1 + exp(x))`, can give the right answer."""
 
 
-def divided_by(function: Function) -> list[Slot]:
+def divided_by(plan: Plan) -> list[Slot]:
     """The sums under those roots."""
-    return function.cached("norms", lambda: _find(function.definition))
-
-
-def are_among_calls_of(function: Function) -> bool:
-    def search() -> bool:
-        callees = (function.library[node.bodies[0]] for node in function.definition.nodes if node.op in ops.CALLS)
-        return bool(divided_by(function)) or any(map(are_among_calls_of, callees))
-
-    return function.cached("norms among calls", search)
+    return plan.function.cached((plan, "norms"), lambda: [slot for slot in _find(plan.definition) if slot in plan.used])
 
 
 def _find(definition: Definition) -> list[Slot]:

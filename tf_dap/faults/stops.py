@@ -6,18 +6,18 @@ import contextlib
 import sys
 from collections.abc import Callable, Hashable
 from types import TracebackType
-from typing import Any
 
 import tensorflow as tf
 
 from tf_dap.debugger import Debugger, contained
+from tf_dap.engine.target import Target
 from tf_dap.faults import fault as faults
 from tf_dap.faults.fault import Fault
 from tf_dap.faults.origins import Cause
+from tf_dap.graph.functions import Library
 from tf_dap.record.source_maps import source_map_of
 from tf_dap.source_map.events import Event
 from tf_dap.tf_internals import sessions
-from tf_dap.walk.functions import Library
 
 
 class FaultMemory:
@@ -30,9 +30,9 @@ class FaultMemory:
 
 
 class FaultStops:
-    """For one call of a graph."""
+    """Decides, during one call of a graph, whether a fault is news, and shows it."""
 
-    def __init__(self, debugger: Debugger, memory: FaultMemory, show: Callable[[Fault], None]) -> None:
+    def __init__(self, debugger: Debugger, memory: FaultMemory, show: Callable[[Fault, Target], None]) -> None:
         self._debugger = debugger
         self._memory = memory
         self._show = show
@@ -55,18 +55,25 @@ class FaultStops:
             return False
         return filters.nan
 
-    def stop_at(self, fault: Fault) -> None:
+    def show_as_it_was(self, fault: Fault) -> None:
+        """Stop at a fault in a part of the graph that has already run."""
+        target, node = fault.place()
+        with fault.activation.standing_at(fault.node), target.activation.standing_at(node):
+            self.show(fault, target)
+
+    def show(self, fault: Fault, target: Target) -> None:
         if fault.error:
             self._memory.last_error = str(fault.error).rpartition("}} ")[2].partition("\n")[0]
         else:
             self._memory.quiet.update([fault.key(), Cause.VARIABLE])
-        self._show(fault)
+        self._show(fault, target)
 
     def warn(self, message: str) -> None:
         self._debugger.say_once(message)
 
 
 def hint_at_uncaught_op_errors(debugger: Debugger, library: Library) -> None:
+    """After the traceback of an op error, print the op's line and how to stop there."""
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
@@ -89,7 +96,7 @@ _HINT = (
 )
 
 
-def _line_of(error: Any, library: Library) -> Event | None:
+def _line_of(error: tf.errors.OpError, library: Library) -> Event | None:
     if error.op is not None:
         return source_map_of(error.op.graph).site_of(sessions.position(error.op))
     names = faults.failed_node_names(error.message)
@@ -99,9 +106,9 @@ def _line_of(error: Any, library: Library) -> Event | None:
     for function in functions:
         for position, name in function.trace.nodes:
             if any(full == name or full.endswith(f"/{name}") for full in names):
-                gradient = function.trace.source_map.gradient_at(position)
+                gradient = function.source_map.gradient_at(position)
                 source_map, position = (
-                    (gradient.source_map, gradient.position) if gradient else (function.trace.source_map, position)
+                    (gradient.source_map, gradient.position) if gradient else (function.source_map, position)
                 )
                 if site := source_map.site_of(position):
                     lines[site.call.function, site.statement] = site

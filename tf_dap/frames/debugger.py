@@ -14,6 +14,8 @@ from tf_dap.source_map.stamps import edit_notice
 
 
 class Step(enum.Enum):
+    """The kind of step that the user has asked for."""
+
     NONE = enum.auto()  # also a step over or out of a real frame, which no shadow can end
     INTO = enum.auto()
     OVER = enum.auto()
@@ -22,6 +24,8 @@ class Step(enum.Enum):
 
 
 class Motion(NamedTuple):
+    """How a thread is to go on."""
+
     step: Step
     call: Call | None = None  # in which a step over or out began
     caller: Call | None = None
@@ -37,6 +41,7 @@ Point = int | str
 class SteppingDebugger(Debugger, Protocol):
     """A debugger that can stop and step in shadow frames. Each method is about the calling thread."""
 
+    names_that_met_a_node: set[str]
     step_over_ends_on_return: bool
     """Whether stepping over a function's last line stops on the calling line, or on the one after."""
 
@@ -78,8 +83,9 @@ def arrive(
     with debugger.evaluating():
         armed: list[Point] = [*sorted(debugger.breakpoints().on(frame.call.function, statement)), *names]
         hits = [point for point in armed if debugger.is_hit(frame, point)]
-        if hits or ends_step:
+        stops = bool(hits or ends_step) and frame.is_reached()
+        if stops:
             if notice := edit_notice(frame.call.function.path, frame.call.function.stamp):
                 debugger.say_once(notice)
             debugger.stop(frame, hits[0] if hits else None)
-        return bool(hits) or ends_step
+        return stops

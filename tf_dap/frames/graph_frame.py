@@ -18,7 +18,7 @@ _ALWAYS_AT_HAND = {"tf": "tensorflow", "np": "numpy", "tfd": None}
 
 
 class Execution(Protocol):
-    """A graph that is running."""
+    """A graph function that is running: the engine's `Target`, as far as frames need it and without TensorFlow."""
 
     @property
     def depth(self) -> int: ...
@@ -28,10 +28,14 @@ class Execution(Protocol):
     def fit(self, ref: Ref, value: object, index: tuple[Any, ...] = ()) -> Any: ...
     def replace(self, ref: Ref, tensor: Any) -> None: ...
     def facts(self, event: Event) -> Mapping[str, str]: ...
+    def is_reached(self) -> bool: ...
 
 
 class GraphFrame(ShadowFrame):
-    """Everything is worked out on first use, so a false condition pays only for the names that it reads."""
+    """A frame whose locals are a running graph's tensors.
+
+    Everything is worked out on first use, so a false condition pays only for the names that it reads.
+    """
 
     op_name: str | None = None
     """Of the op that the stop is about, if it is about one."""
@@ -76,6 +80,9 @@ class GraphFrame(ShadowFrame):
         differs = any(value is not real.get(name, ABSENT) for name, value in as_traced.items())
         return {**real, **as_traced} if differs else real
 
+    def is_reached(self) -> bool:
+        return self.execution.is_reached()
+
     def facts(self) -> Mapping[str, str]:
         return self.execution.facts(self.event)
 
@@ -89,7 +96,7 @@ class GraphFrame(ShadowFrame):
         return self._restorer.notes.get(path)
 
     def refresh(self) -> None:
-        """The console may have changed a tensor, a Python value, or a copy that it was handed."""
+        """Forget the values that were shown. The console may have changed one, or a copy that it was handed."""
         for frame in self.stack():
             frame._restored.clear()
             frame._restorer.notes.clear()
@@ -124,7 +131,7 @@ class GraphFrame(ShadowFrame):
 
 
 class _Locals(MutableMapping[str, Any]):
-    """Writes only make console names. The user's own are set through `assignment`."""
+    """A graph frame's `f_locals`. Writes only make console names. The user's own are set through `assignment`."""
 
     def __init__(self, frame: GraphFrame) -> None:
         self._frame = frame

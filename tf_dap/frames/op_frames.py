@@ -12,6 +12,8 @@ from tf_dap.source_map.snapshots import Items, Ref
 
 
 class Op(NamedTuple):
+    """A node, as a frame needs it."""
+
     name: str
     type: str
     inputs: list[Ref]
@@ -20,7 +22,7 @@ class Op(NamedTuple):
 
 
 def frame_of(op: Op, execution: Execution, below: Callable[[], Any], is_users: Callable[[str], bool]) -> GraphFrame:
-    """It is shown on the user's innermost line, which without source is the one that called the graph."""
+    """An op's own frame. It is on the user's innermost line, which without source is the one that called the graph."""
     if stack := execution.stack(op.site):
         event = stack[0][0]
         code, line, module = event.call.function.code, event.statement.line, event.call.globals

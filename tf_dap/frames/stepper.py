@@ -1,4 +1,4 @@
-"""Stops and steps during one walk."""
+"""Stops and steps during one call of a graph."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ from tf_dap.source_map.events import Call, Event, Kind
 from tf_dap.source_map.snapshots import NotAvailable
 
 
-class Following(NamedTuple):
-    """What a step in progress needs to see."""
+class StepInProgress(NamedTuple):
+    """Tells the engine where the user's step may end."""
 
     motion: Motion
     depth: int  # of the graph function in which it began
+    is_returning: bool
 
-    def event(self, event: Event) -> bool:
+    def ends_at(self, event: Event) -> bool:
         motion = self.motion
         if motion.by_op:
             return False
@@ -33,17 +34,19 @@ class Following(NamedTuple):
             )
         return motion.step is Step.INTO or event.call is motion.call
 
-    def ops_at(self, depth: int) -> bool:
+    def goes_by_op(self, depth: int) -> bool:
         return self.motion.by_op and (self.motion.step is Step.INTO or depth <= self.depth)
 
 
 class Stepper:
+    """Does what a debugger's trace function does, for the lines and ops that the engine reaches."""
+
     def __init__(self, debugger: SteppingDebugger, below: Callable[[], Any]) -> None:
         """`below` gives the frame that called the graph."""
         self._debugger = debugger
         self._find_below = below
         self._shown: set[Call] = set()
-        self._returning = False  # a step has left a function, and ends once the op that ran it is done
+        self.is_returning = False  # a step has left a function, and ends once the op that ran it is done
         self._depth = 0
         self._op_has_run = True  # since the last stop
 
@@ -51,11 +54,11 @@ class Stepper:
     def _below(self) -> Callable[[], Any]:
         return functools.cache(self._find_below)
 
-    def follows(self) -> Following | None:
+    def step_in_progress(self) -> StepInProgress | None:
         motion = self._debugger.motion()
-        return None if motion.step is Step.NONE else Following(motion, self._depth)
+        return None if motion.step is Step.NONE else StepInProgress(motion, self._depth, self.is_returning)
 
-    def reached(self, event: Event, execution: Execution) -> None:
+    def at_line(self, event: Event, execution: Execution) -> None:
         frame = GraphFrame(event, execution, self._below)
         self._shown.add(event.call)
         if event.kind is Kind.RETURN:
@@ -68,21 +71,21 @@ class Stepper:
             if arrive(self._debugger, frame, event.statement, ends_step, [entered] if entered else []):
                 self._stopped_in(execution)
 
-    def before(self, op: Callable[[], Op], execution: Execution) -> None:
-        """A step by instruction ends at the first op after the one that it ran."""
-        following = self.follows()
-        if following and following.ops_at(execution.depth):
-            if self._op_has_run:
-                frame = self.frame_at(op(), execution)
+    def before_op(self, op: Op, execution: Execution) -> None:
+        """End a step by instruction, at the first op after the one that it ran."""
+        step = self.step_in_progress()
+        if step and step.goes_by_op(execution.depth):
+            if self._op_has_run and execution.is_reached():
+                frame = self.frame_at(op, execution)
                 with self._debugger.evaluating():
                     self._debugger.stop(frame, None)
                 self._stopped_in(execution)
-                if not execution.stack(op().site):
+                if not execution.stack(op.site):
                     self._step_from_op(frame)
             self._op_has_run = True
 
-    def ran(self, op: Op, execution: Execution, names: list[str], ends_step: bool) -> None:
-        """`names` are the function breakpoints on it."""
+    def after_op(self, op: Op, execution: Execution, names: list[str], ends_step: bool) -> None:
+        """Stop in an op's own frame, if one of the function breakpoints in `names` is hit."""
         if not (names or ends_step):
             return
         frame = op_frames.frame_of(op, execution, self._below, self._debugger.is_users)
@@ -94,7 +97,7 @@ class Stepper:
         self._step_from_op(frame)
 
     def _step_from_op(self, frame: GraphFrame) -> None:
-        """An op's frame has no next line. A step goes on in the user's frame, or by op if there is none."""
+        """Carry a step on in the user's frame, or by op if there is none. An op's frame has no next line."""
         motion = self._debugger.motion()
         if motion.step in (Step.OVER, Step.INTO) and not motion.by_op:
             if not isinstance(frame.f_back, GraphFrame):
@@ -103,8 +106,8 @@ class Stepper:
                 self._shown.add(frame.f_back.event.call)
                 self._debugger.step_over(frame.f_back, is_new=False)
 
-    def fault(self, text: FaultText, op: Op, execution: Execution, shown_in: Execution) -> None:
-        """A fault in a gradient is shown in the forward pass."""
+    def at_fault(self, text: FaultText, op: Op, execution: Execution, shown_in: Execution) -> None:
+        """Stop for an op of `execution`. One in a gradient is shown in the forward pass."""
         frame = self.frame_at(op, shown_in if shown_in.stack(op.site) else execution)
         frame.fault, frame.innermost = text, execution
         with self._debugger.evaluating():
@@ -121,17 +124,13 @@ class Stepper:
         self._shown.add(frame.event.call)
         return frame
 
-    def came_back(self, site: Event | None, execution: Execution) -> None:
-        if self._returning and site:
-            self._land(site, execution)
-
     def finish(self) -> None:
-        """An op error can end the graph before the frame that a step waits for goes on."""
+        """Let a step end in Python, if the graph has ended before the frame that the step waits for went on."""
         if self._debugger.motion().call in self._shown:
             self._debugger.step_into()
 
     def _stopped_in(self, execution: Execution) -> None:
-        self._returning, self._op_has_run, self._depth = False, False, execution.depth
+        self.is_returning, self._op_has_run, self._depth = False, False, execution.depth
 
     def _returned(self, event: Event, execution: Execution) -> None:
         motion = self._debugger.motion()
@@ -144,14 +143,15 @@ class Stepper:
         elif motion.step is Step.OUT and motion.caller is event.call:
             self._debugger.step_into()
         if event.caller is None:
-            self._returning = True
+            self.is_returning = True
         elif event.resumes_caller:
-            self._land(event.caller, execution)
+            self.land(event.caller, execution)
 
-    def _land(self, line: Event, execution: Execution) -> None:
+    def land(self, line: Event, execution: Execution) -> None:
         """Stop on a calling line, if the step in progress ends there."""
         motion = self._debugger.motion()
-        if not motion.by_op and (motion.step is Step.INTO or (motion.step is Step.OUT and motion.caller is line.call)):
+        ends_here = motion.step is Step.INTO or (motion.step is Step.OUT and motion.caller is line.call)
+        if ends_here and not motion.by_op and execution.is_reached():
             self._shown.add(line.call)
             with self._debugger.evaluating():
                 self._debugger.stop(GraphFrame(line, execution, self._below), None)

@@ -18,7 +18,6 @@ from tf_dap.breakpoints.status import BreakpointStatus
 from tf_dap.frames.debugger import SteppingDebugger
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.frames.shadow import ShadowFrame
-from tf_dap.hosts.frames import OWN_FOLDER as OWN_FOLDER
 from tf_dap.hosts.frames import Frame
 from tf_dap.source_map.breakpoints import Breakpoints, FaultFilters
 

@@ -7,11 +7,11 @@ import itertools
 import weakref
 from typing import Any
 
+from tf_dap.engine.plan import Plan
 from tf_dap.frames.graph_frame import GraphFrame
+from tf_dap.graph.definition import Node
+from tf_dap.graph.inlining import Scope
 from tf_dap.ops_view import place
-from tf_dap.walk.definition import Node
-from tf_dap.walk.plan import Plan
-from tf_dap.walk.scope import Scope
 
 _RANGE_BITS = 28
 _FIRST = 1 << (_RANGE_BITS - 4)  # clients read on before the first instruction
@@ -19,38 +19,44 @@ MAX_INSTRUCTIONS = 100_000
 
 
 class Disassembler:
+    """Numbers the functions that stops have shown, and lists their ops."""
+
     def __init__(self) -> None:
-        self._numbers: weakref.WeakKeyDictionary[Plan, int] = weakref.WeakKeyDictionary()
+        self._plans: weakref.WeakValueDictionary[int, Plan] = weakref.WeakValueDictionary()
+        self._numbers: weakref.WeakKeyDictionary[Scope, int] = weakref.WeakKeyDictionary()
         self._next_number = itertools.count(1)
 
     def pointer(self, frame: GraphFrame) -> str:
-        """The op that runs next, or that the stop is about. In a caller's graph, that is the call."""
-        scope = frame.innermost
-        assert isinstance(scope, Scope)
-        plan, node = scope.plan, place.stopped_op(frame)
-        at = bisect.bisect_left(
-            place.instructions(plan), plan.index[node] if node else scope.position, key=plan.index.__getitem__
-        )
-        if plan not in self._numbers:
-            self._numbers[plan] = next(self._next_number)
-        return _address((self._numbers[plan] << _RANGE_BITS) + _FIRST + at)
+        """The address of the op that runs next, or that the stop is about. In a caller's graph, that is the call."""
+        (activation, scope), node = place.innermost(frame), place.stopped_op(frame)
+        plan, position = activation.plan, activation.position
+        running = place.innermost(frame.stack()[0]).chain()
+        node = node or next((each.scope.call for each in running if each.scope.caller is scope), None)
+        position = plan.index[node] if node else position
+        at = bisect.bisect_left(place.instructions(plan, scope), position, key=plan.index.__getitem__)
+        number = self._numbers.setdefault(scope, next(self._next_number))
+        self._plans[number] = plan
+        return _address((number << _RANGE_BITS) + _FIRST + at)
 
     def listing(self, reference: int, offset: int, count: int) -> list[dict[str, Any]]:
-        """DAP wants exactly `count` rows, so those outside the function are filler. Paths are the program's."""
+        """Rows from an address on. DAP wants exactly `count` rows, so those outside the function are filler."""
         number, first = divmod(reference, 1 << _RANGE_BITS)
-        plan = next((plan for plan, known in self._numbers.items() if known == number), None)
-        if plan is None:
+        plan, scope = self._plans.get(number), next((s for s, n in self._numbers.items() if n == number), None)
+        if plan is None or scope is None:
             raise LookupError("that address is in no graph that a stop has shown")
         if not 0 <= count <= MAX_INSTRUCTIONS:
             raise ValueError(f"instructionCount must be from 0 to {MAX_INSTRUCTIONS}")
-        nodes = place.instructions(plan)
+        nodes = place.instructions(plan, scope)
         rows = []
         for step in range(offset, offset + count):
             at = first - _FIRST + step
             if 0 <= at < len(nodes):
                 row = _row(plan, nodes[at])
             elif at == len(nodes):
-                row = {"instruction": "return " + ", ".join(map(plan.name_of, plan.definition.results))}
+                row = {
+                    "instruction": "return "
+                    + ", ".join(plan.name_of(scope.slots[s]) for s in scope.function.definition.results)
+                }
             else:
                 row = {"instruction": "", "presentationHint": "invalid"}
             rows.append({"address": _address(max(reference + step, 0)), **row})
@@ -62,10 +68,10 @@ def _address(number: int) -> str:
 
 
 def _row(plan: Plan, node: Node) -> dict[str, Any]:
-    operands = ", ".join(plan.name_of(slot).removesuffix(":0") for slot in node.inputs)
+    operands = ", ".join(plan.name_of(slot).removesuffix(":0") for slot in node.operands)
     row: dict[str, Any] = {
         "instruction": f"{node.name} = {node.op}({operands})",
-        "symbol": plan.function.trace.source_map.name,
+        "symbol": plan.scopes[node].function.source_map.name,
     }
     if site := plan.sites[node]:
         row.update(location={"path": site.call.function.code.co_filename}, line=site.statement.line)

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
 import linecache
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+from tf_dap.engine.target import Target
 from tf_dap.faults import blame
+from tf_dap.faults.checks import can_be_nan
+from tf_dap.graph.definition import Node, Slot
 from tf_dap.ops_view import place, tree
+from tf_dap.ops_view.place import PlacedOp
 from tf_dap.ops_view.variables import VariableLog
 from tf_dap.sessions.functions import GraphLibrary
-from tf_dap.source_map.snapshots import NotAvailable, Unknown
+from tf_dap.source_map.snapshots import Unknown
 from tf_dap.values import tensors
-from tf_dap.walk import checksum
-from tf_dap.walk.definition import Node, Slot
-from tf_dap.walk.scope import Scope
 
 _MAX_ROWS = 200
 
 
 class Text:
-    """Shows as it is, without the quotes that a string would get."""
+    """A table that shows as it is, without the quotes that a string would get."""
 
     def __init__(self, rows: Sequence[Sequence[str]]) -> None:
         self._rows = rows
@@ -36,7 +36,7 @@ class Text:
 
 
 class Tensors(Mapping[str, Any]):
-    """By name. It shows as a table."""
+    """Tensors by name. It shows as a table."""
 
     def __init__(self, found: dict[str, tuple[str, Any]]) -> None:
         self._found = found
@@ -55,8 +55,10 @@ class Tensors(Mapping[str, Any]):
 
 
 class Helpers:
-    def __init__(self, scope: Scope, variables: VariableLog) -> None:
-        self._scopes = list(scope.chain())
+    """What `tfd` can do at one stop."""
+
+    def __init__(self, target: Target, variables: VariableLog) -> None:
+        self._targets = target.chain()
         self._variables = variables
 
     def __repr__(self) -> str:
@@ -64,71 +66,67 @@ class Helpers:
 
     @staticmethod
     def has_inf_or_nan(tensor: Any) -> bool:
-        return checksum.applies_to(tensor.dtype) and not blame.is_finite(tensor)
+        return can_be_nan(tensor.dtype) and not blame.is_finite(tensor)
 
     def tensors(self, name: str = "*", op: str = "*", where: Callable[[Any], bool] | None = None) -> Tensors:
         """Those computed so far by the functions that are running. With `where`, one that is gone is kept."""
         found = {}
-        for scope in reversed(self._scopes):
-            passed = [node for node in place.instructions(scope.plan) if scope.has_passed(node) and scope.has_run(node)]
-            with contextlib.suppress(NotAvailable):
-                scope.recover(passed)
-            for node in passed:
-                if not (fnmatchcase(node.name, name) and fnmatchcase(node.op, op)):
-                    continue
-                for slot in (slot for slot in node.outputs if slot in scope.plan.used):
-                    value = place.value_of(scope, slot)
-                    if where is None or (
-                        checksum.applies_to(scope.plan.definition.dtypes[slot])
-                        if type(value) is Unknown
-                        else where(value)
-                    ):
-                        found[scope.plan.name_of(slot)] = node.op, value
+        for target in reversed(self._targets):
+            activation, plan = target.activation, target.activation.plan
+            passed = filter(activation.has_run, place.instructions(plan, target.scope))
+            running = {each.scope.call for each in self._targets}
+            nodes = [n for n in passed if n not in running and fnmatchcase(n.name, name) and fnmatchcase(n.op, op)]
+            outputs = {slot: node for node in nodes for slot in node.outputs if slot in plan.used}
+            activation.compute(list(outputs))
+            for slot, node in outputs.items():
+                value = place.value_of(target, slot)
+                if not where or (can_be_nan(plan.definition.dtypes[slot]) if type(value) is Unknown else where(value)):
+                    found[plan.name_of(slot)] = node.op, value
         return Tensors(found)
 
     def tensor(self, name: str) -> Any:
-        scope, slot = self._slot(name)
-        return scope.value(slot)
+        target, slot = self._slot(name)
+        return target.activation.value(slot)
 
     def feeds(self) -> Tensors:
         """What the outermost function was called with, or what the session was fed."""
-        root = self._scopes[-1]
-        names = {slot: root.plan.name_of(slot) for slot in range(root.plan.definition.argument_count)}
-        captured = root.plan.function.trace.constants
-        return Tensors({name: ("", place.value_of(root, slot)) for slot, name in names.items() if name not in captured})
+        root = self._targets[-1]
+        trace, plan = root.scope.function.trace, root.activation.plan
+        names = {slot: plan.name_of(slot) for slot in range(len(trace.arguments) or plan.definition.argument_count)}
+        return Tensors(
+            {name: ("", place.value_of(root, s)) for s, name in names.items() if name not in trace.constants}
+        )
 
     def node(self, name: str) -> Text:
-        scope, node = self._node(name)
-        rows = [
-            ["name", node.name],
-            ["op", node.op],
-            ["device", scope.device([node])],
-            *map(list, tree.attributes(node).items()),
-        ]
-        for label, slots in (("input", node.inputs), ("output", node.outputs)):
-            rows += [[label, f"{scope.plan.name_of(s)} = {tensors.view_of(place.value_of(scope, s))!r}"] for s in slots]
+        target, node = self._node(name)
+        rows = [["name", node.name], ["op", node.op], ["device", target.device(node)]]
+        rows += map(list, tree.attributes(node).items())
+        for label, slots in (("input", node.operands), ("output", node.outputs)):
+            views = ((target.activation.plan.name_of(s), tensors.view_of(place.value_of(target, s))) for s in slots)
+            rows += [[label, f"{name} = {view!r}"] for name, view in views]
         return Text(rows)
 
     def inputs(self, name: str, depth: int = 1) -> Text:
-        def sources(scope: Scope, node: Node) -> Iterator[tuple[str, tuple[Scope, Node] | None]]:
-            return ((scope.plan.name_of(slot), place.producer_of(scope, slot)) for slot in node.inputs)
+        def sources(target: Target, node: Node) -> Iterator[tuple[str, PlacedOp | None]]:
+            return ((target.activation.plan.name_of(slot), place.producer_of(target, slot)) for slot in node.operands)
 
-        return Text(_branches(sources, *self._node(name), depth))
+        return Text(_branches(sources, self._node(name), depth))
 
     def consumers(self, name: str, depth: int = 1) -> Text:
-        def users(scope: Scope, node: Node) -> Iterator[tuple[str, tuple[Scope, Node] | None]]:
-            return ((user.name, (scope, user)) for slot in node.outputs for user in place.consumers_of(scope, slot))
+        def users(target: Target, node: Node) -> Iterator[tuple[str, PlacedOp | None]]:
+            return ((user.node.name, user) for slot in node.outputs for user in place.consumers_of(target, slot))
 
-        scope, slot = self._slot(name)
-        if scope.plan.definition.producers[slot] is None:
-            return Text([[user.name, user.op] for user in place.consumers_of(scope, slot)])
-        return Text(_branches(users, *self._node(name), depth))
+        target, slot = self._slot(name)
+        if place.maker_of(target, slot) is None:
+            return Text([[user.name, user.op] for _, user in place.consumers_of(target, slot)])
+        return Text(_branches(users, self._node(name), depth))
 
     def source(self, name: str) -> Text:
         """The user's stack when the node was made, innermost first. For a gradient, also the forward line."""
-        scope, node = self._node(name)
-        events = [("", event) for event, _ in scope.stack(scope.plan.sites[node])]
-        gradient = scope.plan.function.trace.source_map.gradient_at(scope.plan.positions[node])
+        target, node = self._node(name)
+        plan = target.activation.plan
+        events = [("", event) for event, _ in target.stack(plan.sites[node])]
+        gradient = target.scope.function.source_map.gradient_at(plan.op_numbers[node])
         if gradient and (forward := gradient.source_map.site_of(gradient.position)):
             events.insert(0, ("gradient of ", forward))
         places = [(label, event.call.function.code, event.statement.line) for label, event in events]
@@ -139,39 +137,39 @@ class Helpers:
         return Text(rows or [["No line of yours made this node."]])
 
     def variables(self) -> Text:
-        library = self._scopes[-1].plan.function.library
+        library = self._targets[-1].scope.function.library
         return Text(self._variables.rows(library.graph if isinstance(library, GraphLibrary) else None))
 
-    def _node(self, name: str) -> tuple[Scope, Node]:
+    def _node(self, name: str) -> PlacedOp:
         name = name.partition(":")[0]
-        for scope in self._scopes:
-            if node := scope.plan.nodes.get(name):
-                return scope, node
-        similar = difflib.get_close_matches(name, [known for scope in self._scopes for known in scope.plan.nodes])
+        for target in self._targets:
+            if node := target.scope.nodes.get(name):
+                return PlacedOp(target, node)
+        similar = difflib.get_close_matches(name, [known for target in self._targets for known in target.scope.nodes])
         raise LookupError(f"No running graph has a node {name!r}." + f" Similar: {', '.join(similar)}" * bool(similar))
 
-    def _slot(self, name: str) -> tuple[Scope, Slot]:
+    def _slot(self, name: str) -> tuple[Target, Slot]:
         node_name, _, index = name.partition(":")
-        for scope in self._scopes:
-            arguments = list(scope.plan.function.trace.arguments)
-            if node_name not in scope.plan.nodes and f"{node_name}:{index or 0}" in arguments:
-                return scope, arguments.index(f"{node_name}:{index or 0}")
-        scope, node = self._node(name)
+        for target in self._targets:
+            arguments = list(target.scope.function.trace.arguments)
+            if node_name not in target.scope.nodes and f"{node_name}:{index or 0}" in arguments:
+                return target, target.scope.slots[arguments.index(f"{node_name}:{index or 0}")]
+        target, node = self._node(name)
         if not (index or "0").isdecimal() or int(index or 0) >= len(node.outputs):
             raise LookupError(f"{node.name} has {len(node.outputs)} outputs, so no {name!r}.")
-        return scope, node.outputs[int(index or 0)]
+        return target, node.outputs[int(index or 0)]
 
 
 def _branches(
-    neighbours: Callable[[Scope, Node], Iterator[tuple[str, tuple[Scope, Node] | None]]],
-    scope: Scope,
-    node: Node,
+    neighbours: Callable[[Target, Node], Iterator[tuple[str, PlacedOp | None]]],
+    start: PlacedOp,
     depth: int,
     indent: str = "",
 ) -> list[list[str]]:
+    """The rows of a tree of ops."""
     rows = []
-    for name, found in neighbours(scope, node):
-        rows.append([indent + name, found[1].op if found else "passed in"])
+    for name, found in neighbours(*start):
+        rows.append([indent + name, found.node.op if found else "passed in"])
         if found and depth > 1 and len(rows) <= _MAX_ROWS:
-            rows += _branches(neighbours, *found, depth - 1, indent + "  ")
+            rows += _branches(neighbours, found, depth - 1, indent + "  ")
     return rows

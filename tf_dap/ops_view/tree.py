@@ -7,33 +7,45 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_dap.engine.target import Target
+from tf_dap.graph.definition import Node, Slot
 from tf_dap.ops_view import place
+from tf_dap.ops_view.place import PlacedOp
+from tf_dap.tf_internals.execution import AttrValue
 from tf_dap.values import tensors
 from tf_dap.values.views import Child, Parts, View
-from tf_dap.walk.definition import Node, Slot
-from tf_dap.walk.scope import Scope
 
 
 class Ops(View):
-    def __init__(self, places: Sequence[tuple[Scope, Node]]) -> None:
+    """A list of ops."""
+
+    def __init__(self, places: Sequence[PlacedOp]) -> None:
         super().__init__(", ".join(node.op for _, node in places[:8]) or "none")
         self._places = places
 
     def parts(self) -> list[Child]:
-        return [Child(node.name, _Op(scope, node), None) for scope, node in self._places]
+        return [Child(node.name, _Op(target, node), None) for target, node in self._places]
 
 
 class _Op(View):
-    def __init__(self, scope: Scope, node: Node, label: str = "") -> None:
-        super().__init__(label or node.op + ("" if node in scope.plan.live else " (pruned)"))
-        self._scope, self._node = scope, node
+    def __init__(self, target: Target, node: Node, label: str = "") -> None:
+        super().__init__(
+            label
+            or node.op
+            + (
+                ""
+                if target.activation.plan.is_instruction(node) or node in target.activation.plan.live
+                else " (pruned)"
+            )
+        )
+        self._target, self._node = target, node
 
     def parts(self) -> list[Child]:
-        scope, node = self._scope, self._node
+        target, node = self._target, self._node
         rows: list[tuple[str, View]] = [
-            *((f"input {index}", _Tensor(scope, slot)) for index, slot in enumerate(node.inputs)),
-            *((f"output {index}", _Tensor(scope, slot)) for index, slot in enumerate(node.outputs)),
-            ("device", View(scope.device([node]))),
+            *((f"input {index}", _Tensor(target, slot)) for index, slot in enumerate(node.operands)),
+            *((f"output {index}", _Tensor(target, slot)) for index, slot in enumerate(node.outputs)),
+            ("device", View(target.device(node))),
         ]
         if found := attributes(node):
             line = ", ".join(f"{name}={text}" for name, text in found.items())
@@ -42,25 +54,25 @@ class _Op(View):
 
 
 class _Tensor(View):
-    def __init__(self, scope: Scope, slot: Slot) -> None:
-        self._scope, self._slot = scope, slot
+    def __init__(self, target: Target, slot: Slot) -> None:
+        self._target, self._slot = target, slot
         self._view: View | None = None
 
     def _value(self) -> View:
-        self._view = self._view or tensors.view_of(place.value_of(self._scope, self._slot)) or View("")
+        self._view = self._view or tensors.view_of(place.value_of(self._target, self._slot)) or View("")
         return self._view
 
     def line(self) -> str:
         return self._value().line()
 
     def parts(self) -> list[Child]:
-        scope, slot = self._scope, self._slot
-        maker = place.producer_of(scope, slot)
+        target, slot = self._target, self._slot
+        maker = place.producer_of(target, slot)
         rows = {
-            "name": View(scope.plan.name_of(slot)),
+            "name": View(target.activation.plan.name_of(slot)),
             "value": self._value(),
             "producer": _Op(*maker, f"{maker[1].op} {maker[1].name}") if maker else View("none: it is passed in"),
-            "consumers": Ops([(scope, node) for node in place.consumers_of(scope, slot)]),
+            "consumers": Ops(place.consumers_of(target, slot)),
         }
         return [Child(name, view, None) for name, view in rows.items()]
 
@@ -70,7 +82,7 @@ def attributes(node: Node) -> dict[str, str]:
     return {name: _attribute_text(node.proto.attr[name]) for name in shown}
 
 
-def _attribute_text(value: Any) -> str:
+def _attribute_text(value: AttrValue) -> str:
     if (kind := value.WhichOneof("value")) != "list":
         return _item_text(kind, getattr(value, kind)) if kind else ""
     return (

@@ -1,1 +1,1 @@
-"""Joins the recorder, the walker and a debugger inside the user's program."""
+"""Joins the recorder, the engine and a debugger inside the user's program."""

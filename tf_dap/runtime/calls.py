@@ -1,34 +1,38 @@
-"""Decides, for each call of a graph function, whether it is walked."""
+"""The hook on each call of a graph function. With nothing armed it calls the original, and else it starts a walk."""
 
 from __future__ import annotations
 
 import contextlib
+import logging
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from types import FrameType
-from typing import Any
+from typing import TypeVar
 
 from tf_dap.breakpoints.tracker import StatusTracker
 from tf_dap.datasets.pipelines import Pipelines
 from tf_dap.debugger import contained
-from tf_dap.faults.guarded import GuardedWalk
+from tf_dap.engine.live_call import LiveCall
+from tf_dap.engine.streams import Streams
+from tf_dap.engine.walk import Walk
+from tf_dap.faults.guard import FaultGuard
 from tf_dap.faults.stops import FaultMemory, FaultStops
 from tf_dap.frames.debugger import RUNNING
+from tf_dap.frames.observer import CallObserver
 from tf_dap.frames.python_frames import PythonFrames
+from tf_dap.graph.functions import Function, Library
 from tf_dap.hosts.host import Host
 from tf_dap.record.tracers import Tracer
-from tf_dap.runtime.pilot import Pilot
-from tf_dap.source_map.breakpoints import NO_STOPS, Breakpoints
-from tf_dap.tf_internals import Tensors, callbacks, execution, hooks
-from tf_dap.walk import streams
-from tf_dap.walk.cache import Cache
-from tf_dap.walk.functions import Function, Library
-from tf_dap.walk.walker import Walk
+from tf_dap.tf_internals import Tensors, callbacks, execution, hooks, variables
 from tf_dap.workers import Workers
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
 
 
 class Calls:
+    """Sees every graph call of the process, on whichever thread makes it."""
+
     def __init__(
         self,
         host: Host,
@@ -43,11 +47,11 @@ class Calls:
         self._statuses = statuses
         self._tracer = tracer
         self._python_frames = python_frames
-        self._workers = Workers()
+        self._silent_calls: set[CallObserver] = set()
+        self.workers = Workers()
         self.fault_memory = FaultMemory()
-        self._silent_calls: set[Pilot] = set()
         self.pipelines = Pipelines(
-            host, library, self._workers, self._call, statuses.on_iterator, self.unheard, live_datasets
+            host, library, self.workers, self._call, statuses.on_iterator, self.unheard, live_datasets
         )
 
     def install(self) -> None:
@@ -58,7 +62,7 @@ class Calls:
         self.pipelines.install()
 
     def unheard(self) -> contextlib.AbstractContextManager[None]:
-        """By the debugger, and by the recorder."""
+        """Meanwhile, neither the debugger nor the recorder follows this thread."""
         return self._unheard_while_recording() if self._tracer.listener else self._host.muted()
 
     @contextlib.contextmanager
@@ -66,106 +70,85 @@ class Calls:
         with self._host.muted(), self._tracer.sending_to(None):
             yield
 
-    def in_background(self, job: Callable[[], Any]) -> Future[Any]:
-        return self._workers.start("Session.run", job)
-
-    def pilot(self, caller: FrameType | None, kernels: Cache | None = None) -> Pilot:
+    def observer(self, caller: FrameType | None) -> CallObserver:
         recorder = self._tracer.listener
         top = recorder.top if recorder else None
-        return Pilot(self._host, lambda: self._python_frames.of_stack(caller, top), self.pipelines, kernels)
+        return CallObserver(self._host, lambda: self._python_frames.of_stack(caller, top))
 
-    def fault_stops(self, pilot: Pilot) -> FaultStops:
-        return FaultStops(self._host, self.fault_memory, pilot.show_fault)
+    def fault_stops(self, observer: CallObserver) -> FaultStops:
+        return FaultStops(self._host, self.fault_memory, observer.show_fault)
 
     def _call_by_name(self, name: str, inputs: Tensors, output_count: int) -> Tensors:
         function, host = self._library[name], self._host
-        armed, shortcut = function.without_walk or (NO_STOPS, None)
-        has_changed = armed is not host.breakpoints() or (shortcut and not execution.can_switch())
-        if has_changed or host.is_evaluating() or host.motion() is not RUNNING:
+        if function.idle_under is not host.breakpoints() or host.is_evaluating() or host.motion() is not RUNNING:
             return self._call(function, inputs, output_count, None)
-        function.trace.source_map.calls += 1
-        if not shortcut:
-            return _call_whole(function, inputs, output_count)
-        outcome = shortcut.attempt(inputs)
-        if (results := shortcut.results(outcome)) is not None:
-            return results
-        pilot = self.pilot(sys._getframe())
-        with self.unheard():
-            try:
-                return self._walk(function, pilot, None, armed).take_over(shortcut, inputs, outcome)
-            finally:
-                pilot.finish()
+        next(function.source_map.calls)
+        if function.is_seeded and not (streams := Streams.of(function)).needs_walk:
+            return streams.call_whole(inputs, output_count)
+        return (
+            self._call(function, inputs, output_count, None)
+            if function.is_seeded
+            else execution.call(name, inputs, output_count)
+        )
 
-    def _call(self, function: Function, inputs: Tensors, output_count: int, kernels: Cache | None) -> Tensors:
-        pilot = self.pilot(sys._getframe(1), kernels)
-        function.trace.source_map.calls += not pilot.is_silent
-        if pilot.is_silent:
-            self._silent_calls.add(pilot)
+    def _call(self, function: Function, inputs: Tensors, output_count: int, streams: Streams | None) -> Tensors:
+        """A call that may need a walk. tf.data's come with their iterator's `streams`."""
+        observer = self.observer(sys._getframe(1))
+        number, as_pipeline = 0 if observer.is_silent else next(function.source_map.calls), bool(streams)
+        if observer.is_silent:
+            self._silent_calls.add(observer)
         try:
             with self.unheard():
-                inputs = self.pipelines.with_twins(function, inputs)
-                if walk := self._plan_walk(function, pilot, kernels):
+                inputs = self.pipelines.instrumented_inputs(function, inputs)
+                inputs = [*map(variables.redirect, inputs)] if observer.is_silent else inputs
+                streams, walk, call = self._plan(function, inputs, observer, streams)
+                if walk and call:
+                    call.call_number, call.as_pipeline = number, as_pipeline
                     try:
-                        return walk.run(inputs)
+                        return walk.results(call)
                     finally:
-                        pilot.finish()
-            return _call_whole(function, inputs, output_count)
+                        observer.finish()
+            if streams:
+                return streams.call_whole(inputs, output_count, as_pipeline)
+            return execution.call(function.name, inputs, output_count, as_pipeline)
         finally:
-            self._silent_calls.discard(pilot)
+            self._silent_calls.discard(observer)
 
-    def _plan_walk(self, function: Function, pilot: Pilot, kernels: Cache | None) -> Walk | None:
-        """None if the function can run whole, or must."""
+    def _plan(
+        self, function: Function, inputs: Tensors, observer: CallObserver, streams: Streams | None
+    ) -> tuple[Streams | None, Walk | None, LiveCall | None]:
+        """The walk is None if the function can run whole, or must."""
+        armed, is_from_python = observer.breakpoints(), not streams
+        if armed.faults and (function.is_broken or function.obstacle):
+            reason = function.obstacle or "tf-dap failed to plan it"
+            self._host.say_once(f"{function.source_map.name} is not checked for faults: {reason}.")
         if function.is_broken:
-            if pilot.breakpoints().faults:
-                self._host.say_once(f"{function.trace.source_map.name} is not checked for faults.")
-            return None
+            return None, None, None
         with contained(self._host, "planning a graph, so it runs undebugged"):
-            if function.is_seeded and function.was_seen_made and not kernels:
-                function.cached("adopted", lambda: streams.adopt(function))  # other threads wait for it
             if not function.has_run:
                 function.has_run = True
                 self._statuses.on_first_run(function)
-            if function.is_seeded and not function.was_seen_made:
-                if pilot.breakpoints().faults or function.is_armed(pilot.breakpoints()):
-                    self._host.say_once(f"{function.name} runs undebugged, or its seeded random stream would restart.")
-                return None
-            return self._walk_if_needed(function, pilot, kernels)
+            stand_ins = [self.pipelines.stand_in(streams)] if function.pipelines and not observer.is_silent else []
+            streams = streams or (Streams.of(function) if function.is_seeded else None)
+            if not Walk.is_needed(function, streams, observer, bool(armed.faults), stand_ins):
+                if is_from_python and not (observer.is_silent or function.takes_datasets):
+                    _log.debug("%s: nothing is armed", function.name)
+                    function.idle_under = armed
+                return streams, None, None
+            guard = FaultGuard(armed.faults, self.fault_stops(observer)) if armed.faults else None
+            walk = Walk(streams or Streams.of(function), observer, guard, stand_ins)
+            return streams, walk, walk.begin(inputs)
         function.is_broken = True  # only an error gets here
-        return None
+        return None, None, None
 
-    def _walk_if_needed(self, function: Function, pilot: Pilot, kernels: Cache | None) -> Walk | None:
-        """Also notes whether later calls can do without one."""
-        armed = pilot.breakpoints()
-        walk = self._walk(function, pilot, kernels, armed)
-        is_ordinary_call = not (kernels or pilot.is_silent or function.takes_datasets)
-        if not walk.is_needed():
-            if is_ordinary_call:
-                function.without_walk = armed, None
-            return None
-        walk.prepare()
-        if is_ordinary_call and not pilot.follows() and (shortcut := walk.shortcut(armed)):
-            function.without_walk = armed, shortcut
-        return walk
-
-    def _walk(self, function: Function, pilot: Pilot, kernels: Cache | None, armed: Breakpoints) -> Walk:
-        if armed.faults:
-            return GuardedWalk(function, pilot, kernels, armed.faults, self.fault_stops(pilot))
-        return Walk(function, pilot, kernels)
-
-    def _call_users_python(self, call: Callable[[], Any], on_own_thread: bool) -> Any:
-        """A stop in one that the console is waiting for could never be resumed."""
+    def _call_users_python(self, call: Callable[[], T], on_own_thread: bool) -> T:
+        """Let the debugger follow a py_function, unless the console is waiting for it and could never resume a stop."""
         armed = self._host.breakpoints()
         if self._silent_calls or not (armed.lines or armed.names):
             return call()
 
-        def heard() -> Any:
+        def heard() -> T:
             with self._host.unmuted():
                 return call()
 
-        return self._workers.run("py_function", heard) if on_own_thread else heard()
-
-
-def _call_whole(function: Function, inputs: Tensors, output_count: int) -> Tensors:
-    if function.has_portable_streams:
-        return streams.of(function).call_whole(inputs, output_count)
-    return execution.call(function.name, inputs, output_count)
+        return self.workers.run("py_function", heard) if on_own_thread else heard()

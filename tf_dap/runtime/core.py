@@ -18,7 +18,9 @@ from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.frames.python_frames import PythonFrames
 from tf_dap.frames.shadow import ShadowFrame
 from tf_dap.frames.trace_time import TraceTime
-from tf_dap.hosts.host import OWN_FOLDER, Host
+from tf_dap.graph.functions import Library, Trace
+from tf_dap.hosts.frames import OWN_FOLDER
+from tf_dap.hosts.host import Host
 from tf_dap.ops_view import place, tree
 from tf_dap.ops_view.disassembly import Disassembler
 from tf_dap.ops_view.helpers import Helpers
@@ -37,10 +39,11 @@ from tf_dap.source_map.snapshots import Ref
 from tf_dap.tf_internals import generated_code, graphs, hooks, keras_graphs, replicas
 from tf_dap.values import tensors
 from tf_dap.values.views import View
-from tf_dap.walk.functions import Library, Trace
 
 
 class Runtime:
+    """Joins the recorder, the engine and the features to one debugger."""
+
     view_of = staticmethod(tensors.view_of)
     preview = staticmethod(tensors.preview)
 
@@ -70,7 +73,7 @@ class Runtime:
         hooks.on_conversion(self._calls.unheard, self._code_index.add_conversion)
         hooks.around_gradients(gradients.noting)
         hooks.on_variable_made(self._variables.add)
-        GraphFrame.console_helpers = lambda frame: Helpers(place.innermost_scope(frame), self._variables)
+        GraphFrame.console_helpers = lambda frame: Helpers(place.innermost(frame), self._variables)
         hooks.on_function_added(self._add_function)
         hooks.on_function_removed(self._library.remove)
         replicas.hand_down(lambda: self._tracer.listener and self._tracer.listener.top)
@@ -83,7 +86,7 @@ class Runtime:
         self._host.at_exit(self._at_exit)
 
     def suspend(self) -> None:
-        """A seeded function must always be walked or never, and a session stays on its copy."""
+        """Lift the hooks, but for those that keep a seeded stream going or a session on its copy of the graph."""
         has_streams = any(function.was_seen_made and function.is_seeded for function in self._library)
         patches.lift(but_for=["calls"] * has_streams + ["sessions"] * self.sessions.has_any())
 
@@ -130,7 +133,7 @@ class Runtime:
                 recorder.finish()
 
     def _recording_if_users(self, code: CodeType) -> contextlib.AbstractContextManager[None]:
-        """The debugger cannot see converted code, even when it runs eagerly."""
+        """Follow converted code even when it runs eagerly, for the debugger cannot see it."""
         return self._recording() if self._code_index.records(code, "tensorflow") else contextlib.nullcontext()
 
     def _add_function(self, name: str, graph: Any) -> None:
@@ -139,7 +142,8 @@ class Runtime:
             captures = {Ref(source_map_of(outer.graph).serial, outer.name): inner for outer, inner in layout.captures}
             for event in source_map.events:
                 event.call.function.compiled = True
-            self._library.add(name, Trace(source_map, layout.arguments, layout.nodes, captures, layout.constants))
+            trace = Trace(source_map, layout.arguments, layout.nodes, captures, layout.constants, layout.shapes)
+            self._library.add(name, trace)
         with self._calls.unheard(), contained(self._host, "noting a graph for the editor"):
             self._run_notes.add(graph, source_map_of(graph))
 

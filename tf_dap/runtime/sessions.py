@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -13,13 +15,14 @@ import tensorflow as tf
 from tf_dap.breakpoints.tracker import StatusTracker
 from tf_dap.debugger import contained
 from tf_dap.faults.sessions import SessionWatch
+from tf_dap.frames.observer import CallObserver
+from tf_dap.graph.functions import Function, Library
 from tf_dap.hosts.host import Host
 from tf_dap.record.code_index import CodeIndex
 from tf_dap.record.graph_lines import GraphLines
 from tf_dap.record.source_maps import source_map_of
 from tf_dap.record.surroundings import frames_between
 from tf_dap.runtime.calls import Calls
-from tf_dap.runtime.pilot import Pilot
 from tf_dap.sessions import late
 from tf_dap.sessions.copy import GraphCopy
 from tf_dap.sessions.functions import RunFunction
@@ -27,22 +30,26 @@ from tf_dap.sessions.run import ProbedRun
 from tf_dap.sessions.tensor_filters import TensorFilters
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.tf_internals import graphs, sessions
-from tf_dap.walk.functions import Function, Library
+from tf_dap.tf_internals.execution import FunctionDef
 
 _LINES = "_tf_dap_lines"
 
 
 @dataclass
 class _Session:
+    """What we keep for one session."""
+
     copy: GraphCopy
     is_adopted: bool = False
     functions: dict[tuple[Any, ...], RunFunction] = field(default_factory=dict)
-    runs: int = 0
+    runs: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     tensor_filters: TensorFilters = field(default_factory=dict)
     stops_at_next_run: bool = False
 
 
 class Sessions:
+    """The hooks on TensorFlow 1 graphs and sessions."""
+
     def __init__(
         self, host: Host, code_index: CodeIndex, library: Library, statuses: StatusTracker, calls: Calls
     ) -> None:
@@ -95,17 +102,17 @@ class Sessions:
 
     def _opened(self, session: Any) -> None:
         if sessions.is_local(session):
-            self._sessions[session] = _Session(GraphCopy(session.graph, self._library, self._twin))
+            self._sessions[session] = _Session(GraphCopy(session.graph, self._library, self._instrument))
         elif not session.graph.building_function:
             self._host.say_once(f"The session at {session.sess_str!r} runs in a server, so its runs cannot stop.")
 
-    def _twin(self, function: Function) -> Any | None:
+    def _instrument(self, function: Function) -> FunctionDef | None:
         eager = self._library.get(function.name)
         if eager is None or tf.resource in eager.definition.dtypes[: eager.definition.argument_count]:
             self._statuses.on_obstacle(function, "this tf.data function uses a table or variable of the session")
             return None
-        self._statuses.on_iterator(eager, self._calls.pipelines.wants_twin(eager))
-        return self._calls.pipelines.ungated_twin(eager)
+        self._statuses.on_iterator(eager, self._calls.pipelines.wants(eager))
+        return self._calls.pipelines.for_session(eager)
 
     def _extending(self, session: Any) -> None:
         state, graph = self._sessions.get(session), session.graph
@@ -129,21 +136,22 @@ class Sessions:
         state = self._sessions.get(session)
         if not (state and state.is_adopted) or self._host.is_evaluating():
             return as_usual()
-        state.runs += 1
-        pilot = self._calls.pilot(sys._getframe(1))
-        pilot.tensor_filters = state.tensor_filters
+        number = next(state.runs)
+        observer = self._calls.observer(sys._getframe(1))
+        observer.tensor_filters = state.tensor_filters
         if state.stops_at_next_run:
             state.stops_at_next_run = False
             self._stop_at_caller()
-        armed = pilot.breakpoints()
-        if armed.lines or armed.names or armed.faults or state.tensor_filters or pilot.follows():
+        armed = observer.breakpoints()
+        if armed.lines or armed.names or armed.faults or state.tensor_filters or observer.step():
             with self._calls.unheard():
-                if planned := self._plan(session, state, request, pilot):
-                    watch = SessionWatch(armed.faults, self._calls.fault_stops(pilot)) if armed.faults else None
+                if planned := self._plan(session, state, request, observer):
+                    watch = SessionWatch(armed.faults, self._calls.fault_stops(observer)) if armed.faults else None
+                    start = functools.partial(self._calls.workers.start, "Session.run")
                     try:
-                        return planned[0].run(session, planned[1], pilot, self._calls.in_background, watch)
+                        return planned[0].run(session, planned[1], observer, start, watch, number)
                     finally:
-                        pilot.finish()
+                        observer.finish()
         return as_usual()
 
     def _stop_at_caller(self) -> None:
@@ -156,11 +164,11 @@ class Sessions:
                 self._host.stop(cast(Any, caller), None)
 
     def _plan(
-        self, session: Any, state: _Session, request: Callable[[], sessions.Request], pilot: Pilot
+        self, session: Any, state: _Session, request: Callable[[], sessions.Request], observer: CallObserver
     ) -> tuple[ProbedRun, sessions.Request] | None:
         function = None
         with contained(self._host, "planning a Session.run, so it runs undebugged"):
-            asked, armed, follows = request(), pilot.breakpoints(), pilot.follows()
+            asked, armed, step = request(), observer.breakpoints(), observer.step()
             if state.tensor_filters:
                 armed = Breakpoints(armed.lines, armed.names | {"*"}, armed.faults)
             key = tuple(asked.feeds), tuple(asked.fetches), tuple(asked.targets)
@@ -170,9 +178,8 @@ class Sessions:
             if function.is_broken or sessions.watches_tensors(asked):
                 return None
             events = (event for member in function.family for event in member.distinct_events)
-            if not (armed.faults or function.holds(armed) or (follows and any(map(follows.event, events)))):
+            if not (armed.faults or function.holds(armed) or (step and any(map(step.ends_at, events)))):
                 return None
-            function.trace.source_map.calls = state.runs
             variant = "probed", armed.names, armed.faults.nan, armed.faults.op_errors
             return function.cached(variant, lambda: ProbedRun(function, armed, state.copy)), asked
         if function:

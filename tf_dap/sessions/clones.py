@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import tensorflow as tf
 
+from tf_dap.engine.plan import Plan
+from tf_dap.graph import ops
+from tf_dap.graph.definition import Node, Slot
 from tf_dap.sessions.probes import Layout, Probe, is_probed
 from tf_dap.sessions.regions import Loops, Region
 from tf_dap.sessions.substitutes import Route, Substitutes
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.tf_internals import Tensors, execution, sessions
 from tf_dap.tf_internals.callbacks import Callback
-from tf_dap.walk import ops
-from tf_dap.walk.definition import Node, Slot
-from tf_dap.walk.plan import Plan
+from tf_dap.tf_internals.execution import NodeDef
 
 Arrive = Callable[["Clone", Probe, Tensors], Tensors]
 _serials = itertools.count()
 
 
 class Clone:
+    """The copy of one plan's ops that an armed run executes."""
+
     def __init__(
         self,
         plan: Plan,
@@ -37,7 +39,7 @@ class Clone:
         self.via = via
         self.route: Route = (*parent.route, via.proto.name) if parent and via else ()
         self.prefix = "" if parent else f"tf_dap_{next(_serials)}/"
-        self.nodes: list[Any] = []
+        self.nodes: list[NodeDef] = []
         self._plan, self._armed, self._substitutes, self._arrive = plan, armed, substitutes, arrive
         self._kept: list[object] = []
         self._names: dict[Node, str] = {}
@@ -61,8 +63,10 @@ class Clone:
             self._names[node] = node.proto.name if is_original else self.prefix + node.proto.name
         return self._names[node]
 
-    def _input_protos(self, node: Node) -> Iterable[Any]:
-        return (source and source.proto for source in map(self._plan.definition.producers.__getitem__, node.inputs))
+    def _input_protos(self, node: Node) -> Iterable[NodeDef | None]:
+        return (
+            source.proto if source else None for source in map(self._plan.definition.producers.__getitem__, node.inputs)
+        )
 
     def _spell(self, slot: Slot) -> str:
         definition = self._plan.definition
@@ -103,7 +107,7 @@ class Clone:
         if self.parent is None:
             self._probe_bodies(node, copy)
 
-    def _probe_bodies(self, node: Node, copy: Any) -> None:
+    def _probe_bodies(self, node: Node, copy: NodeDef) -> None:
         library = self._plan.function.library
         if ops.is_pipeline(node.op) or execution.must_compile(copy):
             return
@@ -173,12 +177,12 @@ class Clone:
             anchors.append(source.partition(":")[0])
         return anchors
 
-    def _new_node(self, op: str, inputs: Sequence[str] = ()) -> Any:
+    def _new_node(self, op: str, inputs: Sequence[str] = ()) -> NodeDef:
         self.nodes.append(sessions.NodeDef(name=f"{self.prefix}tf_dap_probe/{len(self.nodes)}", op=op, input=inputs))
         return self.nodes[-1]
 
 
-def is_shared(node: Any, inputs: Iterable[Any]) -> bool:
+def is_shared(node: NodeDef, inputs: Iterable[NodeDef | None]) -> bool:
     """Whether clones use the original node: it waits for nothing, and may keep state in its kernel."""
     if any(source.startswith("^") for source in node.input):
         return False

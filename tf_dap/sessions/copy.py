@@ -8,21 +8,22 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_dap.graph import ops
+from tf_dap.graph.functions import Function, Library
 from tf_dap.sessions.clones import is_shared
 from tf_dap.sessions.functions import GraphLibrary
 from tf_dap.sessions.substitutes import Substitutes
 from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.tf_internals import sessions
-from tf_dap.walk import ops
-from tf_dap.walk.functions import Function, Library
+from tf_dap.tf_internals.execution import FunctionDef, NodeDef
 
 
 class GraphCopy:
-    """Its nodes keep their names, so partial runs, run metadata and tfdbg's watches work as they do without it."""
+    """Follows the user's graph as it grows. Nodes keep their names, so partial runs and tfdbg's watches work."""
 
-    def __init__(self, graph: Any, eager: Library, twin: Callable[[Function], Any | None]) -> None:
+    def __init__(self, graph: tf.Graph, eager: Library, instrument: Callable[[Function], FunctionDef | None]) -> None:
         self.library = GraphLibrary(graph, eager)
-        self.substitutes = Substitutes(self.library, twin)
+        self.substitutes = Substitutes(self.library, instrument)
         self.stand_in = sessions.StandInGraph()
         self.op_count = 0
         self.lock = threading.RLock()
@@ -39,7 +40,7 @@ class GraphCopy:
         self.add(nodes)
         self.op_count += len(added)
 
-    def add(self, nodes: list[Any]) -> None:
+    def add(self, nodes: list[NodeDef]) -> None:
         addition = sessions.GraphDef(node=nodes, versions=self._graph.graph_def_versions)
         functions = sessions.functions_of(self._graph)
         addition.library.function.extend(proto() for name, proto in functions.items() if name not in self._functions)
@@ -48,7 +49,7 @@ class GraphCopy:
         self._functions.update(functions)
         self.substitutes.new_functions.clear()
 
-    def read_variable(self, session: Any, name: str) -> Any:
+    def read_variable(self, session: Any, name: str) -> tf.Tensor:
         """As it is now, by a run of its own."""
         holder = self._graph.get_operation_by_name(name)
         while holder.type not in sessions.VARIABLE_OPS:

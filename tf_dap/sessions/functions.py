@@ -6,14 +6,16 @@ import bisect
 import functools
 import sys
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
+import tensorflow as tf
+
+from tf_dap.graph.definition import Definition, Node
+from tf_dap.graph.functions import Function, Library, Trace, shown_refs
+from tf_dap.graph.ops import DATAFLOW_CONTROL
 from tf_dap.source_map.events import Call, Event, Kind, SourceMap
 from tf_dap.source_map.snapshots import RefFinder
 from tf_dap.tf_internals import execution, sessions
-from tf_dap.walk.definition import Definition, Node
-from tf_dap.walk.functions import Function, Library, Trace, shown_refs
-from tf_dap.walk.ops import DATAFLOW_CONTROL
+from tf_dap.tf_internals.execution import FunctionDef, NodeDef, OpDef
 
 
 class GraphFunction(Function):
@@ -21,12 +23,17 @@ class GraphFunction(Function):
 
     library: GraphLibrary
 
-    def _proto(self) -> Any:
-        return sessions.functions_of(self.library.graph)[self.name]()
+    def _proto(self) -> FunctionDef:
+        proto: FunctionDef = sessions.functions_of(self.library.graph)[self.name]()
+        return proto
 
 
 class GraphLibrary(Library):
-    def __init__(self, graph: Any, eager: Library) -> None:
+    """The functions of one TensorFlow 1 graph."""
+
+    inlines_calls = False  # each gets probes of its own
+
+    def __init__(self, graph: tf.Graph, eager: Library) -> None:
         super().__init__()
         self.graph = graph
         self._eager = eager
@@ -37,14 +44,16 @@ class GraphLibrary(Library):
             self._functions[name] = GraphFunction(self, name, known.trace if known else Trace(SourceMap(name)))
         return self._functions[name]
 
-    def signature_of(self, op: str) -> Any:
+    def signature_of(self, op: str) -> OpDef:
         return execution.registered_op(op) or self[op].definition.proto.signature
 
 
 class RunDefinition(Definition):
-    """Its arguments are the feeds. Unlike a real function's, its loops are cycles."""
+    """The ops of a run. Its arguments are the feeds. Unlike a real function's, its loops are cycles."""
 
-    def __init__(self, protos: Sequence[Any], feeds: Sequence[Any], fetches: Sequence[str], library: Library) -> None:
+    def __init__(
+        self, protos: Sequence[NodeDef], feeds: Sequence[tf.Tensor], fetches: Sequence[str], library: Library
+    ) -> None:
         header = execution.FunctionDef()
         header.signature.name = "session_run"
         for index, feed in enumerate(feeds):
@@ -72,6 +81,8 @@ class RunDefinition(Definition):
 
 
 class RunFunction(Function):
+    """What a run with these feeds and fetches executes, and what else can be shown in it."""
+
     obstacle = None
 
     def __init__(self, library: GraphLibrary, source_map: SourceMap, request: sessions.Request) -> None:
@@ -95,7 +106,7 @@ class RunFunction(Function):
         nodes = [(sessions.position(op), op.name) for op in self._ops]
         super().__init__(library, "session_run", Trace(own, list(request.feeds), nodes))
 
-    def _proto(self) -> Any:
+    def _proto(self) -> FunctionDef:
         return execution.FunctionDef(node_def=[node.proto for node in self.definition.nodes if node.op != "Const"])
 
     @functools.cached_property
@@ -105,7 +116,9 @@ class RunFunction(Function):
         return definition
 
 
-def _needed_ops(roots: list[Any], fed: Collection[str], known: Collection[Any] = ()) -> set[Any]:
+def _needed_ops(
+    roots: list[tf.Operation], fed: Collection[str], known: Collection[tf.Operation] = ()
+) -> set[tf.Operation]:
     needed = set()
     while roots:
         op = roots.pop()
@@ -121,9 +134,9 @@ def _overlap(positions: list[int], span: range) -> bool:
     return bisect.bisect_left(positions, span.start) < bisect.bisect_left(positions, span.stop)
 
 
-def _computable(wanted: list[Any], needed: set[Any], fed: Collection[str]) -> set[Any]:
+def _computable(wanted: list[tf.Operation], needed: set[tf.Operation], fed: Collection[str]) -> set[tf.Operation]:
     """Those of the wanted ops and their inputs that the run leaves out, but that follow from what it computes."""
-    found: set[Any] = set()
+    found: set[tf.Operation] = set()
     for op in sorted(_needed_ops(wanted, fed, needed), key=sessions.position):
         is_plain = not (op.op_def.is_stateful or op.type in DATAFLOW_CONTROL or op.type.startswith("Placeholder"))
         sources = [*(tensor.op for tensor in op.inputs if tensor.name not in fed), *op.control_inputs]
@@ -132,7 +145,7 @@ def _computable(wanted: list[Any], needed: set[Any], fed: Collection[str]) -> se
     return found
 
 
-def _events_that_run(events: Sequence[Event], needed: Sequence[Any]) -> dict[Event, list[str]]:
+def _events_that_run(events: Sequence[Event], needed: Sequence[tf.Operation]) -> dict[Event, list[str]]:
     """A line's ops are those up to its function's next event. One that made none goes with the lines before."""
     variables = {op.name for op in needed if op.type in sessions.VARIABLE_OPS}
     telling = [

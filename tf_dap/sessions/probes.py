@@ -9,18 +9,20 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
+from tf_dap.engine.plan import Line, Plan
+from tf_dap.graph import ops
+from tf_dap.graph.definition import Node, Slot
+from tf_dap.graph.functions import Function, shown_refs
 from tf_dap.sessions.functions import RunFunction
 from tf_dap.sessions.regions import Loops, Region, Regions
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.source_map.events import Call, Event, Kind
-from tf_dap.source_map.snapshots import RefFinder
-from tf_dap.walk import ops
-from tf_dap.walk.definition import Node, Slot
-from tf_dap.walk.functions import Function, shown_refs
-from tf_dap.walk.plan import Plan
+from tf_dap.source_map.snapshots import Ref, RefFinder
 
 
 class Purpose(enum.Enum):
+    """Why a probe calls Python."""
+
     TAP = enum.auto()  # only brings tensors
     ENTRY = enum.auto()
     EVENT = enum.auto()
@@ -32,6 +34,8 @@ class Purpose(enum.Enum):
 
 @dataclass(eq=False)
 class Probe:
+    """A py_function op that we put between the clones of the user's ops."""
+
     purpose: Purpose
     position: int
     region: Region
@@ -45,8 +49,17 @@ def is_probed(function: Function, armed: Breakpoints) -> bool:
     return not function.obstacle and (function.has_source or function.is_armed(armed) or armed.faults.nan)
 
 
+def _outer_refs(function: Function) -> set[Ref]:
+    """The tensors of enclosing graphs that a stop in a function can show."""
+    finder, source_map = RefFinder(), function.source_map
+    refs = {ref for event in source_map.events for ref in shown_refs(event, finder)}.union(
+        *map(_outer_refs, function.bodies)
+    )
+    return {ref for ref in refs if ref.source_map != source_map.serial}
+
+
 class Layout:
-    """A probe goes before every line, since a step can go anywhere and a run cannot be changed once it starts."""
+    """A plan with its probes. One goes before every line, since a run cannot be changed once it starts."""
 
     def __init__(self, plan: Plan, armed: Breakpoints) -> None:
         self.plan = plan
@@ -64,11 +77,10 @@ class Layout:
         self._made(range(plan.definition.argument_count))
         yield from self._probe(Purpose.ENTRY, 0, Region())
         for at, step in enumerate(plan.steps):
-            if isinstance(step, Event):
-                if (region := self._region_of(step, at)) is not None:
-                    yield from self._probe(Purpose.EVENT, at, region, self._slots_at(step))
-                continue
-            if step in plan.live:
+            if isinstance(step, Line):
+                if (region := self._region_of(step.event, at)) is not None:
+                    yield from self._probe(Purpose.EVENT, at, region, self._slots_at(step.event))
+            elif isinstance(step, Node) and step in plan.live:
                 yield from self._before(step, at)
                 yield step
                 self._made(step.outputs)
@@ -129,15 +141,18 @@ class Layout:
     def _shown_slots(self) -> set[Slot | None]:
         plan, finder = self.plan, RefFinder()
         refs = [
-            ref for top in plan.function.events for event in top.with_callers() for ref in shown_refs(event, finder)
+            ref
+            for top in plan.function.source_map.events
+            for event in top.with_callers()
+            for ref in shown_refs(event, finder)
         ]
-        refs += [ref for body in plan.function.bodies for ref in body.outer_refs]
+        refs += [ref for body in plan.function.bodies for ref in _outer_refs(body)]
         named = (node for node in plan.live if self._armed.on_node(node.name, node.op))
-        return {*map(plan.slot_of, refs), *(slot for node in named for slot in (*node.inputs, *node.outputs))}
+        return {*map(plan.root.slot_of, refs), *(slot for node in named for slot in (*node.inputs, *node.outputs))}
 
     def _slots_at(self, event: Event) -> list[Slot]:
         finder = RefFinder()
-        slots = (self.plan.slot_of(ref) for shown in event.with_callers() for ref in shown_refs(shown, finder))
+        slots = (self.plan.root.slot_of(ref) for shown in event.with_callers() for ref in shown_refs(shown, finder))
         return sorted({slot for slot in slots if slot is not None}) if event.kind is Kind.LINE else []
 
     def _region_of(self, event: Event, at: int) -> Region | None:
@@ -147,7 +162,9 @@ class Layout:
         plan = self.plan
         if names := function.ops_of[event]:
             # Those that a loop takes in have been moved ahead of it. The rest are in the line's region, or deeper.
-            own = (self.regions.of_node[node] for node in map(plan.nodes.__getitem__, names) if plan.index[node] > at)
+            own = (
+                self.regions.of_node[node] for node in map(plan.root.nodes.__getitem__, names) if plan.index[node] > at
+            )
             self._latest[event.call] = min(own, key=lambda r: (len(r.loops), len(r.conditions)), default=None)
         if (region := self._latest.get(event.call)) is None:
             return None

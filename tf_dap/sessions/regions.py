@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tf_dap.walk.definition import Node, Slot
-from tf_dap.walk.plan import Plan
+from tf_dap.engine.plan import Plan
+from tf_dap.graph.definition import Node, Slot
 
 Loops = tuple[bytes, ...]
 
 
 class Condition(NamedTuple):
+    """One side of a Switch."""
+
     loops: Loops  # in which it is decided
     source: Slot  # a predicate, or without `side` a tensor that must be alive
     side: int | None
@@ -27,6 +29,8 @@ class Region(NamedTuple):
 
 
 class Regions:
+    """The region of each node and tensor of a plan."""
+
     def __init__(self, plan: Plan) -> None:
         self._definition = plan.definition
         self.of_slot: dict[Slot, Region] = dict.fromkeys(range(plan.definition.argument_count), Region())

@@ -11,27 +11,33 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
+from tf_dap.engine.plan import Line, Plan
+from tf_dap.engine.protocols import Observer
+from tf_dap.engine.target import Target
+from tf_dap.graph.definition import Node
+from tf_dap.sessions.activation import ProbedActivation
 from tf_dap.sessions.clones import Clone
 from tf_dap.sessions.copy import GraphCopy
 from tf_dap.sessions.functions import RunFunction
 from tf_dap.sessions.probes import Probe, Purpose
-from tf_dap.sessions.scope import ProbedScope
 from tf_dap.source_map.breakpoints import Breakpoints
-from tf_dap.source_map.events import Event
 from tf_dap.tf_internals import Tensors, execution, sessions
-from tf_dap.walk.definition import Node
-from tf_dap.walk.pilot import Pilot
-from tf_dap.walk.plan import Plan
 
 Start = Callable[[Callable[[], Any]], Future[Any]]
+
+
+class SessionObserver(Observer, Protocol):
+    """An observer that can be told to step by line, for a run has no probe between ops."""
+
+    def step_by_line(self) -> None: ...
 
 
 class Watch(Protocol):
     """Looks for faults in what the probes bring."""
 
-    def catch_up(self, scope: ProbedScope) -> None: ...
-    def arrived(self, probe: Probe, scope: ProbedScope) -> None: ...
-    def failed(self, error: Any, scopes: list[ProbedScope]) -> None: ...
+    def catch_up(self, activation: ProbedActivation) -> None: ...
+    def arrived(self, probe: Probe, activation: ProbedActivation) -> None: ...
+    def failed(self, error: tf.errors.OpError, activations: list[ProbedActivation]) -> None: ...
 
 
 class ProbedRun:
@@ -51,8 +57,16 @@ class ProbedRun:
         self._inbox.put((clone, probe, tensors, reply))
         return reply.result()
 
-    def run(self, session: Any, request: sessions.Request, pilot: Pilot, start: Start, watch: Watch | None) -> Any:
-        scopes: dict[Clone, ProbedScope] = {}
+    def run(
+        self,
+        session: Any,
+        request: sessions.Request,
+        observer: SessionObserver,
+        start: Start,
+        watch: Watch | None,
+        number: int,
+    ) -> Any:
+        activations: dict[Clone, ProbedActivation] = {}
         read = functools.partial(self._copy.read_variable, session)
         with self._lock, execution.eagerly():
             outcome = start(lambda: self._copy.stand_in.run(session, self._clone.request(request)))
@@ -66,11 +80,14 @@ class ProbedRun:
                     clone, probe, tensors, reply = call
                     if interruption:
                         raise interruption
-                    if clone not in scopes:
-                        scopes[clone] = ProbedScope(clone, scopes[clone.parent] if clone.parent else None, read)
-                    reply.set_result(_serve(probe, tensors, scopes[clone], pilot, watch))
+                    if clone not in activations:
+                        activations[clone] = ProbedActivation(
+                            clone, activations[clone.parent] if clone.parent else None, read
+                        )
+                        activations[clone].call_number = number
+                    reply.set_result(_serve(probe, tensors, activations[clone], observer, watch))
                     if probe.purpose is Purpose.EXIT:
-                        del scopes[clone]
+                        del activations[clone]
                 except BaseException as error:  # the run must end before the caller hears of it
                     interruption = error
                     if reply and not reply.done():
@@ -82,24 +99,27 @@ class ProbedRun:
             except tf.errors.OpError as error:
                 execution.reword(error, error.message.replace(self._clone.prefix, ""))
                 if watch:
-                    watch.failed(error, list(scopes.values()))
+                    watch.failed(error, list(activations.values()))
                 raise
 
 
-def _serve(probe: Probe, tensors: Tensors, scope: ProbedScope, pilot: Pilot, watch: Watch | None) -> Tensors:
-    if watch and scope.begins_new_pass(probe):
-        watch.catch_up(scope)
-    scope.arrive(probe, tensors)
+def _serve(
+    probe: Probe, tensors: Tensors, activation: ProbedActivation, observer: SessionObserver, watch: Watch | None
+) -> Tensors:
+    if watch and activation.begins_new_pass(probe):
+        watch.catch_up(activation)
+    activation.arrive(probe, tensors)
     if watch:
-        watch.arrived(probe, scope)
-    steps = scope.plan.steps
-    if probe.purpose is Purpose.EVENT and isinstance(event := steps[probe.position], Event):
-        pilot.step_by_line()
-        follows = pilot.follows()
-        if pilot.breakpoints().arm(event) or (follows and follows.event(event)):
-            pilot.reached(event, scope)
+        watch.arrived(probe, activation)
+    steps = activation.plan.steps
+    target = Target(activation, activation.plan.root)
+    if probe.purpose is Purpose.EVENT and isinstance(line := steps[probe.position], Line):
+        observer.step_by_line()
+        step = observer.step()
+        if observer.breakpoints().arm(line.event) or (step and step.ends_at(line.event)):
+            observer.at_line(line.event, target)
     elif probe.purpose is Purpose.RAN and isinstance(node := steps[probe.position - 1], Node):
-        pilot.ran(node, scope)
+        observer.after_op(node, target)
     elif probe.purpose is Purpose.BACK and isinstance(node := steps[probe.position - 1], Node):
-        pilot.came_back(scope.plan.sites[node], scope)
-    return [scope.values[slot] for slot in probe.returns]
+        observer.came_back(activation.plan.sites[node], target)
+    return [activation.tensors[slot] for slot in probe.returns]

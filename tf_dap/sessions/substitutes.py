@@ -5,42 +5,40 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
+from tf_dap.graph import ops
+from tf_dap.graph.definition import argument_dtypes
+from tf_dap.graph.functions import Cache, Function, Library
 from tf_dap.tf_internals import execution
 from tf_dap.tf_internals.callbacks import Callback
-from tf_dap.walk import ops
-from tf_dap.walk.cache import Cache
-from tf_dap.walk.definition import argument_dtypes
-from tf_dap.walk.functions import Function, Library
-from tf_dap.walk.stretch import Stretch
+from tf_dap.tf_internals.execution import FunctionDef, NodeDef
 
 Route = tuple[str, ...]
 _serials = itertools.count()
 
 
 class Substitutes(Cache):
-    """A seeded random op becomes a call of one kernel that all clones share. tf.data is handed twins."""
+    """A seeded random op becomes a call of one kernel that all clones share. tf.data's functions are instrumented."""
 
-    def __init__(self, library: Library, twin: Callable[[Function], Any | None]) -> None:
+    def __init__(self, library: Library, instrument: Callable[[Function], FunctionDef | None]) -> None:
         super().__init__()
         self._library = library
-        self._twin = twin
-        self.new_functions: list[Any] = []
+        self._instrument = instrument
+        self.new_functions: list[FunctionDef] = []
         """FunctionDefs that the graph has yet to be given."""
 
-    def apply(self, node: Any, route: Route) -> None:
+    def apply(self, node: NodeDef, route: Route) -> None:
         """Changes the NodeDef. `route` is its original name, after those of the nodes that call its function."""
         if ops.is_seeded(node) and not ops.is_pipeline(node.op):
             self._share_kernel(node, route)
         for attribute in ops.function_attributes(node):
             function = self._library[attribute.name]
             if "Dataset" in node.op:
-                attribute.name = self.cached((route, function), functools.partial(self._twinned, function))
+                attribute.name = self.cached((route, function), functools.partial(self._instrumented, function))
             elif ops.bodies(node) or node.op == "OneShotIterator":
                 attribute.name = self.cached((route, function), functools.partial(self._rewritten, function, route))
 
-    def apply_within(self, proto: Any, route: Route, names: Sequence[str]) -> None:
+    def apply_within(self, proto: FunctionDef, route: Route, names: Sequence[str]) -> None:
         """Changes the nodes of a FunctionDef that have these names."""
         respelled, wanted = {}, set(names)
         for node in proto.node_def:
@@ -55,10 +53,10 @@ class Substitutes(Cache):
             node.input[:] = [respelled.get(source, source) for source in node.input]
         proto.ret.update({name: respelled.get(source, source) for name, source in proto.ret.items()})
 
-    def _twinned(self, function: Function) -> str:
-        if twin := self._twin(function):
-            self.new_functions.append(twin)
-        return str(twin.signature.name if twin else function.name)
+    def _instrumented(self, function: Function) -> str:
+        if made := self._instrument(function):
+            self.new_functions.append(made)
+        return str(made.signature.name if made else function.name)
 
     def _rewritten(self, function: Function, route: Route) -> str:
         if not any(f.outline.seeded or f.outline.handed_over for f in function.descendants()) or function.outline.jit:
@@ -71,16 +69,16 @@ class Substitutes(Cache):
         self.new_functions.append(proto)
         return str(proto.signature.name)
 
-    def _share_kernel(self, node: Any, route: Route) -> None:
+    def _share_kernel(self, node: NodeDef, route: Route) -> None:
         signature = execution.signature_of(node.op)
         inputs, outputs = (
             argument_dtypes(node, signature, signature.input_arg),
             argument_dtypes(node, signature, signature.output_arg),
         )
-        kernel = self.cached(("kernel", route), lambda: _one_op_function(node, inputs, outputs))
+        kernel = self.cached(("kernel", route), lambda: self.register(_one_op_function(node, inputs, outputs)))
         callback = self.cached(
             ("callback", route),
-            lambda: Callback(lambda given: execution.call(kernel.name, given, len(outputs)), outputs),
+            lambda: Callback(lambda given: execution.call(kernel, given, len(outputs)), outputs),
         )
         sources = list(node.input)
         del node.input[:]
@@ -92,7 +90,7 @@ class Substitutes(Cache):
         self.release()
 
 
-def _one_op_function(node: Any, inputs: list[int], outputs: list[int]) -> Stretch:
+def _one_op_function(node: NodeDef, inputs: list[int], outputs: list[int]) -> FunctionDef:
     proto = execution.FunctionDef()
     proto.signature.name, proto.signature.is_stateful = f"session_random_{next(_serials)}", True
     copy = proto.node_def.add(name="draw", op=node.op, attr={k: v for k, v in node.attr.items() if k[0] != "_"})
@@ -100,5 +98,4 @@ def _one_op_function(node: Any, inputs: list[int], outputs: list[int]) -> Stretc
         copy.input.append(proto.signature.input_arg.add(name=f"input_{index}", type=dtype).name)
     for index, (output, dtype) in enumerate(zip(execution.signature_of(node.op).output_arg, outputs, strict=True)):
         proto.ret[proto.signature.output_arg.add(name=f"output_{index}", type=dtype).name] = f"draw:{output.name}:0"
-    execution.register(proto)
-    return Stretch(proto.signature.name, [], [])
+    return proto

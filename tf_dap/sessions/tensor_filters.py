@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from tf_dap.walk.definition import Node
-from tf_dap.walk.scope import Scope
+from tf_dap.engine.target import Activation
+from tf_dap.graph.definition import Node
 
 TensorFilters = dict[str, Callable[[Any, Any], bool]]
 
 
-def first_passed(filters: TensorFilters, node: Node, scope: Scope) -> str | None:
+def first_passed(filters: TensorFilters, node: Node, activation: Activation) -> str | None:
     """What to tell the user. Like tfdbg's `run -f`, a filter is spent once it has stopped a run."""
-    for index, slot in enumerate(node.outputs):
-        if slot not in scope.values:
+    for index, slot in enumerate(node.outputs if filters else ()):
+        if (tensor := activation.peek(slot)) is None:
             continue
-        name = scope.plan.name_of(slot)
+        name = activation.plan.name_of(slot)
         datum = SimpleNamespace(
             node_name=node.name,
             output_slot=index,
@@ -29,7 +29,7 @@ def first_passed(filters: TensorFilters, node: Node, scope: Scope) -> str | None
         )
         for filter_name, passes in list(filters.items()):
             try:
-                if not passes(datum, np.asarray(scope.values[slot])):
+                if not passes(datum, np.asarray(tensor)):
                     continue
                 outcome = f"{name} passes the tensor filter {filter_name}"
             except Exception as error:

@@ -63,12 +63,12 @@ class Breakpoints:
         name = event.call.function.code.co_name
         return name if event.is_first and name in self.names else None
 
-    def plain_condition(self, event: Event) -> str | None:
-        """That of the event's breakpoint, if nothing else happens there while it is false."""
+    def sole_place(self, event: Event) -> tuple[str, int]:
+        """The path and line of the one breakpoint that arms an event, or line 0 if there is more to it."""
         lines = self.on(event.call.function, event.statement)
         if len(lines) != 1 or event.kind is not Kind.LINE or self.on_entry(event):
-            return None
-        return self.conditions.get((event.call.function.path, min(lines)))
+            return event.call.function.path, 0
+        return event.call.function.path, min(lines)
 
     def arm(self, event: Event) -> bool:
         if event.kind is Kind.LINE:

@@ -104,7 +104,7 @@ class SourceMap:
     serial: int = field(default_factory=_serials.__next__)
     events: list[Event] = field(default_factory=list)
     gradients: list[Gradient] = field(default_factory=list)
-    calls: int = 0
+    calls: Iterator[int] = field(default_factory=lambda: itertools.count(1))  # numbers them, safely under threads
     abandoned: str | None = None  # and why
 
     def site_of(self, position: int) -> Event | None:

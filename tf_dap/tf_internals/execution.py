@@ -3,34 +3,57 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Hashable, Iterator
+from contextlib import AbstractContextManager
 
-from tensorflow.core.framework import function_pb2
+import tensorflow as tf
+from tensorflow.core.framework.attr_value_pb2 import AttrValue as AttrValue
+from tensorflow.core.framework.attr_value_pb2 import NameAttrList as NameAttrList
+from tensorflow.core.framework.function_pb2 import FunctionDef as FunctionDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef as NodeDef
+from tensorflow.core.framework.op_def_pb2 import OpDef as OpDef
+from tensorflow.core.protobuf import config_pb2, rewriter_config_pb2
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
-from tensorflow.python.framework import errors, op_def_registry
+from tensorflow.python.framework import op_def_registry
 
 from tf_dap import patches
-from tf_dap.tf_internals import callbacks
-
-FunctionDef: Any = function_pb2.FunctionDef
+from tf_dap.tf_internals import Tensors, callbacks
 
 _XLA_ATTRIBUTE = "_XlaMustCompile"
+_SHAPES_ATTRIBUTE = "_output_shapes"
 _call_function = context.Context.call_function
 _remove_function = context.Context.remove_function
 _kernel_epoch = 0
 
 
-def call(name: str, inputs: Sequence[Any], output_count: int) -> Sequence[Any]:
+def call(name: str, inputs: Tensors, output_count: int, as_pipeline: bool = False) -> Tensors:
+    """Call a registered function. With `as_pipeline` it is optimized as tf.data optimizes the functions it is given."""
+    current = context.context()
+    options = current.function_call_options if as_pipeline else None
     try:
-        return _call_function(context.context(), name.encode(), list(inputs), output_count) or ()
-    except errors.UnknownError as error:
+        if options:
+            current.function_call_options = _pipeline_options(options.config_proto_serialized)
+        return _call_function(current, name.encode(), list(inputs), output_count) or ()
+    except tf.errors.UnknownError as error:
         raise callbacks.restored(error) from None
+    finally:
+        if options:
+            current.function_call_options = options
+
+
+@functools.cache
+def _pipeline_options(serialized: bytes) -> object:
+    """tf.data's settings. With constant folding, `x / 255` would become a product, which rounds differently."""
+    config = config_pb2.ConfigProto.FromString(serialized)
+    rewrites = config.graph_options.rewrite_options
+    rewrites.constant_folding = rewrites.layout_optimizer = rewriter_config_pb2.RewriterConfig.OFF
+    return context.FunctionCallOptions(config_proto=config)
 
 
 def call_options() -> Hashable:
-    """A function has one set of kernels for each value of these."""
+    """The settings under which a function is called. It has one set of kernels for each value of them."""
     current = context.context()
     return current.device_spec.device_index or 0, *current.function_call_options.as_attrs().values()
 
@@ -41,9 +64,10 @@ def kernel_epoch() -> int:
 
 
 def count_kernel_epochs() -> None:
+    """Install the hook that `kernel_epoch` needs."""
     clear = pywrap_tfe.TFE_ContextClearCaches
 
-    def clear_and_count(handle: Any) -> None:
+    def clear_and_count(handle: object) -> None:
         global _kernel_epoch
         clear(handle)
         _kernel_epoch += 1
@@ -51,20 +75,22 @@ def count_kernel_epochs() -> None:
     patches.replace(pywrap_tfe, "TFE_ContextClearCaches", clear_and_count, "calls")
 
 
-def definition_of(name: str) -> Any:
-    return context.context().get_function_def(name)
+def definition_of(name: str) -> FunctionDef:
+    found: FunctionDef = context.context().get_function_def(name)
+    return found
 
 
-def registered_op(op_type: str) -> Any | None:
-    return op_def_registry.get(op_type)
+def registered_op(op_type: str) -> OpDef | None:
+    found: OpDef | None = op_def_registry.get(op_type)
+    return found
 
 
-def signature_of(op_type: str) -> Any:
-    """A node can also name a function as its op."""
-    return op_def_registry.get(op_type) or definition_of(op_type).signature
+def signature_of(op_type: str) -> OpDef:
+    """The inputs, outputs and attributes of an op, or of a function that a node names as its op."""
+    return registered_op(op_type) or definition_of(op_type).signature
 
 
-def register(definition: Any) -> None:
+def register(definition: FunctionDef) -> None:
     context.context().add_function_def(definition)
 
 
@@ -72,9 +98,10 @@ def unregister(name: str) -> None:
     _remove_function(context.context(), name)
 
 
-def eagerly() -> Any:
-    """Unlike `tf.init_scope`, this also works in a program that has turned eager execution off."""
-    return context.eager_mode()
+def eagerly() -> AbstractContextManager[None]:
+    """Run ops at once. Unlike `tf.init_scope`, this also works in a program that has turned eager execution off."""
+    mode: AbstractContextManager[None] = context.eager_mode()
+    return mode
 
 
 def function_tag(name: str) -> str:
@@ -82,13 +109,13 @@ def function_tag(name: str) -> str:
     return f"{{{{function_node {name}}}}}"
 
 
-def reword(error: Any, message: str) -> None:
+def reword(error: tf.errors.OpError, message: str) -> None:
     error._message = message
 
 
 @contextlib.contextmanager
 def gradient_tapes_running() -> Iterator[None]:
-    """A graph call pauses the thread's gradient tapes, which would break any made in the console."""
+    """Let gradient tapes record. A graph call pauses the thread's, which would break any made in the console."""
     paused = pywrap_tfe.TFE_Py_TapeSetIsStopped()
     pywrap_tfe.TFE_Py_TapeSetRestartOnThread()
     try:
@@ -98,44 +125,59 @@ def gradient_tapes_running() -> Iterator[None]:
             pywrap_tfe.TFE_Py_TapeSetStopOnThread()
 
 
-def must_compile(proto: Any) -> bool:
-    """For a FunctionDef or a NodeDef."""
+def must_compile(proto: FunctionDef | NodeDef) -> bool:
+    """Whether XLA compiles a function or a call."""
     return _XLA_ATTRIBUTE in proto.attr and bool(proto.attr[_XLA_ATTRIBUTE].b)
 
 
-def compile_with_xla(definition: Any) -> None:
+def compile_with_xla(definition: FunctionDef) -> None:
     definition.attr[_XLA_ATTRIBUTE].b = True
 
 
-def renamed_copy(definition: Any, name: str) -> Any:
+def is_inlined(call: NodeDef, callee: FunctionDef) -> bool:
+    """Whether TensorFlow puts the callee's ops, and no other implementation's, in the place of a call."""
+    kept_apart = "_noinline" in callee.attr and callee.attr["_noinline"].b
+    return not (kept_apart or "api_implements" in callee.attr or must_compile(call) or must_compile(callee))
+
+
+def renamed_copy(definition: FunctionDef, name: str) -> FunctionDef:
+    """A copy that may be changed."""
     copy = FunctionDef()
     copy.CopyFrom(definition)
     copy.signature.name = name
     copy.attr.pop("api_implements", None)  # or the optimizer may put the original back in its place
+    copy.attr.pop("_input_shapes", None)
     return copy
 
 
 def can_switch() -> bool:
-    """The single-threaded executor, for one, has no Switch op."""
+    """Whether the executor in use has the Switch op. The single-threaded one has not."""
     return context.context().function_call_options.executor_type in (None, "", "DEFAULT")
 
 
-def copy_context(source: Any, target: Any) -> None:
-    """The other attributes describe the whole function and would be untrue of a part of it."""
+def copy_context(source: FunctionDef, target: FunctionDef) -> None:
+    """Copy the one attribute that also holds for a part of a function."""
     if "_construction_context" in source.attr:
         target.attr["_construction_context"].CopyFrom(source.attr["_construction_context"])
 
 
-def copy_argument_shape(source: Any, source_index: int, target: Any, target_index: int) -> None:
-    if source_index in source.arg_attr and "_output_shapes" in (found := source.arg_attr[source_index].attr):
-        target.arg_attr[target_index].attr["_output_shapes"].CopyFrom(found["_output_shapes"])
+def set_argument_shape(definition: FunctionDef, index: int, shape: tf.TensorShape) -> None:
+    definition.arg_attr[index].attr[_SHAPES_ATTRIBUTE].list.shape.add().CopyFrom(shape.as_proto())
 
 
-def is_colocated(node: Any) -> bool:
+def is_colocated(node: NodeDef) -> bool:
     return "_class" in node.attr
 
 
-def drop_outside_colocations(definition: Any) -> None:
+def rename_colocations(node: NodeDef, prefix: str) -> None:
+    """Follow the nodes that this one must share a device with, when all of them get a prefix."""
+    if "_class" in node.attr:
+        groups = node.attr["_class"].list.s
+        groups[:] = [group.replace(b"loc:@", f"loc:@{prefix}".encode(), 1) for group in groups]
+
+
+def drop_outside_colocations(definition: FunctionDef) -> None:
+    """Forget that nodes must share a device with others that the function does not have."""
     present = {f"loc:@{node.name}".encode() for node in definition.node_def}
     for node in definition.node_def:
         if "_class" in node.attr:

@@ -1,0 +1,206 @@
+"""Runs programs under the real runtime in the test's own process, with a function in place of a debugger's user."""
+
+import contextlib
+import io
+import os
+import runpy
+import sys
+import threading
+from dataclasses import dataclass, field
+
+import numpy as np
+import tensorflow as tf
+
+from tf_dap import patches
+from tf_dap.frames.debugger import RUNNING, Motion, Step
+from tf_dap.hosts import expressions
+from tf_dap.hosts.host import Host
+from tf_dap.runtime import start
+from tf_dap.source_map.breakpoints import Breakpoints, FaultFilters
+from tf_dap.tf_internals import execution
+
+
+@dataclass
+class Outcome:
+    result: object = None
+    error: object = None
+    stops: list = field(default_factory=list)
+    said: list = field(default_factory=list)
+    calls: list = field(default_factory=list)  # the name of each graph function that was run
+
+
+class EveryNth:
+    """A hit count."""
+
+    def __init__(self, n):
+        self.n, self.count = n, 0
+
+    def is_due(self, passes):
+        return (self.count + passes) // self.n > self.count // self.n
+
+    def skip(self, passes):
+        self.count += passes
+
+
+class Stop:
+    """What a test can do while the program waits."""
+
+    def __init__(self, host, frame):
+        self._host, self.frame = host, frame
+        self.mark = host.program.name_of(frame.f_lineno)
+        self.fault = frame.fault and frame.fault.description
+
+    def __getitem__(self, expression):
+        return plain(expressions.run_in_console(self.frame, expression, self._host.say, is_statement=False))
+
+    def run(self, statement):
+        with contextlib.redirect_stdout(io.StringIO()):
+            expressions.run_in_console(self.frame, statement, self._host.say, is_statement=True)
+
+    def arm(self, *marks, **conditions):
+        self._host.arm(*marks, **conditions)
+
+    def step(self):
+        self._host.step_into()
+
+
+class ScriptedHost(Host):
+    """A debugger with no user interface. Python itself is never traced, so only graphs stop."""
+
+    step_over_ends_on_return = False
+
+    def __init__(self):
+        super().__init__()
+        self.program = None
+        self.outcome = Outcome()
+        self._points = Breakpoints({})
+        self._steps = threading.local()
+        self._expressions = expressions.BreakpointExpressions(self.say)
+
+    def arm(self, *marks, counters=None, **conditions):
+        """Marks are names or line numbers. A condition's key is a name, or `_` and a number."""
+        path, counters = str(self.program.path), counters or {}
+
+        def line(mark):
+            return self.program.marks.get(mark) or int(str(mark).lstrip("_"))
+
+        lines = frozenset(map(line, (*marks, *conditions, *counters)))
+        by_place = [{(path, line(mark)): each for mark, each in given.items()} for given in (conditions, counters)]
+        self._points = Breakpoints({path: lines}, frozenset(), self.fault_filters, *by_place)
+
+    def run(self, program, *marks, on_stop=None, nan=False, op_errors=False, **conditions):
+        """`on_stop` is given each stop, and what it returns is collected. The program gets `arm` as a global."""
+        self.program, self.outcome, self._said = program, Outcome(), {}
+        self._on_stop, self._failure = on_stop or (lambda stop: stop.mark), None
+        self.fault_filters, self._steps.motion = FaultFilters(nan, op_errors), RUNNING
+        start.current().runtime._calls.fault_memory.quiet.clear()
+        self.arm(*marks, **conditions)
+        call = execution.call
+        execution.call = lambda name, *args: self.outcome.calls.append(name) or call(name, *args)
+        patches.reapply()
+        try:
+            _execute(program, self.outcome, self.arm)
+        finally:
+            patches.lift()
+            execution.call = call
+        if self._failure:
+            raise self._failure
+        assert not [line for line in self.outcome.said if "Internal error" in line]
+        return self.outcome
+
+    def plain(self, program):
+        """The same program with none of our hooks in TensorFlow."""
+        _execute(program, outcome := Outcome(), lambda *_, **__: None)
+        return outcome
+
+    def _revision(self):
+        return self._points
+
+    def _read_breakpoints(self):
+        return self._points
+
+    def is_hit(self, frame, point):
+        place = frame.call.function.path, point
+        condition, counter = self._points.conditions.get(place), self._points.counters.get(place)
+        if counter:
+            is_due, _ = counter.is_due(1), counter.skip(1)
+            if is_due or not condition:
+                return is_due
+        return not condition or self._expressions.test(self.program, condition, frame) is expressions.Outcome.TRUE
+
+    def stop(self, frame, point):
+        self._steps.motion = RUNNING
+        if not hasattr(frame, "event"):  # Python is tracing, or running eagerly
+            return
+        try:
+            self.outcome.stops.append(self._on_stop(Stop(self, frame)))
+        except BaseException as error:
+            self._failure = self._failure or error
+
+    def stop_at_fault(self, frame):
+        self.stop(frame, None)
+
+    def motion(self):
+        return getattr(self._steps, "motion", RUNNING)
+
+    def step_into(self):
+        self._steps.motion = Motion(Step.INTO)
+
+    def step_over(self, frame, is_new=True):
+        self._steps.motion = Motion(Step.OVER, frame.call)
+
+    def step_by_op(self, by_op):
+        pass
+
+    def say(self, message):
+        self.outcome.said.append(message)
+
+    def hide(self, path_prefix):
+        pass
+
+    @contextlib.contextmanager
+    def muted(self):
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            yield
+        finally:
+            sys.settrace(tracer)
+
+    unmuted = contextlib.nullcontext
+
+    def canonical(self, filename):
+        return filename
+
+    def is_users(self, filename):
+        return bool(self.program) and os.path.dirname(filename) == str(self.program.path.parent)
+
+    can_stop_in = is_users
+
+
+def started():
+    host = ScriptedHost()
+    assert start.under(host, start.Options()).runtime, host.outcome.said
+    patches.lift()
+    return host
+
+
+def _execute(program, outcome, arm):
+    tf.random.set_seed(None)
+    try:
+        outcome.result = plain(runpy.run_path(str(program.path), {"arm": arm}).get("result"))
+    except tf.errors.OpError as error:
+        outcome.error = error
+
+
+def plain(value):
+    """As Python's own numbers, which hold each float exactly. A NaN becomes a string, so that it equals itself."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if type(value).__name__ == "Unknown":
+        return "unknown"
+    if hasattr(value, "numpy") or isinstance(value, np.ndarray | np.generic):
+        return plain(np.asarray(value).tolist())
+    return "nan" if value != value else value

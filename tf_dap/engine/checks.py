@@ -1,0 +1,37 @@
+"""A reason to halt that the graph can test by itself: a condition, a NaN, an op that fails."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tf_dap.engine.plan import Plan
+from tf_dap.graph.definition import Node, Slot
+from tf_dap.graph.writer import FunctionWriter
+
+
+class Watch(NamedTuple):
+    """What a check needs from a range of positions."""
+
+    tensors: Sequence[tuple[Slot, int]] = ()  # each as it is at that position
+    variables: Sequence[Slot] = ()  # as they are at the end
+    nodes: Sequence[Node] = ()  # which must have run without an error
+
+    def __bool__(self) -> bool:
+        return bool(self.tensors or self.variables or self.nodes)
+
+
+class Check(abc.ABC):
+    """A segment's writes and effects wait until all of its checks have passed. Checks know nothing of each other."""
+
+    @abc.abstractmethod
+    def watch(self, plan: Plan, start: int, stop: int) -> Watch:
+        """What it reads in a segment. If that is nothing, it is left out."""
+
+    @abc.abstractmethod
+    def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> str | None:
+        """Add the nodes that test the watched tensors, and then variables, each given with its dtype.
+
+        Returns a boolean that is true to halt, or None if it is enough that they could be computed.
+        """

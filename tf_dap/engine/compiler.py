@@ -1,0 +1,256 @@
+"""Writes the FunctionDef of a segment.
+
+Its nodes are copies of the user's, and each tensor keeps the readers that it has in the whole function. So the graph
+optimizer or XLA makes the same of them as it makes of the original.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import logging
+import threading
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tf_dap.engine import variables
+from tf_dap.engine.checks import Check, Watch
+from tf_dap.engine.gate import CannotGate, Gate
+from tf_dap.engine.plan import Plan
+from tf_dap.engine.segment import Segment
+from tf_dap.engine.subgraph import Input, Sources, Subgraph
+from tf_dap.graph import ops
+from tf_dap.graph.definition import Node, Slot
+from tf_dap.graph.writer import BOOL, RESOURCE, FunctionWriter
+from tf_dap.source_map.snapshots import NotAvailable
+from tf_dap.tf_internals import execution
+
+_log = logging.getLogger(__name__)
+
+
+class Job(NamedTuple):
+    """What a segment is to do."""
+
+    stop: int  # the position at which outputs and variables are taken
+    outputs: tuple[Slot, ...] = ()
+    variables: tuple[Slot, ...] = ()  # whose copies must have had all writes before `stop`
+    checks: tuple[Check, ...] = ()
+    tries_from: int | None = None  # also run each op from here on that is no write or effect, to see if it fails
+    does_all: bool = False  # run every write and effect before `stop` that is not yet committed
+    is_real: bool = False  # write the variables themselves, not copies
+
+
+def compile_job(plan: Plan, sources: Sources, job: Job) -> Segment:
+    """Raises NotAvailable if a tensor cannot be had, and CannotGate if real work cannot wait for the checks."""
+    return _Compiler(plan, sources, job).segment()
+
+
+def watched_subgraph(plan: Plan, sources: Sources, job: Job) -> tuple[Subgraph, dict[Check, Watch]]:
+    """The nodes that must run before the job's checks can."""
+    subgraph = Subgraph(plan, sources, job.stop if job.does_all else None)
+    watches = {check: watch for check in job.checks if (watch := check.watch(plan, sources.committed, job.stop))}
+    for watch in watches.values():
+        for slot, position in watch.tensors:
+            for found in _private_chain(subgraph, subgraph.resolve(slot, position))[1]:
+                subgraph.add_tensor(found)
+        subgraph.add(filter(None, (subgraph.last_write(variable, job.stop) for variable in watch.variables)))
+        subgraph.add(node for node in watch.nodes if node not in sources.spent)
+    return subgraph, watches
+
+
+def _private_chain(subgraph: Subgraph, tensor: Input | Slot) -> tuple[list[Node], list[Input | Slot]]:
+    """The nodes that a check must repeat to read a tensor without keeping it from being fused, and their inputs."""
+    plan, nodes, inputs, todo = subgraph.plan, set[Node](), list[Input | Slot](), [tensor]
+    while todo:
+        found = todo.pop()
+        if isinstance(found, Input) or plan.under_xla or plan.fusion.is_materialized(found):
+            inputs.append(found)
+        elif (node := plan.definition.producers[found]) and node not in nodes:
+            if node in plan.state.effects:
+                inputs.append(found)
+                continue
+            nodes.add(node)
+            todo.extend(subgraph.inputs_of(node))
+    return sorted(nodes, key=plan.index.__getitem__), inputs
+
+
+class _Compiler:
+    def __init__(self, plan: Plan, sources: Sources, job: Job) -> None:
+        self._plan, self._sources, self._job = plan, sources, job
+        self._writer = FunctionWriter.part_of(plan.definition)
+        self._arguments: dict[Input, str] = {}
+        self._subgraph, self._watches = watched_subgraph(plan, sources, job)
+        self._before_checks = set(self._subgraph.nodes)
+        self._required = self._add_work()
+        self._nodes = sorted(self._subgraph.nodes, key=plan.index.__getitem__)
+        self._last_users: dict[Input, list[Node]] = {}  # of each variable: its last write, and the reads since
+        self._gate: Gate | None = None
+
+    def _add_work(self) -> set[Node]:
+        """Add what the job asks for. Returns the nodes that must run although no output needs them."""
+        plan, job, subgraph = self._plan, self._job, self._subgraph
+        required = {node for watch in self._watches.values() for node in watch.nodes} - self._sources.spent
+        if job.does_all:
+            nodes = (
+                node for node in plan.between(self._sources.committed, job.stop) if node not in self._sources.spent
+            )
+            required |= {node for node in nodes if node in plan.definition.must_run or self._must_run(node)}
+        required.update(filter(None, (subgraph.last_write(variable, job.stop) for variable in job.variables)))
+        subgraph.add(required)
+        for slot in job.outputs:
+            subgraph.add_tensor(subgraph.input_for(slot, job.stop) or slot)
+        for node in () if job.tries_from is None else plan.between(job.tries_from, job.stop):
+            is_wanted = any(slot in plan.used and slot not in self._sources.tensors for slot in node.outputs)
+            if (is_wanted or self._plan.may_assert(node)) and node not in plan.state.writes:
+                with contextlib.suppress(NotAvailable):
+                    subgraph.add([node])
+                    required.update([node] if self._plan.may_assert(node) else [])
+        return required
+
+    def _must_run(self, node: Node) -> bool:
+        return node in self._plan.state.writes or node in self._plan.state.effects or self._plan.may_assert(node)
+
+    def segment(self) -> Segment:
+        plan, job, writer, state = self._plan, self._job, self._writer, self._plan.state
+        changes_state = job.is_real and any(node in state.writes or node in state.effects for node in self._nodes)
+        if changes_state and self._watches:
+            self._gate = Gate(writer, self._subgraph, self._before_checks, self._argument)
+        for node in self._nodes:
+            if node in self._before_checks:
+                self._copy(node)
+        flags = self._write_checks()
+        for node in self._nodes:
+            if node not in self._before_checks:
+                self._copy(node)
+        returned = {plan.definition.through_identities(slot) for slot in job.outputs}
+        outputs = [*job.outputs, *(slot for slot in plan.fusion.needed_outside(self._nodes) if slot not in returned)]
+        results = [(self._output(slot), plan.definition.dtypes[slot]) for slot in outputs]
+        results += [(flag, BOOL) for flag in flags.values()]
+        if self._gate:
+            self._gate.finish(results, self._last_users)
+        for result in results:
+            writer.result(*result)
+        keys = list(self._arguments)
+        written = {key for key, users in self._last_users.items() if key.slot in state.writes.get(users[0], ())}
+        real = {Input(key.slot, len(self._sources.edits.get(key.slot, ()))) for key in written if job.is_real}
+        return Segment(
+            plan.function,
+            self._register() if results or self._required else "",
+            job.stop,
+            keys,
+            outputs,
+            tuple(dtype for _, dtype in results),
+            [at for at, key in enumerate(keys) if key in written and key not in real],
+            list(flags),
+            changes_state,
+            is_gated=bool(self._gate),
+            # Two threads must not both start from the same value of a variable that is copied and copied back.
+            lock=threading.RLock() if self._gate and self._gate.copies else contextlib.nullcontext(),
+        )
+
+    def _argument(self, key: Input) -> str:
+        if key not in self._arguments:
+            definition, proto, index = self._plan.definition, self._writer.proto, len(self._arguments)
+            self._arguments[key] = self._writer.argument(definition.dtypes[key.slot])
+            producer, shape = definition.producers[key.slot], self._plan.shape_of(key.slot)
+            if producer is None and key.slot in definition.proto.arg_attr:
+                proto.arg_attr[index].CopyFrom(definition.proto.arg_attr[key.slot])
+            elif producer and producer.op not in ops.PYTHON_CALLS and shape is not None:
+                execution.set_argument_shape(proto, index, tf.TensorShape(shape))
+        return self._arguments[key]
+
+    def _spell(self, found: Input | Slot) -> str:
+        if not isinstance(found, Input):
+            return self._plan.definition.spellings[found]
+        return (self._gate and self._gate.copies.get(found)) or self._argument(found)
+
+    def _copy(self, node: Node) -> None:
+        subgraph, inputs = self._subgraph, self._subgraph.inputs_of(node)
+        waits_for = [*subgraph.control_inputs(node), *self._order_uses(node, inputs)]
+        waits_for = [earlier for earlier in dict.fromkeys(waits_for) if earlier in subgraph.nodes]
+        after = [f"^{earlier.proto.name}" for earlier in waits_for]
+        after += self._gate.control_inputs(node, inputs, waits_for) if self._gate else []
+        copy = self._writer.copy(node.proto, [*map(self._spell, inputs), *after])
+        self._writer.proto.signature.is_stateful |= node.stateful
+        if node in self._required or (node.stateful and not node.bodies and node in self._plan.definition.must_run):
+            self._writer.require(copy)
+
+    def _order_uses(self, node: Node, inputs: Sequence[Input | Slot]) -> list[Node]:
+        """The earlier users of its variables that a node must wait for. The control edges between may be left out."""
+        state, earlier = self._plan.state, list[Node]()
+        for key in {key for key in inputs if isinstance(key, Input) and key.slot in state.uses.get(node, ())}:
+            users = self._last_users.setdefault(key, [])
+            if key.slot in state.writes.get(node, ()):
+                earlier += users
+                users[:] = [node]
+            else:
+                earlier += [first for first in users[:1] if key.slot in state.writes.get(first, ())]
+                users.append(node)
+        return earlier
+
+    def _write_checks(self) -> dict[Check, str]:
+        writer, flags, awaited = self._writer, dict[Check, str](), list[str]()
+        for check, watch in self._watches.items():
+            tensors = [self._read_privately(slot, position) for slot, position in watch.tensors]
+            tensors += map(self._read_variable, watch.variables)
+            if flag := check.write(writer, tensors):
+                flags[check] = flag
+            else:
+                awaited += [writer.after(*tensor) for tensor in tensors]
+            awaited += [f"^{node.proto.name}" for node in watch.nodes if node in self._subgraph.nodes]
+        if self._gate:
+            self._gate.open_unless(list(flags.values()), awaited)
+        elif awaited:
+            writer.require(writer.node("NoOp", awaited))
+            self._required.update(self._nodes[:1])
+        return flags
+
+    def _read_privately(self, slot: Slot, position: int) -> tuple[str, int]:
+        """A tensor for a check, from copies of the ops that may be fused, which the optimizer cannot merge back."""
+        subgraph, writer, definition = self._subgraph, self._writer, self._plan.definition
+        tensor = subgraph.resolve(slot, position)
+        nodes, inputs = _private_chain(subgraph, tensor)
+        if not nodes or isinstance(tensor, Input):
+            return self._spell(tensor), definition.dtypes[slot]
+        prefix = f"tf_dap_check{len(writer.proto.node_def)}/"
+        entries = {
+            found: writer.opaque(
+                self._spell(found), definition.dtypes[found.slot if isinstance(found, Input) else found]
+            )
+            for found in dict.fromkeys(inputs)
+        }
+        for node in nodes:
+            spelled = (entries.get(found) or prefix + self._spell(found) for found in subgraph.inputs_of(node))
+            writer.copy(node.proto, spelled, prefix)
+        return prefix + definition.spellings[tensor], definition.dtypes[slot]
+
+    def _read_variable(self, variable: Slot) -> tuple[str, int]:
+        key = Input(variable, self._sources.edit_at(variable, self._job.stop))
+        dtype = variables.describe(self._sources.get(key)).dtype  # type: ignore[arg-type]
+        after: Iterable[str] = (f"^{node.proto.name}" for node in self._last_users.get(key, ()))
+        return self._writer.op("ReadVariableOp", [self._spell(key), *after], dtype=dtype), dtype
+
+    def _output(self, slot: Slot) -> str:
+        subgraph, dtype = self._subgraph, self._plan.definition.dtypes[slot]
+        if not self._gate:
+            return self._spell(subgraph.input_for(slot, self._job.stop) or slot)
+        found = subgraph.resolve(slot, self._job.stop)  # a result's Identity waits for all writes
+        maker = None if isinstance(found, Input) else self._plan.definition.producers[found]
+        if maker not in self._gate.waiting:
+            return self._writer.op("Identity", [self._spell(found)], T=dtype)
+        if dtype == RESOURCE:
+            raise CannotGate("a handle would have to come back, and there is no dummy to give in its place")
+        return self._gate.or_dummy(self._spell(found), dtype)
+
+    def _register(self) -> str:
+        """Equal segments share one function, and so one compilation."""
+        proto, function = self._writer.proto, self._plan.function
+        if self._plan.under_xla:
+            execution.compile_with_xla(proto)
+        name, proto.signature.name = proto.signature.name, ""
+        digest = hashlib.sha256(proto.SerializeToString(deterministic=True)).digest()
+        proto.signature.name = name
+        _log.debug("%s: a segment of %d nodes for %s", function.name, len(proto.node_def), self._job)
+        return function.cached(digest, lambda: function.register(proto))

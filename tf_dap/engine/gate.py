@@ -1,0 +1,127 @@
+"""Holds a segment's writes and effects back until its checks have passed, within one graph call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+from tf_dap.engine import variables
+from tf_dap.engine.subgraph import Input, Subgraph
+from tf_dap.graph import ops
+from tf_dap.graph.definition import Node, Slot
+from tf_dap.graph.writer import BOOL, RESOURCE, VARIANT, FunctionWriter
+from tf_dap.tf_internals import variables as handles
+
+_ACCUMULATIONS = ("AssignAddVariableOp", "AssignSubVariableOp")
+
+
+class CannotGate(Exception):
+    """The checks must run on the side, before the segment. The message says why."""
+
+
+class Gate:
+    """One Switch op. If a check raises its flag, all that waits for the Switch's other side is skipped.
+
+    A write that a check depends on cannot wait, as when Adam writes a moment and then computes with it. Such a
+    variable is copied, the function works on the copy, and the real variable follows once the gate is open.
+    """
+
+    def __init__(
+        self, writer: FunctionWriter, subgraph: Subgraph, before_checks: set[Node], argument: Callable[[Input], str]
+    ) -> None:
+        self._writer, self._subgraph, self._argument = writer, subgraph, argument
+        self._before_checks = before_checks
+        self._state = state = subgraph.plan.state
+        if not before_checks.isdisjoint(state.effects):
+            raise CannotGate("a check depends on an effect")
+        early = {key for node in before_checks for key in self._written_by(node)}
+        effects = (node for node in subgraph.nodes if node in state.effects)
+        if early and not all(ops.spares_variables(node.proto) for node in effects):
+            raise CannotGate("an effect might use a variable that is being worked on as a copy")
+        self._filled: dict[Input, str] = {}
+        self.copies = {key: self._copy_variable(key) for key in sorted(early)}
+        self.waiting: set[Node] = set()
+        """The nodes that are skipped on a halt."""
+        self._open = self._closed = ""
+
+    def _written_by(self, node: Node) -> list[Input]:
+        written = self._state.writes.get(node, ())
+        return [key for key in self._subgraph.inputs_of(node) if isinstance(key, Input) and key.slot in written]
+
+    def _describe(self, key: Input) -> handles.Description:
+        return variables.describe(self._subgraph.sources.get(key))  # type: ignore[arg-type]
+
+    def _copy_variable(self, key: Input) -> str:
+        writer, (_, device, dtype, shape) = self._writer, self._describe(key)
+        handle = writer.op("VarHandleOp", [], dtype=dtype, shape=shape, shared_name=handles.ANONYMOUS)
+        writer.proto.node_def[-1].device = device
+        value = writer.op("ReadVariableOp", [self._argument(key)], dtype=dtype)
+        self._filled[key] = f"^{writer.node('AssignVariableOp', [handle, value], dtype=dtype).name}"
+        return handle
+
+    def open_unless(self, flags: Sequence[str], awaited: Sequence[str]) -> None:
+        """Write the Switch. `awaited` are control inputs that must also have run."""
+        writer = self._writer
+        if flags:
+            halts = functools.reduce(lambda first, second: writer.op("LogicalOr", [first, second]), flags)
+            switch = writer.node("Switch", [halts, halts], T=BOOL).name
+            self._closed = writer.after(f"{switch}:output_true:0", BOOL)
+            awaited = [*awaited, writer.after(f"{switch}:output_false:0", BOOL)]
+        self._mark = writer.node("AssignVariableOp", ["", writer.constant(True, BOOL), *awaited], dtype=BOOL)
+        self._open = f"^{self._mark.name}"
+
+    def control_inputs(self, node: Node, inputs: Sequence[Input | Slot], after: Sequence[Node]) -> list[str]:
+        """What a node must wait for beyond `inputs` and `after`. Nodes must come in order."""
+        added = [self._filled[key] for key in dict.fromkeys(inputs) if isinstance(key, Input) and key in self._filled]
+        producers = (self._subgraph.plan.definition.producers[slot] for slot in inputs if not isinstance(slot, Input))
+        # A loop may never end, and the stop before it may be how the user finds out why.
+        is_held = node in self._state.effects or node.op in ops.WHILES
+        if node not in self._before_checks and (is_held or set(self._written_by(node)).difference(self.copies)):
+            added.append(self._open)
+        elif self.waiting.isdisjoint([*after, *producers]):
+            return added
+        self.waiting.add(node)
+        return added
+
+    def or_dummy(self, tensor: str, dtype: int) -> str:
+        """A result that is computed only behind the gate. A function must return something even on a halt."""
+        if not self._closed:
+            return tensor
+        writer, after = self._writer, [self._closed]
+        dummy = writer.op("OptionalNone", after) if dtype == VARIANT else writer.constant([], dtype, after)
+        return writer.op("Merge", [tensor, dummy], T=dtype, N=2)
+
+    def finish(self, results: Sequence[tuple[str, int]], last_users: Mapping[Input, Sequence[Node]]) -> None:
+        """Bring the real variables up to their copies, and take the variable that tells whether the gate opened."""
+        writer = self._writer
+        for key in self.copies:
+            self._follow(key, [self._open, self._filled[key], *(f"^{node.proto.name}" for node in last_users[key])])
+        self._mark.input[0] = opened = writer.argument(RESOURCE)
+        done = [self._open, *(f"^{name}" for name in sorted(writer.proto.control_ret.values()))]
+        done += [writer.after(*result) for result in results]
+        writer.require(writer.node("AssignVariableOp", [opened, writer.constant(False, BOOL), *done], dtype=BOOL))
+
+    def _follow(self, key: Input, after: list[str]) -> None:
+        subgraph, writer, dtype = self._subgraph, self._writer, self._describe(key).dtype
+        writes = self._writes_by_variable[key]
+        if all(write.op in _ACCUMULATIONS for write in writes):  # done again, so that no other thread's sum is lost
+            for write in writes:
+                amount = subgraph.inputs_of(write)[1]
+                spelled = (
+                    self._argument(amount) if isinstance(amount, Input) else subgraph.plan.definition.spellings[amount]
+                )
+                writer.require(again := writer.node(write.op, [self._argument(key), spelled, *after], dtype=dtype))
+                after = [f"^{again.name}"]
+        else:
+            value = writer.op("ReadVariableOp", [self.copies[key], *after], dtype=dtype)
+            writer.require(writer.node("AssignVariableOp", [self._argument(key), value], dtype=dtype))
+
+    @functools.cached_property
+    def _writes_by_variable(self) -> dict[Input, list[Node]]:
+        found: dict[Input, list[Node]] = {}
+        for node in sorted(
+            self._subgraph.nodes.intersection(self._state.writes), key=self._subgraph.plan.index.__getitem__
+        ):
+            for key in self._written_by(node):
+                found.setdefault(key, []).append(node)
+        return found

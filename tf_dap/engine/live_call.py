@@ -1,0 +1,278 @@
+"""Brings one call to its end: the real work for the program's own call, and a trial run for one on the side."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, cast
+
+import tensorflow as tf
+
+from tf_dap.engine import commits, variables
+from tf_dap.engine.checks import Check
+from tf_dap.engine.compiler import Job, compile_job
+from tf_dap.engine.gate import CannotGate
+from tf_dap.engine.overlay import Overlay
+from tf_dap.engine.plan import Plan
+from tf_dap.engine.segment import Done, Outcome, Segment
+from tf_dap.engine.subgraph import Input
+from tf_dap.engine.values import Values
+from tf_dap.engine.xla_lists import Operand
+from tf_dap.graph.definition import Node, Slot
+from tf_dap.graph.writer import VARIANT
+from tf_dap.source_map.snapshots import NotAvailable, Unknown
+from tf_dap.tf_internals import execution
+from tf_dap.tf_internals import variables as handles
+
+_log = logging.getLogger(__name__)
+_UNUSED = Unknown("the graph never uses it")
+
+
+class Ending(NamedTuple):
+    """What a call leaves behind."""
+
+    results: list[Operand]
+    variables: dict[Slot, Operand]  # by argument, for a call on the side: the handles that have had its writes
+    is_edited: bool
+
+
+class LiveCall(Values):
+    """A call in progress. It is *real* if it writes the program's variables and runs effects, and else on the side."""
+
+    parent: LiveCall | None
+
+    def __init__(
+        self,
+        plan: Plan,
+        arguments: Sequence[Operand],
+        is_real: bool,
+        parent: LiveCall | None = None,
+        via: Node | None = None,
+        iteration: int = 0,
+    ) -> None:
+        super().__init__(plan, arguments, is_real, parent, via, iteration)
+        self.end = len(plan.steps) + 1
+        """The position at which it has returned."""
+        self.ending: Ending | None = None
+        self.quiet_until = 0  # a fault has taken the position back, and the breakpoints before here have been passed
+        self.is_edited_earlier: bool = bool(
+            parent and not is_real and (parent.is_edited_earlier and not parent.is_real)
+        )
+        self.is_inside_real_node = False
+        self._arguments = arguments
+        self._drawn: Done | None = None
+        if is_real and plan.under_xla and plan.effects:
+            self._draw_under_xla()
+
+    def _draw_under_xla(self) -> None:
+        """Run the whole function on copies, to learn what its random ops give. That run then counts as the real one.
+
+        XLA keeps such an op's stream inside the compiled function, and seeds it by the order of compilation.
+        """
+        plan = self.plan
+        effects = [cast(Node, plan.steps[at]) for at in plan.effects]
+        kept = [slot for node in effects for slot in commits.outputs_to_keep(plan, node) if not self._is_xla_list(slot)]
+        outcome = self.run(Job(self.end, (*plan.definition.results, *kept), does_all=True))
+        if isinstance(outcome, Done):  # or else the original will raise the error
+            self._drawn = outcome
+            self._keep(effects, {slot: outcome.outputs[slot] for slot in kept}, "drawn")
+
+    def end_of_effects(self, position: int) -> int:
+        """How far it must be committed before `position` can be looked at."""
+        if not self.is_real or self.plan.under_xla:
+            return 0
+        stop = commits.end_of_effects(self.plan, position)
+        while stop > self.sources.committed and self.plan.steps[stop - 1] in self.sources.spent:
+            stop = commits.end_of_effects(self.plan, stop - 1)
+        return stop
+
+    def commit(self, stop: int, checks: tuple[Check, ...] = ()) -> Outcome:
+        """Make one call towards `stop`, unless a check halts it. Raises NotAvailable if a check cannot be made."""
+        if not self.is_real:
+            return self._end_on_the_side(checks)
+        if self.sources.edits:
+            self._store_edited_variables()
+        if stop == self.end and self.parent and self._unused_results():
+            effects_end = self.end_of_effects(stop)  # those results are looked at between the effects and the end
+            stop = effects_end if effects_end > self.sources.committed else stop
+        key = stop, checks, execution.can_switch()
+        trial, segment = self.cached(key, lambda: self._plan_commit(stop, checks))
+        if trial and not isinstance(tried := self.run(trial), Done):
+            return tried
+        if segment.stop < self.end:
+            return self._commit_part(segment)
+        results = self._results_at_hand() if self.parent else {}
+        if self._drawn and not self.is_edited:
+            outcome: Outcome = self._drawn
+            for slot, copy in self._drawn.variables.items():
+                variables.assign(cast(tf.Tensor, self._arguments[slot]), variables.read(copy))
+        else:
+            outcome = segment.run(self.sources, self.as_pipeline)
+        if isinstance(outcome, Done):
+            self._end({**outcome.outputs, **results}, {})
+        return outcome
+
+    def _plan_commit(self, stop: int, checks: tuple[Check, ...]) -> tuple[Job | None, Segment]:
+        """The segment, and the checks as a job of their own if they cannot be part of it."""
+        plan, sources = self.plan, self.sources
+        stop = stop if plan.under_xla else commits.reachable_stop(plan, sources, stop, checks)
+        checks = tuple(check for check in checks if check.watch(plan, sources.committed, stop))
+        if checks and not plan.under_xla and execution.can_switch():
+            try:
+                return None, self._real_segment(stop, checks)
+            except CannotGate as reason:
+                _log.info("%s: checks run on the side, because %s", plan.function.name, reason)
+        return Job(stop, checks=checks) if checks else None, self._real_segment(stop, ())
+
+    def _real_segment(self, stop: int, checks: tuple[Check, ...]) -> Segment:
+        plan, sources = self.plan, self.sources
+        if stop < self.end:
+            return commits.partial_commit(plan, sources, stop, checks)
+        is_untouched = not (checks or sources.committed or sources.edits or sources.spent)
+        is_whole = len(plan.used_results) == len(plan.definition.results) and Unknown not in map(type, self._arguments)
+        if is_untouched and is_whole and plan.under_xla == plan.function.outline.jit:
+            _log.debug("%s: the original does the work", plan.function.name)
+            return commits.original(plan)
+        return compile_job(plan, sources, Job(stop, self._computed_results(), (), checks, does_all=True, is_real=True))
+
+    def _commit_part(self, segment: Segment) -> Outcome:
+        outcome = segment.run(self.sources, self.as_pipeline)
+        if isinstance(outcome, Done):
+            kept = {
+                slot: outcome.outputs[slot]
+                for node in segment.spends
+                for slot in node.outputs
+                if slot in outcome.outputs
+            }
+            self._keep(segment.spends, kept, segment)
+            if self.plan.takes_locks:
+                self.release_locks(segment.stop)
+            self.sources.committed = segment.stop
+        return outcome
+
+    def release_locks(self, stop: int) -> None:
+        """Let go of the locks that the function gives up before `stop`. A lock is held while its tensor lives."""
+        for node in self.plan.between(0, stop):
+            if node.op == "ConsumeMutexLock":
+                self.sources.tensors.pop(node.inputs[0], None)
+
+    def keep_reads(self) -> None:
+        """Before a node runs that may write any variable, take what the nodes before it have read."""
+        plan, spent = self.plan, self.sources.spent
+        readers = self.cached(
+            ("readers", self.position),
+            lambda: [node for node in plan.state.uses if plan.index[node] < self.position and node not in spent],
+        )
+        if readers:
+            slots = [slot for node in readers for slot in commits.outputs_to_keep(plan, node)]
+            self.compute(slots)
+            self._keep(readers, {slot: self.operand(slot, edited=False) for slot in slots}, ("read", self.position))
+
+    def replace(self, node: Node, ending: Ending, is_real: bool) -> None:
+        """Take the outcome of a node that was run apart. It will not run again."""
+        self.forget_from(at := self.plan.index[node])
+        kinds = tuple(map(type, ending.results))
+        self._keep([node], dict(zip(node.outputs, ending.results, strict=True)), (node, kinds))
+        self.is_edited |= not is_real
+        self.position = at + 1
+        for slot, handle in ending.variables.items():
+            self.edit(slot, handle)
+        self.position = at
+
+    def abandon(self, stop: int) -> None:
+        """After an error amid writes. What the function read from those variables can no longer be known."""
+        state = self.plan.state
+        written = {v for node in self.plan.between(self.sources.committed, stop) for v in state.writes.get(node, ())}
+        self._keep([node for node, used in state.uses.items() if not written.isdisjoint(used)], {}, ("failed", stop))
+        self.sources.committed = stop
+
+    def _keep(self, nodes: Sequence[Node], outputs: Mapping[Slot, Operand], change: object) -> None:
+        self.sources.tensors.update(outputs)
+        self.sources.looked_up.difference_update(outputs)
+        self.sources.spent.update(nodes)
+        self.note(change)
+
+    def _computed_results(self) -> tuple[Slot, ...]:
+        """The results that a segment must give. A caller in Python needs a fresh tensor even for an argument."""
+        plan, results = self.plan, self.plan.definition.results
+        used = (results[index] for index in sorted(plan.used_results))
+        return tuple(slot for slot in used if not (self.parent and self._needs_no_output(slot)))
+
+    def _needs_no_output(self, slot: Slot) -> bool:
+        is_variable = self.is_handle(slot) and self.plan.state.argument_behind(slot) is not None
+        found = self.resolve(slot, self.end)
+        is_kept = isinstance(found, Input) and (found.edit or found.slot not in self.sources.looked_up)
+        return bool(is_variable or is_kept or (self._is_xla_list(slot) and not self.is_real))
+
+    def _unused_results(self) -> list[Slot]:
+        """Those that a plain run prunes, but that a later stop may show."""
+
+        def find() -> list[Slot]:
+            definition = self.plan.definition
+            unused = (slot for at, slot in enumerate(definition.results) if at not in self.plan.used_results)
+            return [s for s in unused if definition.dtypes[s] != VARIANT and self.plan.state.argument_behind(s) is None]
+
+        return self.plan.function.cached((self.plan, "unused"), find)
+
+    def _results_at_hand(self) -> dict[Slot, Operand]:
+        """The results that the last segment does not give."""
+        results, self.position = self.plan.definition.results, self.end
+        unused = self._unused_results()
+        others = self.cached("at hand", lambda: [slot for slot in results if self._needs_no_output(slot)])
+        if unused:
+            self.compute(unused)
+        argument_behind = self.plan.state.argument_behind
+        handles = {
+            slot: self._arguments[cast(Slot, argument_behind(slot))]
+            for slot in others
+            if self.is_handle(slot) and argument_behind(slot) is not None
+        }
+        return {**{slot: self.operand(slot) for slot in (*unused, *others) if slot not in handles}, **handles}
+
+    def _end_on_the_side(self, checks: tuple[Check, ...]) -> Outcome:
+        written = tuple(sorted(self.plan.state.written_arguments))
+        job = Job(self.end, self.cached("computed", self._computed_results), written, checks, tries_from=0)
+        try:
+            outcome = self.run(job)
+        except NotAvailable:
+            if checks:
+                raise
+            self.end_as_seen()
+            return Done({}, {})
+        if isinstance(outcome, Done):
+            self._end({**outcome.outputs, **self._results_at_hand()}, outcome.variables)
+        return outcome
+
+    def end_as_seen(self) -> None:
+        """End a call on the side with the very tensors that looks have found. Those they cannot find are unknown."""
+        self.position = self.end
+        self.compute(computed := self._computed_results())
+        written = self.variables(sorted(self.plan.state.written_arguments))
+        self._end({**{slot: self.operand(slot) for slot in computed}, **self._results_at_hand()}, written)
+
+    def _end(self, outputs: Mapping[Slot, Operand], written: Mapping[Slot, Operand]) -> None:
+        results = [outputs.get(slot, _UNUSED) for slot in self.plan.definition.results]
+        edited = {slot: edits[-1].value for slot, edits in self.sources.edits.items() if self.is_handle(slot)}
+        self.ending = Ending(results, {} if self.is_real else {**edited, **written}, self.is_edited)
+        self.is_over = True
+
+    @contextmanager
+    def variables_shown(self) -> Iterator[None]:
+        overlay = Overlay(self)
+        outer, self._before_look = self._before_look, overlay.notice_assignments
+        try:
+            with handles.redirected(overlay.handle_for):
+                yield
+        finally:
+            self._before_look = outer
+            overlay.notice_assignments()
+
+    def _store_edited_variables(self) -> None:
+        """Give each real variable its edited value. The ops before the edit go on with a copy of the old one."""
+        for slot, edits in list(self.sources.edits.items()):
+            if self.is_handle(slot) and (latest := edits[-1].value) is not (real := self._arguments[slot]):
+                assert isinstance(real, tf.Tensor) and isinstance(latest, tf.Tensor)
+                self.swap_handle(slot, real, variables.copy(real))
+                variables.assign(real, variables.read(latest))
+                self.swap_handle(slot, latest, real)

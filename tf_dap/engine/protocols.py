@@ -1,0 +1,90 @@
+"""What a walk asks of those that use it: a debugger, a fault filter, and whatever runs an op in its own way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+from tf_dap.engine.checks import Check
+from tf_dap.engine.live_call import LiveCall
+from tf_dap.engine.plan import Plan
+from tf_dap.engine.segment import Failed, Halted
+from tf_dap.engine.target import Activation, Target
+from tf_dap.engine.xla_lists import Operand
+from tf_dap.graph.definition import Node
+from tf_dap.graph.functions import Function, Library
+from tf_dap.source_map.breakpoints import Breakpoints
+from tf_dap.source_map.events import Event
+from tf_dap.tf_internals import Tensors
+
+
+class StepInProgress(Protocol):
+    """Where the user's step may end."""
+
+    @property
+    def is_returning(self) -> bool:
+        """Whether it has left a function, and ends once the op that ran that is done."""
+
+    def ends_at(self, event: Event) -> bool: ...
+
+    def goes_by_op(self, depth: int) -> bool:
+        """Whether it stops at each op of a function that is this many calls deep."""
+
+
+class Observer(Protocol):
+    """Says where a call must pause, and is given those places. Each method returns once the user resumes."""
+
+    def breakpoints(self) -> Breakpoints: ...
+    def step(self) -> StepInProgress | None: ...
+    def at_line(self, event: Event, target: Target) -> None: ...
+    def before_op(self, node: Node, target: Target) -> None: ...
+    def after_op(self, node: Node, target: Target) -> None: ...
+
+    def came_back(self, site: Event | None, target: Target) -> None:
+        """A call, branch or loop has finished."""
+
+    def warn(self, message: str) -> None: ...
+
+    def is_interruption(self, error: Exception) -> bool:
+        """Whether the debugger has raised it, to end or restart the program."""
+
+    def contained(self, while_doing: str) -> AbstractContextManager[None]:
+        """Reports an exception of ours, and swallows it."""
+
+
+class Trap(NamedTuple):
+    """A stop that a guard asks for, at a position of an activation that it has found by a run on the side."""
+
+    activation: Activation
+    position: int
+    show: Callable[[Activation], None]
+
+
+class Guard(Protocol):
+    """Watches the real work of one call from Python."""
+
+    @property
+    def checks(self) -> tuple[Check, ...]: ...
+
+    def enters(self, node: Node, plan: Plan) -> bool:
+        """Whether the checks must be made inside a node's functions."""
+
+    def examine(self, call: LiveCall, outcome: Halted | Failed) -> Trap | None:
+        """Find what went wrong. None lets the segment run unchecked, or its error go on."""
+
+    def warn_unchecked(self, call: LiveCall, reason: str) -> None:
+        """A segment has run whose checks could not be made."""
+
+    def on_return(self, call: LiveCall) -> None: ...
+
+
+class StandIn(Protocol):
+    """Runs certain ops in the graph's place."""
+
+    def takes(self, node: Node, library: Library) -> bool: ...
+
+    def is_needed_in(self, function: Function) -> bool:
+        """Whether it takes an op of this function, or of a call, branch or loop inside."""
+
+    def run(self, node: Node, inputs: Sequence[Operand], call: LiveCall) -> Tensors: ...

@@ -1,0 +1,105 @@
+"""One compiled call that runs some nodes of a plan, on the side or for real."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias, cast
+
+import tensorflow as tf
+
+from tf_dap.engine import variables, xla_lists
+from tf_dap.engine.checks import Check
+from tf_dap.engine.subgraph import Input, Sources
+from tf_dap.engine.xla_lists import DeferredList
+from tf_dap.graph.definition import Node, Slot
+from tf_dap.graph.functions import Function
+from tf_dap.tf_internals import Tensors, execution
+
+
+class Done(NamedTuple):
+    """Every check passed."""
+
+    outputs: dict[Slot, tf.Tensor]
+    variables: dict[Slot, tf.Tensor]  # the copies that it wrote in place of the originals
+
+
+class Halted(NamedTuple):
+    """A check did not pass, so nothing was written and no effect ran."""
+
+    stop: int  # the position up to which it would have run
+    checks: list[Check]
+
+
+class Failed(NamedTuple):
+    """An op raised an error."""
+
+    stop: int
+    error: tf.errors.OpError
+    has_begun: bool  # some writes or effects may have happened
+
+
+Outcome: TypeAlias = Done | Halted | Failed
+
+
+@dataclass(eq=False)
+class Segment:
+    """A registered FunctionDef, and how its arguments and results line up with a plan."""
+
+    owner: Function
+    name: str
+    stop: int
+    inputs: list[Input]
+    outputs: list[Slot]
+    dtypes: tuple[int, ...] = ()  # of all that it returns: the outputs, and then a flag for each check
+    copied: list[int] = field(default_factory=list)  # the inputs that are variables which it must not really write
+    checks: list[Check] = field(default_factory=list)
+    changes_state: bool = False
+    spends: Sequence[Node] = ()  # nodes that cannot run again afterwards
+    is_gated: bool = False  # it then takes one more variable, which is true from the gate's opening to the end
+    lock: AbstractContextManager[object] = field(default_factory=nullcontext)
+    _per_thread: threading.local = field(default_factory=threading.local)
+
+    def run(self, sources: Sources, as_pipeline: bool) -> Outcome:
+        inputs = cast(list[tf.Tensor], [sources.get(key) for key in self.inputs])
+        for at in self.copied:
+            inputs[at] = variables.copy(inputs[at])
+        if self.is_gated:
+            inputs.append(self._gate())
+        try:
+            with self.lock:
+                results = self._call(inputs, as_pipeline)
+        except tf.errors.OpError as error:
+            return Failed(self.stop, error, self._had_opened() if self.is_gated else self.changes_state)
+        flags = results[len(self.outputs) :]
+        if halted := [check for check, flag in zip(self.checks, flags, strict=True) if flag]:
+            return Halted(self.stop, halted)
+        latest = sorted((self.inputs[at], at) for at in self.copied)
+        return Done(dict(zip(self.outputs, results, strict=False)), {key.slot: inputs[at] for key, at in latest})
+
+    def deferred(self, sources: Sources, slot: Slot) -> DeferredList:
+        """An output as a list that XLA will make where it is needed."""
+        inputs = [sources.get(key) for key in self.inputs]
+        return DeferredList(self.name, inputs, self.copied, self.dtypes, self.outputs.index(slot))
+
+    def _call(self, inputs: list[tf.Tensor], as_pipeline: bool) -> Tensors:
+        if not self.name:  # it has nothing to do
+            return ()
+        if DeferredList in map(type, inputs):
+            return xla_lists.call(self.owner, self.name, inputs, self.dtypes)
+        return execution.call(self.name, inputs, len(self.dtypes), as_pipeline)
+
+    def _gate(self) -> tf.Tensor:
+        if not hasattr(self._per_thread, "gate"):
+            with tf.device("CPU:0"):
+                self._per_thread.gate = variables.make(tf.constant(False))
+        gate: tf.Tensor = self._per_thread.gate
+        return gate
+
+    def _had_opened(self) -> bool:
+        """A failed call returns nothing, so only this variable can tell."""
+        had_opened = bool(variables.read(self._gate()))
+        del self._per_thread.gate
+        return had_opened

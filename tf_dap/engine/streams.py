@@ -1,0 +1,118 @@
+"""Keeps the random streams of a function the same, whichever copy of its ops makes the draws."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import threading
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tf_dap.engine import control, errors, variables
+from tf_dap.engine.live_call import LiveCall
+from tf_dap.engine.xla_lists import Operand
+from tf_dap.graph import counters, ops
+from tf_dap.graph.definition import Node
+from tf_dap.graph.functions import Cache, Function, Library
+from tf_dap.graph.writer import one_op
+from tf_dap.tf_internals import Tensors, execution
+
+_log = logging.getLogger(__name__)
+
+
+class Streams(Cache):
+    """Those of one function, for as long as TensorFlow would keep its kernels.
+
+    Uniform and normal draws count in variables, from the first call on. Any other seeded op keeps its stream in its
+    kernel. A walk runs it as a function of its own, and so cannot take a stream over from the original or hand it back.
+    """
+
+    def __init__(self, original: Function, is_fresh: bool = False) -> None:
+        """With `is_fresh` they start now and owe nothing to calls from Python, as in one iterator of tf.data."""
+        super().__init__()
+        self.original = original
+        self.function = counters.with_counters(original)
+        self._seeds = counters.seeds_of(original)
+        self._counters: list[tf.Tensor] = []
+        self._epoch = -1
+        self._restarting = threading.Lock()
+        self._has_kernels = self.is_needed_in(self.function)
+        self._is_fresh = is_fresh
+        self._can_count = (original.was_seen_made or is_fresh) and any(map(any, self._seeds))
+        self._original_has_drawn = original.is_seeded and not (original.was_seen_made or is_fresh)
+        self.needs_walk = is_fresh and self._has_kernels
+        """A walk has begun a stream that only a walk can go on with."""
+
+    @classmethod
+    def of(cls, function: Function) -> Streams:
+        """For calls from Python."""
+        return function.cached(("streams", execution.call_options()), lambda: cls(function))
+
+    def __del__(self) -> None:
+        self.release()
+
+    def arguments(self, inputs: Tensors) -> Tensors:
+        """The inputs of `function`, given those of the original."""
+        if self._epoch < 0 or (self._epoch != execution.kernel_epoch() and not self._is_fresh):
+            self._restart()
+        return [*inputs, *self._counters] if self._counters else inputs
+
+    def _restart(self) -> None:
+        """Begin each stream again, as TensorFlow has with its own. `tf.random.set_seed` does that, for one."""
+        with self._restarting, execution.eagerly(), tf.device("CPU:0"):
+            if self._epoch != (epoch := execution.kernel_epoch()):
+                keys = [(seed, seed2) if seed or seed2 else (secrets.randbits(63), 0) for seed, seed2 in self._seeds]
+                self._counters = [variables.make(tf.constant([0, seed2, seed], tf.int64)) for seed, seed2 in keys]
+                if self._epoch >= 0 and not _draws_under_xla(self.original):
+                    self._original_has_drawn, self._can_count = False, any(map(any, self._seeds))
+                self._epoch = epoch
+
+    def call_whole(self, inputs: Tensors, output_count: int, as_pipeline: bool = False) -> Tensors:
+        """A call with nothing armed."""
+        arguments = self.arguments(inputs)
+        self._original_has_drawn |= self._has_kernels
+        if not self._can_count:
+            return execution.call(self.original.name, inputs, output_count, as_pipeline)
+        try:
+            return execution.call(self.function.name, arguments, output_count, as_pipeline)
+        except tf.errors.OpError as error:
+            raise errors.without_our_names(error) from None
+
+    def begin_walk(self) -> str | None:
+        """Gives what to tell the user, if the walk cannot go on with the streams."""
+        self.arguments(())
+        if not self._original_has_drawn:
+            self.needs_walk |= self._has_kernels
+            return None
+        _log.info("%s: the original has drawn, so a walk starts other streams", self.original.name)
+        return (
+            f"{self.original.source_map.name} has already run with nothing armed, and some of its random ops keep "
+            "their state where no debugger can read it. From here on, their draws differ from a plain run's. "
+            "To keep them the same, set the breakpoint before its first call."
+        )
+
+    def takes(self, node: Node, library: Library) -> bool:
+        return ops.is_seeded(node.proto)
+
+    def is_needed_in(self, function: Function) -> bool:
+        def search() -> bool:
+            if not function.is_seeded or function.outline.jit or function.outline.seeded:
+                return function.is_seeded
+            inner = ((node.op, function.library[name]) for node in function.definition.nodes for name in node.bodies)
+            # tf.data makes new kernels each time that it runs a loop, but XLA does not.
+            return any(
+                self.is_needed_in(body) if op != "ReduceDataset" else _draws_under_xla(body) for op, body in inner
+            )
+
+        return function.cached("has kernel streams", search)
+
+    def run(self, node: Node, inputs: Sequence[Operand], call: LiveCall) -> Tensors:
+        """TensorFlow has one kernel for each way of getting to the op, and so has this."""
+        route = (node, *(caller[1] for target in call.target_at(node).chain() if (caller := target.caller())))
+        name = self.cached(route, lambda: self.register(one_op(call.plan.definition, node)))
+        return control.run_alone(node, inputs, call, name)
+
+
+def _draws_under_xla(function: Function) -> bool:
+    return any(member.outline.jit and member.is_seeded for member in function.family)

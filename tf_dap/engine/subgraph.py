@@ -1,0 +1,161 @@
+"""Finds the nodes that some tensors need, given what a call already has at hand."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tf_dap.engine.plan import Plan
+from tf_dap.engine.xla_lists import Operand
+from tf_dap.graph.definition import Node, Slot
+from tf_dap.graph.writer import RESOURCE
+from tf_dap.source_map.snapshots import NotAvailable, Unknown
+
+
+class Edit(NamedTuple):
+    """From this position on, a slot has this value. For a variable, it is the handle of an edited copy."""
+
+    position: int
+    value: Operand
+
+
+class Input(NamedTuple):
+    """A tensor at hand: a slot's own value, or that of its nth edit."""
+
+    slot: Slot
+    edit: int = 0
+
+
+@dataclass(slots=True)
+class Sources:
+    """What one call of a function has at hand. All else is a pure function of it."""
+
+    tensors: dict[Slot, Operand]
+    """The arguments, the results of effects, and what looks have found."""
+    looked_up: set[Slot] = field(default_factory=set)
+    """Those that looks have found. The real run must compute them for itself."""
+    edits: dict[Slot, list[Edit]] = field(default_factory=dict)
+    committed: int = 0
+    """The writes and effects before this position have really happened."""
+    spent: set[Node] = field(default_factory=set)
+    """Nodes that would give something else if they ran again."""
+
+    def edit_at(self, slot: Slot, position: int) -> int:
+        return sum(edit.position <= position for edit in self.edits.get(slot, ()))
+
+    def get(self, key: Input) -> Operand:
+        return self.edits[key.slot][key.edit - 1].value if key.edit else self.tensors[key.slot]
+
+
+class Subgraph:
+    """A set of nodes that grows with all that they depend on. Adding raises NotAvailable if that cannot run.
+
+    With `runs_until` it is to do the function's work up to that position, so it takes effects and control inputs.
+    """
+
+    def __init__(self, plan: Plan, sources: Sources, runs_until: int | None = None) -> None:
+        self.plan = plan
+        self.sources = sources
+        self.nodes: set[Node] = set()
+        self._runs_until = runs_until
+
+    def input_for(self, slot: Slot, position: int) -> Input | None:
+        """What a reader at `position` is given for a slot, or None if that must be computed."""
+        plan, sources = self.plan, self.sources
+        if plan.definition.dtypes[slot] == RESOURCE and plan.definition.producers[slot] in sources.spent:
+            argument = plan.state.argument_behind(slot)
+            slot = slot if argument is None else argument
+        if edit := sources.edit_at(slot, position):
+            return Input(slot, edit)
+        if slot not in sources.tensors or (self._runs_until is not None and slot in sources.looked_up):
+            return None
+        return Input(slot)
+
+    def resolve(self, slot: Slot, position: int) -> Input | Slot:
+        """Like `input_for`, but through identities. Gives the slot behind them if that must be computed."""
+        while (found := self.input_for(slot, position)) is None:
+            node = self.plan.definition.producers[slot]
+            if node is None or node.op != "Identity":
+                return slot
+            slot, position = node.inputs[0], self.plan.index[node]
+        return found
+
+    def inputs_of(self, node: Node) -> list[Input | Slot]:
+        """For each input, what is at hand, or else the slot. A variable's handle comes straight from its argument."""
+        at, state = self.plan.index[node], self.plan.state
+        variables, found = state.uses.get(node, ()), list[Input | Slot]()
+        for slot in node.inputs:
+            if variables and self.plan.definition.dtypes[slot] == RESOURCE:
+                argument = state.argument_behind(slot)
+                slot = argument if argument is not None and argument in variables else slot
+            found.append(self.input_for(slot, at) or slot)
+        return found
+
+    def last_write(self, variable: Slot, position: int) -> Node | None:
+        """The latest write before a position that the variable's handle there has not yet had."""
+        writes = _writes_by_variable(self.plan).get(variable, [])
+        at = bisect.bisect_left(writes, position, key=self.plan.index.__getitem__)
+        edit = self.sources.edit_at(variable, position)
+        since = max(self.sources.committed, self.sources.edits[variable][edit - 1].position if edit else 0)
+        return writes[at - 1] if at and self.plan.index[writes[at - 1]] >= since else None
+
+    def add_tensor(self, found: Input | Slot) -> None:
+        self.add(self._producers([found]))
+
+    def add(self, nodes: Iterable[Node]) -> None:
+        todo, added = list(nodes), set[Node]()
+        while todo:
+            if (node := todo.pop()) not in added and node not in self.nodes:
+                if objection := self._objection(node):
+                    raise NotAvailable(objection)
+                added.add(node)
+                todo.extend(self.predecessors(node))
+        self.nodes |= added
+
+    def predecessors(self, node: Node) -> Iterator[Node]:
+        yield from self._producers(self.inputs_of(node))
+        at = self.plan.index[node]
+        yield from filter(None, (self.last_write(variable, at) for variable in self.plan.state.uses.get(node, ())))
+        if self._runs_until is not None:
+            yield from self.control_inputs(node)
+
+    def control_inputs(self, node: Node) -> list[Node]:
+        """Those that have yet to run. The way by which a handle came can carry some too."""
+        definition, sources = self.plan.definition, self.sources
+        handles = (slot for slot in node.inputs if node in self.plan.state.uses and definition.dtypes[slot] == RESOURCE)
+        earlier = [*node.after, *filter(None, (definition.producers[slot] for slot in handles))]
+        return [each for each in earlier if self.plan.index[each] >= sources.committed and each not in sources.spent]
+
+    def _producers(self, inputs: Iterable[Input | Slot]) -> Iterator[Node]:
+        for found in inputs:
+            if not isinstance(found, Input):
+                node = self.plan.definition.producers[found]
+                assert node
+                yield node
+            elif isinstance(value := self.sources.get(found), Unknown):
+                raise NotAvailable(value.reason)
+
+    def _objection(self, node: Node) -> str | None:
+        """Why a node cannot run here, if it cannot."""
+        plan = self.plan
+        is_effect = node in plan.state.effects
+        if node not in plan.live and (is_effect or node in plan.state.writes):
+            return f"the graph never uses it, and running its {node.op} op would change state"
+        if node in self.sources.spent:
+            return f"the graph did not keep it, and its {node.op} op would not give the same again"
+        if is_effect and plan.index[node] >= (self._runs_until or 0):
+            return f"the graph has not computed it yet, and running its {node.op} op would change state"
+        return None
+
+
+def _writes_by_variable(plan: Plan) -> dict[Slot, list[Node]]:
+    def find() -> dict[Slot, list[Node]]:
+        found: dict[Slot, list[Node]] = {}
+        for node in plan.between(0, len(plan.steps)):
+            for variable in plan.state.writes.get(node, ()):
+                found.setdefault(variable, []).append(node)
+        return found
+
+    return plan.function.cached(("writes", plan), find)

@@ -1,0 +1,185 @@
+"""What a stop can see of a running function: its position, the user's frames, and tensors."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tf_dap.engine.plan import Plan
+from tf_dap.graph.definition import Node, Slot
+from tf_dap.graph.inlining import Scope
+from tf_dap.source_map.events import Call, Event
+from tf_dap.source_map.snapshots import NotAvailable, Ref, Refused
+
+
+class Activation(abc.ABC):
+    """One execution of a plan: a call from Python, a branch, a loop's pass, or a `Session.run`."""
+
+    def __init__(self, plan: Plan, parent: Activation | None, via: Node | None, iteration: int = 0) -> None:
+        """`via` is the parent's node that runs this function."""
+        self.plan = plan
+        self.parent = parent
+        self.via = via
+        self.iteration = iteration  # of the loop whose body this is
+        self.position = 0
+        self.depth: int = parent.depth + parent.plan.scopes[via].depth + 1 if parent and via else 0
+        self.call_number: int = parent.call_number if parent else 0
+        self.is_over = False  # it is only being looked back at, so an edit would reach nothing
+
+    @abc.abstractmethod
+    def value(self, slot: Slot) -> tf.Tensor:
+        """A tensor as it is at the position. Raises NotAvailable if no true value can be had."""
+
+    @abc.abstractmethod
+    def peek(self, slot: Slot) -> tf.Tensor | None:
+        """The same, but only if it needs no computing."""
+
+    @abc.abstractmethod
+    def compute(self, slots: Sequence[Slot]) -> None:
+        """Bring all that can be had of these within reach of `peek`, in few calls."""
+
+    @abc.abstractmethod
+    def edit(self, slot: Slot, tensor: tf.Tensor) -> None:
+        """Give the ops from the position on another tensor."""
+
+    def is_reached(self) -> bool:
+        """False if an op before the position fails."""
+        return True
+
+    def has_run(self, node: Node) -> bool:
+        return self.plan.index[node] < self.position
+
+    def variables_shown(self) -> AbstractContextManager[None]:
+        """Meanwhile, Python finds each variable as it is at the position."""
+        return contextlib.nullcontext()
+
+    def snapshot(self) -> Activation:
+        """This moment, for a later look."""
+        return self
+
+    @contextlib.contextmanager
+    def standing_at(self, node: Node) -> Iterator[None]:
+        """Look back at, or ahead to, the position before a node."""
+        before = self.position, self.is_over
+        self.position, self.is_over = self.plan.index[node], True
+        try:
+            yield
+        finally:
+            self.position, self.is_over = before
+
+    def target_at(self, node: Node) -> Target:
+        return Target(self, self.plan.scopes[node])
+
+    def is_block_of(self, inner: Call, outer: Call) -> bool:
+        """Whether two records are of one call of the user's, whose branch or loop body this is."""
+        return inner is outer
+
+    def tensor(self, ref: Ref, target: Target) -> tf.Tensor:
+        """The value of a recorded tensor, as `target` sees it."""
+        holder, slot = target.holders(ref)[0]
+        return holder.value(slot)
+
+    def check_editable(self, ref: Ref, target: Target) -> None:
+        if self.is_over:
+            raise Refused("this part of the graph has already run")
+
+
+class Target(NamedTuple):
+    """One graph function within an activation, which may have others inlined. Frames and the Ops scope read this."""
+
+    activation: Activation
+    scope: Scope
+
+    @property
+    def depth(self) -> int:
+        """How many calls, branches and loops lead here."""
+        return self.activation.depth + self.scope.depth
+
+    def caller(self) -> tuple[Target, Node] | None:
+        """The function that runs this one, and its node that does."""
+        activation, scope = self
+        if scope.caller and scope.call:
+            return Target(activation, scope.caller), scope.call
+        parent, via = activation.parent, activation.via
+        return (parent.target_at(via), via) if parent and via else None
+
+    def chain(self) -> list[Target]:
+        """The running functions, innermost first."""
+        caller = self.caller()
+        return [self, *(caller[0].chain() if caller else ())]
+
+    def stack(self, top: Event | None) -> list[tuple[Event, Target]]:
+        """The user's frames, innermost first."""
+        own = [(event, self) for event in top.with_callers()] if top else []
+        caller = self.caller()
+        below = caller[0].stack(caller[0].activation.plan.sites[caller[1]]) if caller else []
+        is_block = own and below and self.activation.is_block_of(own[-1][0].call, below[0][0].call)
+        return own + below[1:] if is_block else own + below
+
+    def holders(self, ref: Ref) -> list[tuple[Activation, Slot]]:
+        """Where the function that made a tensor has it, and those that captured it. Only running ones count."""
+        found = [(each.activation, slot) for each in self.chain() if (slot := each.scope.slot_of(ref)) is not None]
+        if not found:
+            raise NotAvailable("it is a symbolic tensor of another trace, or of a branch or loop that has ended")
+        return found
+
+    def tensor(self, ref: Ref) -> tf.Tensor:
+        return self.activation.tensor(ref, self)
+
+    def is_reached(self) -> bool:
+        return self.activation.is_reached()
+
+    def fit(self, ref: Ref, value: Any, index: tuple[Any, ...] = ()) -> tf.Tensor:
+        """`value` as a tensor that can take the place of `ref`, or of its elements at `index`."""
+        self.activation.check_editable(ref, self)
+        old = self.tensor(ref)
+        if old.dtype in (tf.resource, tf.variant):
+            raise Refused(f"it is a {old.dtype.name} handle, not a value")
+        try:
+            new = tf.convert_to_tensor(value, dtype_hint=old.dtype)
+        except (TypeError, ValueError) as error:
+            raise Refused(f"the new value is not a tensor: {error}") from None
+        if new.dtype != old.dtype:
+            raise Refused(f"the graph needs dtype {old.dtype.name}, not {new.dtype.name}")
+        if index:
+            elements = part = old.numpy().copy()
+            for key in index[:-1]:
+                part = part[key]
+            part[index[-1]] = new.numpy()
+            new = tf.constant(elements, old.dtype)
+        if new.shape != old.shape:
+            raise Refused(f"the graph needs shape {old.shape.as_list()}, not {new.shape.as_list()}")
+        return new
+
+    def replace(self, ref: Ref, tensor: tf.Tensor) -> None:
+        for holder, slot in self.holders(ref):
+            holder.edit(slot, tensor)
+
+    def facts(self, event: Event) -> dict[str, str]:
+        """The rows of the Graph scope."""
+        *inner, outermost = (each.scope.function.source_map.name for each in self.chain())
+        facts = {"function": outermost, "call": str(self.activation.call_number)}
+        if inner:
+            facts["inside"] = " > ".join(reversed(inner))
+        if event.call.layer:
+            facts["layer"] = event.call.layer
+        if replica := event.call.replica:
+            facts["replica"] = str(replica[0])
+        plan, position = self.activation.plan, self.activation.position
+        upcoming = next((step for step in plan.steps[position : position + 2] if isinstance(step, Node)), None)
+        facts["device"] = self.device(upcoming, replica[1] if replica else "")
+        return facts
+
+    def device(self, node: Node | None, default: str = "") -> str:
+        """Where an op was asked to run, or else where the function's arguments are."""
+        asked = [node.proto.device if node else "", default]
+        asked += [caller[1].proto.device for each in self.chain() if (caller := each.caller())]
+        arguments = map(self.activation.peek, range(self.activation.plan.definition.argument_count))
+        held = [tensor.device for tensor in arguments if tensor is not None]
+        device = tf.DeviceSpec.from_string(next(filter(None, asked + held), "/device:CPU:0"))
+        return f"{device.device_type or 'CPU'}:{device.device_index or 0}"

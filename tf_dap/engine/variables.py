@@ -1,0 +1,64 @@
+"""Copies of variables. A copy shares its buffer with the original until either is written, so it is cheap."""
+
+from __future__ import annotations
+
+import numpy as np
+import tensorflow as tf
+
+from tf_dap.tf_internals import variables as handles
+from tf_dap.tf_internals.variables import Description
+
+
+def is_variable(value: object) -> bool:
+    return isinstance(value, tf.Tensor) and value.dtype == tf.resource and handles.describe(value) is not None
+
+
+def describe(handle: tf.Tensor) -> Description:
+    described = handles.describe(handle)
+    assert described, "not a variable"
+    return described
+
+
+def read(handle: tf.Tensor) -> tf.Tensor | None:
+    """None if it has not been initialized."""
+    try:
+        with tf.device(handle.device):
+            value: tf.Tensor = tf.raw_ops.ReadVariableOp(resource=handle, dtype=describe(handle).dtype)
+    except tf.errors.FailedPreconditionError:
+        return None
+    return value
+
+
+def assign(handle: tf.Tensor, value: tf.Tensor | None) -> None:
+    if value is not None:
+        with tf.device(handle.device):
+            tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+
+
+def make(value: tf.Tensor) -> tf.Tensor:
+    """The handle of a new variable that holds `value`."""
+    handle: tf.Tensor = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=handles.ANONYMOUS)
+    assign(handle, value)
+    return handle
+
+
+def copy(original: tf.Tensor, value: tf.Tensor | None = None) -> tf.Tensor:
+    """The handle of a variable that stands for `original`, and holds `value` or else what that holds."""
+    _, _, dtype, shape = describe(original)
+    with tf.device(original.device):
+        handle: tf.Tensor = tf.raw_ops.VarHandleOp(dtype=dtype, shape=shape, shared_name=handles.ANONYMOUS)
+    handles.describe_like(handle, original)
+    assign(handle, read(original) if value is None else value)
+    return handle
+
+
+def are_same(first: tf.Tensor | None, second: tf.Tensor | None) -> bool:
+    """Whether two values are equal to the bit."""
+    if first is None or second is None or first.dtype == tf.variant:
+        return (first is None) == (second is None)
+    try:
+        if np.may_share_memory(memoryview(first), memoryview(second)):
+            return True
+    except (TypeError, ValueError, BufferError):  # strings, or another device
+        pass
+    return bool(tf.io.serialize_tensor(first) == tf.io.serialize_tensor(second))

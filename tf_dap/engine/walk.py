@@ -1,0 +1,337 @@
+"""Takes an armed call from cut to cut, and hands each to the debugger.
+
+A walk belongs to the thread that called the function. Plans and segments are shared between threads, and never change.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from typing import cast
+
+import tensorflow as tf
+
+from tf_dap.engine import control, dataset_loops, errors
+from tf_dap.engine.compiler import Job
+from tf_dap.engine.conditions import Condition
+from tf_dap.engine.cuts import Cuts
+from tf_dap.engine.live_call import Ending, LiveCall
+from tf_dap.engine.plan import CallEdge, Line, Plan
+from tf_dap.engine.protocols import Guard, Observer, StandIn, StepInProgress, Trap
+from tf_dap.engine.segment import Done, Failed, Halted, Outcome
+from tf_dap.engine.streams import Streams
+from tf_dap.engine.target import Activation, Target
+from tf_dap.graph.definition import Node
+from tf_dap.graph.functions import Function
+from tf_dap.source_map.breakpoints import NO_STOPS, Breakpoints
+from tf_dap.source_map.snapshots import NotAvailable
+from tf_dap.tf_internals import Tensors
+
+_log = logging.getLogger(__name__)
+
+
+class Walk:
+    """One call of a graph function from Python or from tf.data."""
+
+    def __init__(
+        self, streams: Streams, observer: Observer, guard: Guard | None = None, stand_ins: Sequence[StandIn] = ()
+    ) -> None:
+        self._streams = streams
+        self._observer = observer
+        self._guard = guard
+        self._stand_ins = stand_ins
+        self._trap: Trap | None = None
+
+    @staticmethod
+    def is_needed(
+        function: Function, streams: Streams | None, observer: Observer, is_guarded: bool, stand_ins: Sequence[StandIn]
+    ) -> bool:
+        """False if the function can simply be called."""
+        if function.obstacle:
+            return False
+        is_stood_in = (streams and streams.needs_walk) or any(each.is_needed_in(function) for each in stand_ins)
+        return is_guarded or is_stood_in or _stops_in(function, observer.breakpoints(), observer.step(), 0)
+
+    def begin(self, inputs: Tensors) -> LiveCall:
+        """Plan the call. If this raises, nothing has happened yet."""
+        if notice := self._streams.begin_walk():
+            self._observer.warn(notice)
+        return LiveCall(Plan.of(self._streams.function), self._streams.arguments(inputs), is_real=True)
+
+    def results(self, call: LiveCall) -> Tensors:
+        self.run(call, needs_results=True)
+        assert call.ending
+        return cast(Tensors, call.ending.results)
+
+    def run(self, call: LiveCall, needs_results: bool) -> None:
+        try:
+            if failure := self._run_contained(call, needs_results):
+                raise failure
+            while call.is_real and not call.ending:  # only a fault of ours leaves it unfinished
+                self._raise_if_failed(call, call.commit(call.end))
+        finally:
+            if call.plan.takes_locks:
+                call.release_locks(call.end)
+        if call.is_real and self._guard:
+            self._guard.on_return(call)
+        if call.is_real and call.failure:
+            name, cause = call.plan.function.source_map.name, errors.cause_of(call.failure.error)
+            self._observer.warn(
+                f"Stops in {name} were passed over: an op that the optimizer drops fails alone: {cause}"
+            )
+
+    def _run_contained(self, call: LiveCall, needs_results: bool) -> Exception | None:
+        """Gives the program's own error, or one of ours that the call cannot get over."""
+        with self._observer.contained("running a graph, so the rest of the call ran undebugged"):
+            try:
+                while (cut := self._advance(call, *self._next_cut(call), needs_results)) != call.end:
+                    if cut is not None:
+                        self._visit(call, cut)
+            except Exception as error:
+                if (
+                    isinstance(error, tf.errors.OpError)
+                    or call.is_inside_real_node
+                    or self._observer.is_interruption(error)
+                ):
+                    return error
+                raise
+        return None
+
+    # Finding the next cut
+
+    def _armed(self, call: LiveCall) -> Breakpoints:
+        outer = call.parent
+        while outer and outer.position >= outer.quiet_until:
+            outer = outer.parent
+        return NO_STOPS if outer else self._observer.breakpoints()
+
+    def _cuts(self, call: LiveCall) -> Cuts:
+        plan, armed = call.plan, self._armed(call)
+        latest: list[Cuts] = plan.function.cached((plan, call.is_real, self._guard.checks if self._guard else ()), list)
+        if not (latest and (cuts := latest[0]).armed is armed):
+            cuts = Cuts(plan, armed, lambda node: self._is_taken_apart(node, call, armed))
+            latest[:] = [cuts]
+        return cuts
+
+    def _next_cut(self, call: LiveCall) -> tuple[int, tuple[Condition, ...]]:
+        """The next position that needs Python, and the conditions that the graph is to test on the way."""
+        if self._trap:
+            position = _position_towards(self._trap, call)
+            return call.end if position is None else position, ()
+        cuts, start = self._cuts(call), max(call.position, call.quiet_until)
+        cut = cuts.first_from(start)
+        if step := self._observer.step():
+            positions = (at for at in range(call.position, min(cut, call.end - 1)) if at not in call.plan.joined)
+            cut = next((at for at in positions if self._may_end(step, call, at)), cut)
+        return cut, cuts.conditions(start, cut)
+
+    def _may_end(self, user_step: StepInProgress, call: LiveCall, position: int) -> bool:
+        plan, step = call.plan, call.plan.steps[position]
+        if isinstance(step, Line):
+            return user_step.ends_at(step.event)
+        if isinstance(step, CallEdge) and step.is_end:
+            return user_step.is_returning
+        node = step.call if isinstance(step, CallEdge) else step
+        if node not in plan.scopes:
+            return False
+        if plan.is_instruction(node) and user_step.goes_by_op(call.target_at(node).depth):
+            return True
+        return isinstance(step, Node) and bool(node.bodies) and self.enters(node, call)
+
+    def _stand_in_for(self, node: Node, call: LiveCall) -> StandIn | None:
+        if not call.is_real or call.plan.under_xla or node not in call.plan.live:
+            return None
+        library = call.plan.function.library
+        return next((each for each in (self._streams, *self._stand_ins) if each.takes(node, library)), None)
+
+    def _bodies(self, node: Node, call: LiveCall) -> list[Function]:
+        bodies = [call.plan.function.library[name] for name in node.bodies]
+        return [] if any(body.obstacle for body in bodies) else bodies
+
+    def _must_run_inside(self, node: Node, call: LiveCall) -> bool:
+        """Whether a guard or a stand-in needs to be inside a node while that really runs."""
+        bodies = self._bodies(node, call)
+        if not (bodies and call.is_real) or call.plan.under_xla or node not in call.plan.live:
+            return False
+        if self._guard and self._guard.enters(node, call.plan):
+            return True
+        return any(each.is_needed_in(body) for each in (self._streams, *self._stand_ins) for body in bodies)
+
+    def _is_taken_apart(self, node: Node, call: LiveCall, armed: Breakpoints) -> bool:
+        if not node.bodies:
+            return bool(self._stand_in_for(node, call))
+        return self._must_run_inside(node, call) or any(body.is_armed(armed) for body in self._bodies(node, call))
+
+    def enters(self, node: Node, outer: LiveCall) -> bool:
+        if self._trap:
+            return _position_towards(self._trap, outer) == outer.plan.index[node]
+        armed = NO_STOPS if outer.plan.index[node] < outer.quiet_until else self._armed(outer)
+        depth = outer.target_at(node).depth + 1
+        return any(
+            _stops_in(f, armed, self._observer.step(), depth) for f in self._bodies(node, outer)
+        ) or self._must_run_inside(node, outer)
+
+    # Getting there
+
+    def _advance(
+        self,
+        call: LiveCall,
+        cut: int,
+        conditions: tuple[Condition, ...] = (),
+        needs_results: bool = False,
+        stop: int = 0,
+    ) -> int | None:
+        """Do the work that must precede a cut, and at least that before `stop`.
+
+        Returns the cut, or an earlier one whose condition may be true, or None if a guard has set a trap.
+        """
+        guard = self._guard if call.is_real and not self._trap else None
+        while not call.ending:
+            must_end = cut == call.end and (call.is_real or call.is_edited or needs_results)
+            goal = cut if must_end else max(stop, call.end_of_effects(cut))
+            is_look = goal <= call.sources.committed
+            if is_look and not conditions:
+                break
+            checks = (*conditions, *guard.checks) if guard else conditions
+            try:
+                outcome: Outcome | None = (
+                    call.run(Job(cut, checks=conditions)) if is_look else call.commit(goal, checks)
+                )
+            except NotAvailable as reason:
+                if not checks:
+                    raise
+                _log.info("%s: a check cannot be made: %s", call.plan.function.name, reason)
+                outcome, obstacle = None, str(reason)
+            if isinstance(outcome, Done):
+                conditions = () if is_look else tuple(c for c in conditions if c.position >= call.sources.committed)
+            elif (position := _first_suspect(conditions, outcome)) is not None:
+                cut, conditions = position, ()
+            elif guard and outcome and (trap := guard.examine(call, outcome)):
+                self._trap, call.quiet_until = trap, max(call.quiet_until, call.position)
+                call.position = min(call.position, cast(int, _position_towards(trap, call)))
+                return None
+            elif guard and not (isinstance(outcome, Failed) and outcome.has_begun):
+                self._raise_if_failed(call, call.commit(outcome.stop if outcome else goal))
+                if not (isinstance(outcome, Halted) or call.is_edited):
+                    guard.warn_unchecked(call, errors.cause_of(outcome.error) if outcome else obstacle)
+                conditions = tuple(c for c in conditions if c.position >= call.sources.committed)
+            else:
+                self._raise_if_failed(call, cast(Failed, outcome))
+                break
+        self._move(call, cut)
+        return cut
+
+    def _raise_if_failed(self, call: LiveCall, outcome: Outcome) -> None:
+        """An unedited run on the side just ends there, for the real run will meet the same error."""
+        if isinstance(outcome, Failed) and (call.is_real or call.is_edited or call.is_edited_earlier):
+            raise errors.as_the_users(outcome.error, call)
+
+    def _move(self, call: LiveCall, position: int) -> None:
+        if not self._trap:
+            self._cuts(call).count_passes(max(call.position, call.quiet_until), position)
+        call.position = position
+
+    # At a cut
+
+    def _visit(self, call: LiveCall, cut: int) -> None:
+        if self._trap and _path(self._trap.activation) == _path(call):
+            trap, self._trap = self._trap, None
+            trap.show(call)
+            return
+        plan, step, observer = call.plan, call.plan.steps[cut], self._observer
+        if isinstance(step, Line):
+            observer.at_line(step.event, Target(call, step.scope))
+            call.position = cut + 1
+            return
+        node = step.call if isinstance(step, CallEdge) else step
+        target, is_over = call.target_at(node), not isinstance(step, CallEdge) or step.is_end
+        if plan.is_instruction(node) and not (isinstance(step, CallEdge) and is_over) and not self._trap:
+            observer.before_op(node, target)
+        if isinstance(step, Node) and not self._run_apart(node, call):
+            return
+        call.position = cut + 1
+        if is_over and node.bodies:
+            observer.came_back(plan.sites[node], target)
+        is_named = is_over and plan.is_instruction(node) and self._armed(call).on_node(node.name, node.op)
+        if is_named and self._advance(call, cut + 1) is not None:
+            observer.after_op(node, target)
+
+    def _run_apart(self, node: Node, call: LiveCall) -> bool:
+        """Enter a node, or have a stand-in run it, if either is wanted. False if a trap comes first."""
+        plan, stand_in = call.plan, None if node.bodies else self._stand_in_for(node, call)
+        if (node in call.sources.spent and not plan.under_xla) or not (
+            stand_in or (node.bodies and self.enters(node, call))
+        ):
+            return True
+        if plan.index[node] < call.sources.committed and node in plan.state.effects:
+            return True
+        is_effect = call.is_real and not plan.under_xla and node in plan.live and node in plan.state.effects
+        is_real = bool(node.bodies) and (is_effect or self._must_run_inside(node, call))
+        if is_real:
+            if self._advance(call, call.position, stop=call.position) is None:
+                return False
+            call.keep_reads()
+        try:
+            call.is_inside_real_node = is_real
+            if stand_in:
+                call.compute(node.inputs)
+                outputs = stand_in.run(node, [call.value(slot) for slot in node.inputs], call)
+                ending: Ending | None = Ending([*outputs], {}, False)
+            elif node.op == "ReduceDataset":
+                ending = self._dataset_loop(node, call) if is_real else None
+            else:
+                ending = control.run(node, call, is_real, self)
+        except NotAvailable as reason:
+            ending = None
+            if call.is_reached():
+                self._observer.warn(f"Cannot stop inside {node.name}, because of one of its inputs: {reason}.")
+        call.is_inside_real_node = False
+        if ending and (is_real or stand_in or ending.is_edited):
+            call.replace(node, ending, is_real or bool(stand_in))
+        if ending and is_real:
+            call.sources.committed = call.position + 1
+        return True
+
+    def _dataset_loop(self, node: Node, call: LiveCall) -> Ending:
+        call.compute(node.operands)
+        dataset, *rest = map(call.value, node.operands)
+        body, size = call.plan.function.library[node.bodies[0]], len(node.outputs)
+        streams = Streams(body, is_fresh=True)
+        walk = Walk(streams, self._observer, self._guard, self._stand_ins)
+
+        def run_body(inputs: Tensors, iteration: int) -> Tensors:
+            inner = LiveCall(Plan.of(streams.function), streams.arguments(inputs), True, call, node, iteration)
+            inner.as_pipeline = True
+            return walk.results(inner)
+
+        return Ending([*dataset_loops.reduce(dataset, rest[:size], rest[size:], body, run_body)], {}, False)
+
+
+def _stops_in(function: Function, armed: Breakpoints, step: StepInProgress | None, depth: int) -> bool:
+    """Whether a breakpoint or the user's step may stop inside a function that is this many calls deep."""
+    if function.is_armed(armed) or not step:
+        return function.is_armed(armed)
+    return step.goes_by_op(depth) or any(step.ends_at(e) for each in function.family for e in each.source_map.events)
+
+
+def _first_suspect(conditions: tuple[Condition, ...], outcome: Outcome | None) -> int | None:
+    """The position of the first condition that Python must evaluate, given how a segment went."""
+    if isinstance(outcome, Halted):
+        return next((condition.position for condition in conditions if condition in outcome.checks), None)
+    is_untested = outcome is None or (isinstance(outcome, Failed) and not outcome.has_begun)
+    return conditions[0].position if conditions and is_untested else None
+
+
+def _path(activation: Activation) -> tuple[tuple[Node, str, int], ...]:
+    """The nodes, functions and loop passes that lead to an activation. They are the same in each run of a call."""
+    if not (activation.parent and activation.via):
+        return ()
+    return *_path(activation.parent), (activation.via, activation.plan.function.name, activation.iteration)
+
+
+def _position_towards(trap: Trap, call: LiveCall) -> int | None:
+    """Where in this call the trap is, or the node that leads to it. None if it is in another pass or function."""
+    here, there = _path(call), _path(trap.activation)
+    if there[: len(here)] != here:
+        return None
+    return call.plan.index[there[len(here)][0]] if there[len(here) :] else trap.position

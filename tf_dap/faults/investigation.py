@@ -1,0 +1,165 @@
+"""The closer look that follows a failed check or an error. It only runs ops on the side."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from tf_dap.engine import control
+from tf_dap.engine.live_call import Ending, LiveCall
+from tf_dap.engine.target import Activation, Target
+from tf_dap.engine.xla_lists import Operand
+from tf_dap.faults import fault as faults
+from tf_dap.faults import norms
+from tf_dap.faults.checks import written_values
+from tf_dap.faults.fault import Fault
+from tf_dap.faults.origins import Origins
+from tf_dap.graph import ops
+from tf_dap.graph.definition import Node
+from tf_dap.source_map.events import SourceMap
+from tf_dap.source_map.snapshots import NotAvailable
+
+
+class _Replay:
+    """Runs each function of a node on the side, with no stops, and hands it to `visit`."""
+
+    def __init__(self, visit: Callable[[LiveCall], bool]) -> None:
+        """`visit` returns whether to go on."""
+        self._visit = visit
+
+    def node(self, node: Node, outer: LiveCall) -> Ending | None:
+        library = outer.plan.function.library
+        if node.op == "ReduceDataset" or any(library[name].obstacle for name in node.bodies):
+            return None
+        if node in outer.sources.spent or node in outer.plan.state.effects:
+            return None
+        with outer.standing_at(node), contextlib.suppress(NotAvailable):
+            return control.run(node, outer, False, self)
+        return None
+
+    def run(self, call: LiveCall, needs_results: bool) -> None:
+        call.position, call.is_over = call.end, True
+        if self._visit(call):
+            call.end_as_seen()
+
+    def enters(self, node: Node, outer: LiveCall) -> bool:
+        return True
+
+
+class BadValues:
+    """Traces the NaNs and Infs of one call from Python to where they began."""
+
+    def __init__(self, variables_are_damaged: bool) -> None:
+        self._origins = Origins(self._look_inside, variables_are_damaged)
+        self._examined: dict[LiveCall, int] = {}
+        self._found: list[Fault] = []
+
+    def before(self, call: LiveCall, stop: int) -> list[Fault]:
+        """The faults whose values the steps before `stop` would write or return, earliest first."""
+        if call.parent:
+            self.before(call.parent, call.parent.position)
+        self._found = []
+        self._examine(call, stop)
+        return sorted(self._found, key=lambda fault: fault.order)
+
+    def on_return(self, call: LiveCall) -> None:
+        """Whoever gets a real call's results must be able to learn where they went bad."""
+        if self._examined.pop(call, None) is not None and call.ending:
+            for slot, tensor in zip(call.plan.definition.results, call.ending.results, strict=True):
+                self._origins.hand_on(call, slot, tensor)
+            self._origins.forget(call)
+
+    def _examine(self, call: LiveCall, stop: int) -> None:
+        plan = call.plan
+        nodes = [node for node in plan.between(self._examined.get(call, 0), stop) if node.op != "Const"]
+        self._examined[call] = stop
+        position, call.position = call.position, stop
+        try:
+            call.compute([slot for node in nodes for slot in node.outputs if slot in plan.used])
+            self._origins.examine(call, nodes)
+            sinks = [slot for node in plan.between(call.sources.committed, stop) for slot in written_values(plan, node)]
+            sinks += plan.definition.results if stop == call.end and not call.parent else []
+            self._found += faults.of_bad_values(self._origins, call, sinks, norms.divided_by(plan))
+        finally:
+            call.position = position
+
+    def _look_inside(self, node: Node, outer: Activation) -> Sequence[Operand] | None:
+        def examine(inner: LiveCall) -> bool:
+            self._examine(inner, inner.end)
+            self._examined.pop(inner)
+            self._origins.forget(inner)
+            return True
+
+        assert isinstance(outer, LiveCall)
+        ending = _Replay(examine).node(node, outer)
+        return ending and ending.results
+
+
+def failing_op(call: LiveCall, stop: int) -> Fault | None:
+    """The first op before `stop` that fails on the side, found by bisection. It may be inside a branch or loop."""
+    if call.try_until(stop):
+        return None
+    good = 0
+    while stop - good > 1:
+        middle = (good + stop) // 2
+        good, stop = (middle, stop) if call.try_until(middle) else (good, middle)
+    node, inside = call.plan.steps[good], list[Fault | None]()
+    assert call.failure and isinstance(node, Node)
+    error = call.failure.error
+
+    def search(inner: LiveCall) -> bool:
+        inside.append(failing_op(inner, inner.end))
+        return not inside[-1]
+
+    if node.bodies:
+        _Replay(search).node(node, call)
+    return next(filter(None, inside), None) or faults.of_error(error, call, node)
+
+
+def named_op(call: LiveCall, stop: int, error: tf.errors.OpError) -> Fault | None:
+    """The op that an error names. That is all there is to go by when a write or an effect fails."""
+    names, state = faults.failed_node_names(error.message), call.plan.state
+    nodes = [node for node in call.plan.between(call.sources.committed, stop) if node in call.plan.scopes]
+    changing = [node for node in nodes if node in state.writes or node in state.effects]
+    named = [node for node in (*changing, *nodes) if faults.is_named(node, names)] or changing * (len(changing) == 1)
+    return faults.of_error(error, call, named[0]) if named else None
+
+
+def forward_pass(backward: Target, source_map: SourceMap) -> Target | None:
+    """The running function that has a source map, or else a replay of the call or loop pass that had it."""
+    chain = backward.chain()
+    loops = {t.activation for t in chain if t.activation.via and t.activation.via.op in ops.WHILES}
+    for target in chain:
+        if target.scope.function.source_map is source_map:
+            return target
+        if len(loops) > 1 or not (caller := target.caller()):
+            continue
+        (outer, scope), inputs = caller[0], set(caller[1].inputs)
+        # A loop's gradient goes through the passes from last to first.
+        passes = collections.deque[Target](maxlen=next((loop.iteration + 1 for loop in loops), 1))
+        for node in (node for node in scope.nodes.values() if node.bodies and not inputs.isdisjoint(node.outputs)):
+            _collect(outer, node, source_map, passes)
+        if len(passes) == passes.maxlen:
+            return passes[0]
+    return None
+
+
+def _collect(outer: Activation, node: Node, source_map: SourceMap, found: collections.deque[Target]) -> None:
+    """Add each execution of a function inside a node."""
+    library, callees = outer.plan.function.library, outer.plan.scopes[node].callees.values()
+    if not any(member.source_map is source_map for name in node.bodies for member in library[name].family):
+        return
+
+    def search(inner: Target) -> bool:
+        found.extend([inner] * (inner.scope.function.source_map is source_map))
+        for nested in (each for each in inner.scope.nodes.values() if each.bodies):
+            _collect(inner.activation, nested, source_map, found)
+        return True
+
+    if inlined := next((scope for scope in callees if scope.call is node), None):
+        search(Target(outer, inlined))
+    elif isinstance(outer, LiveCall):
+        _Replay(lambda call: search(Target(call, call.plan.root))).node(node, outer)

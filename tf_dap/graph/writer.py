@@ -1,0 +1,119 @@
+"""Writes FunctionDefs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_dap.graph.definition import Definition, Node, Slot
+from tf_dap.tf_internals import execution
+from tf_dap.tf_internals.execution import FunctionDef, NodeDef
+
+BOOL, INT32, INT64, FLOAT32, RESOURCE, VARIANT = (
+    int(dtype.as_datatype_enum) for dtype in (tf.bool, tf.int32, tf.int64, tf.float32, tf.resource, tf.variant)
+)
+_serials = itertools.count()
+
+
+def fresh_name(original: str) -> str:
+    """A name for a function made from another. An error message is cleared of it by the suffix `_tf_dap_N`."""
+    return f"{original}_tf_dap_{next(_serials)}"
+
+
+class FunctionWriter:
+    """Adds to a FunctionDef. Tensors are given as it spells them, and a control input starts with `^`."""
+
+    def __init__(self, proto: FunctionDef) -> None:
+        self.proto = proto
+        self._prefix = "tf_dap_added_" if proto.node_def else "tf_dap_"  # a part of this function may follow
+
+    @classmethod
+    def part_of(cls, source: Definition) -> FunctionWriter:
+        """Start an empty function that is to hold some nodes of `source`."""
+        writer = cls(FunctionDef())
+        writer.proto.signature.name = fresh_name(source.name)
+        execution.copy_context(source.proto, writer.proto)
+        return writer
+
+    def argument(self, dtype: int) -> str:
+        name = f"tf_dap_input_{len(self.proto.signature.input_arg)}"
+        self.proto.signature.input_arg.add(name=name, type=dtype)
+        return name
+
+    def result(self, tensor: str, dtype: int) -> None:
+        name = f"tf_dap_output_{len(self.proto.ret)}"
+        self.proto.signature.output_arg.add(name=name, type=dtype)
+        self.proto.ret[name] = tensor
+
+    def require(self, node: NodeDef) -> None:
+        """Make a node run even if no result needs it."""
+        name = f"tf_dap_effect_{len(self.proto.control_ret)}"
+        self.proto.signature.control_output.append(name)
+        self.proto.control_ret[name] = node.name
+        self.proto.signature.is_stateful = True
+
+    def copy(self, node: NodeDef, inputs: Iterable[str], prefix: str = "") -> NodeDef:
+        copy = self.proto.node_def.add()
+        copy.CopyFrom(node)
+        copy.name, copy.input[:] = prefix + node.name, inputs
+        return copy
+
+    def node(self, op: str, inputs: Iterable[str], **attributes: Any) -> NodeDef:
+        """Add a node. An attribute is a dtype, a list of them, a number, a string, a shape or a function's name."""
+        node = self.proto.node_def.add(name=f"{self._prefix}{len(self.proto.node_def)}", op=op, input=inputs)
+        for declared in execution.signature_of(op).attr:
+            if declared.name not in attributes:
+                continue
+            value, given = node.attr[declared.name], attributes[declared.name]
+            if declared.type == "list(type)":
+                value.list.SetInParent()
+                value.list.type.extend(given)
+            elif declared.type == "shape":
+                value.shape.CopyFrom(tf.TensorShape(given).as_proto())
+            elif declared.type == "func":
+                value.func.name = given
+            elif declared.type == "string":
+                value.s = given.encode()
+            else:
+                setattr(value, {"int": "i", "type": "type"}[declared.type], given)
+        return node
+
+    def op(self, op: str, inputs: Iterable[str], **attributes: Any) -> str:
+        """Add a node, and give its first output."""
+        return f"{self.node(op, inputs, **attributes).name}:{execution.signature_of(op).output_arg[0].name}:0"
+
+    def constant(self, value: object, dtype: int, after: Iterable[str] = ()) -> str:
+        node = self.node("Const", after, dtype=dtype)
+        node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, dtype))
+        return f"{node.name}:output:0"
+
+    def opaque(self, tensor: str, dtype: int) -> str:
+        """The same tensor, through an op that keeps the optimizer from rewriting or merging across it."""
+        return self.op("DebugGradientIdentity", [tensor], T=dtype)
+
+    def after(self, tensor: str, dtype: int) -> str:
+        """A control input that waits for a tensor. One on its producer could keep that from being fused."""
+        return f"^{self.node('Identity', [tensor], T=dtype).name}"
+
+
+def one_op(source: Definition, node: Node) -> FunctionDef:
+    """A function with one node, which takes each of the node's inputs and gives each of its outputs."""
+    writer = FunctionWriter.part_of(source)
+    writer.require(writer.copy(node.proto, [writer.argument(source.dtypes[slot]) for slot in node.inputs]))
+    for slot in node.outputs:
+        writer.result(source.spellings[slot], source.dtypes[slot])
+    return writer.proto
+
+
+def some_ops(source: Definition, nodes: Sequence[Node], inputs: Sequence[Slot], outputs: Sequence[Slot]) -> FunctionDef:
+    """A function with some nodes that have no state."""
+    writer = FunctionWriter.part_of(source)
+    arguments = {slot: writer.argument(source.dtypes[slot]) for slot in inputs}
+    for node in nodes:
+        writer.copy(node.proto, [arguments.get(slot) or source.spellings[slot] for slot in node.inputs])
+    for slot in outputs:
+        writer.result(source.spellings[slot], source.dtypes[slot])
+    return writer.proto

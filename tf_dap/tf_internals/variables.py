@@ -1,0 +1,103 @@
+"""The handles of variables, and a way to give one thread other handles for them."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import threading
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.ops import resource_variable_ops
+
+ANONYMOUS: str = context.anonymous_name()
+"""The `shared_name` of a variable that is freed with its last handle."""
+
+_DESCRIPTION = re.compile(r'name="(.*?)", device="(.*?)".*type="tensorflow::Var".*enum: (\d+), Shape: (?:\[(.*?)\])?')
+_HANDLE_DATA = "_handle_data"
+_ATTRIBUTE, _IS_COPY = "_tf_dap_variable", "_tf_dap_is_copy"
+
+
+class Description(NamedTuple):
+    """What a handle says of its variable. Two handles of one variable give equal descriptions."""
+
+    name: str
+    device: str
+    dtype: int
+    shape: tuple[int | None, ...] | None
+
+
+def describe(handle: tf.Tensor) -> Description | None:
+    """None for a resource that is no variable, such as an iterator."""
+    attributes = vars(handle)
+    if _ATTRIBUTE not in attributes:
+        attributes[_ATTRIBUTE] = None
+        if found := _DESCRIPTION.search(handle._summarize_value()):
+            name, device, dtype, sizes = found.groups()
+            shape = None if sizes is None else tuple(None if n == "?" else int(n) for n in sizes.split(",") if n)
+            attributes[_ATTRIBUTE] = Description(name, device, int(dtype), shape)
+    described: Description | None = attributes[_ATTRIBUTE]
+    return described
+
+
+def describe_like(copy: tf.Tensor, original: tf.Tensor) -> None:
+    """Make a copy's handle count as the original's, for `describe` and for functions that are traced with it."""
+    vars(copy).update({_ATTRIBUTE: describe(original), _IS_COPY: True})
+    setattr(copy, _HANDLE_DATA, getattr(original, _HANDLE_DATA, None))
+
+
+def is_copy(handle: tf.Tensor) -> bool:
+    return _IS_COPY in vars(handle)
+
+
+class _Redirection(threading.local):
+    lookup: Callable[[tf.Tensor], tf.Tensor] | None = None
+
+
+class _HandleAttribute:
+    """Stands before each variable's own `_handle`, which TensorFlow's Python and its C++ fast path both read."""
+
+    def __get__(self, variable: object, kind: object = None) -> object:
+        try:
+            handle = vars(variable)["_handle"]
+        except (KeyError, TypeError):
+            raise AttributeError("_handle") from None
+        # A function that is traced meanwhile outlives the redirection, so it must capture the real handle.
+        return redirect(handle) if tf.executing_eagerly() and not tf.inside_function() else handle
+
+    def __set__(self, variable: object, handle: object) -> None:
+        vars(variable)["_handle"] = handle
+
+
+_redirection = _Redirection()
+_lock = threading.Lock()
+_users = 0
+
+
+def redirect(tensor: tf.Tensor) -> tf.Tensor:
+    """The tensor that the calling thread is to use in place of this one."""
+    lookup = _redirection.lookup
+    is_handle = lookup and not tf.is_symbolic_tensor(tensor) and getattr(tensor, "dtype", None) == tf.resource
+    return lookup(tensor) if lookup and is_handle else tensor
+
+
+@contextlib.contextmanager
+def redirected(lookup: Callable[[tf.Tensor], tf.Tensor]) -> Iterator[None]:
+    """Meanwhile, eager code on this thread reads and assigns each variable through `lookup(its handle)`."""
+    global _users
+    kind, outer = resource_variable_ops.BaseResourceVariable, _redirection.lookup
+    with _lock:
+        _users += 1
+        if _users == 1:
+            kind._handle = _HandleAttribute()
+    _redirection.lookup = lookup
+    try:
+        yield
+    finally:
+        _redirection.lookup = outer
+        with _lock:
+            _users -= 1
+            if not _users:
+                del kind._handle
