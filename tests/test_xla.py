@@ -1,6 +1,11 @@
 """Functions that XLA compiles."""
 
+import re
+import sys
+
+from support.client import TF_DAP
 from support.compare import assert_close, assert_debugs_like_eager_code
+from support.terminal import typed
 
 
 def test_keras_with_dropout_and_several_steps_per_execution_matches_the_compiled_run(session, stock, program):
@@ -72,3 +77,23 @@ def test_a_differentiated_loop_shows_eager_values(session, stock, program):
         result = slope(tf.constant(1.5))
     """)
     assert assert_debugs_like_eager_code(session, stock, looping) <= {"i"}
+
+
+def test_stateful_draws_under_xla_are_a_plain_runs(program):
+    """XLA seeds them by the order of compilation, so each run needs a process of its own."""
+    drawing = program("""
+        w = tf.Variable(tf.ones([3]))
+
+        @tf.function(jit_compile=True)
+        def step():
+            noise = tf.random.normal([3]) * tf.random.uniform([3])
+            w.assign_add(noise)  # @add
+
+        for _ in range(3):
+            step()
+        print("weights", w.numpy().tolist())
+    """)
+    stopped = typed([*TF_DAP, "run", "-b", f"{drawing.path}:{drawing.marks['add']}", drawing.path], "p noise", "clear 1", "c")
+    plain = typed([sys.executable, drawing.path])
+    assert "tf.Tensor" in stopped[1]
+    assert re.findall("weights .*", stopped[1]) == re.findall("weights .*", plain[1]) != []

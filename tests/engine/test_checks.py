@@ -1,0 +1,153 @@
+"""Conditions, hit counts and fault filters give Python's answers, and share one graph call."""
+
+import pytest
+
+NUMBERS = "[0.25, 1.0, float('nan'), float('inf'), -float('inf'), -1.0, 0.0]"
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "not (y < 1)",
+        "tf.logical_not(y >= 1)",
+        "y * 0 == 0",
+        "y - y != 0",
+        "tf.reduce_max(roots) > 0.7 or tf.math.is_nan(y)",
+        "not (tf.reduce_min(roots) <= 0.5 and y > 0)",
+        "y + 1e10 - 1e10 == 0",
+    ],
+)
+def test_a_compiled_condition_stops_where_the_same_one_in_python_does(engine, program, condition):
+    rooted = program(f"""
+        @tf.function
+        def run(x):
+            y = x * 1.5
+            roots = tf.sqrt(tf.stack([x, 4.0]))
+            return tf.reduce_sum(roots) + y  # @look
+
+        for x in {NUMBERS}:
+            run(tf.constant(x))
+    """)
+    compiled, by_python = (
+        engine.run(rooted, look=text, on_stop=lambda stop: stop["x"]) for text in (condition, f"bool({condition})")
+    )
+    assert compiled.stops == by_python.stops
+    assert 0 < len(compiled.stops) < 7
+    assert len(compiled.calls) < len(by_python.calls) + 7
+
+
+TRAINING = """
+    w, moment = tf.Variable([1.0, 2.0]), tf.Variable([0.0, 0.0])
+    items = iter(tf.data.Dataset.range(1, 100))
+
+    @tf.function
+    def step(x):
+        with tf.GradientTape() as tape:
+            hidden = tf.tanh(x * w) + tf.random.uniform([2], seed=1)
+            scaled = hidden * x  # @hidden
+            loss = tf.reduce_sum(scaled)  # @counted
+        moment.assign(0.9 * moment + tape.gradient(loss, w))  # @loss
+        w.assign_sub(0.01 * moment)
+        return loss
+
+    result = [step(tf.constant(float(n))) for n in range(1, 7)], w
+"""
+
+
+def test_conditions_a_hit_count_and_both_filters_make_one_call_a_step(engine, program):
+    from support.in_process import EveryNth
+
+    training, counter = program(TRAINING), EveryNth(100)
+    conditions = {"hidden": "tf.reduce_max(hidden) > 99", "loss": "loss > 99"}
+    armed = engine.run(training, counters={"counted": counter}, nan=True, op_errors=True, **conditions)
+    assert (len(armed.calls), counter.count, armed.stops) == (6, 6, [])
+    assert armed.result == engine.plain(training).result
+
+
+def test_checks_that_fire_stop_in_source_order_and_count_each_pass_once(engine, program):
+    from support.in_process import EveryNth
+
+    training, counter = program(TRAINING), EveryNth(3)
+    armed = engine.run(
+        training,
+        hidden="x == 3",
+        loss="x >= 5 or x == 3",
+        counters={"counted": counter, "loss": EveryNth(2)},
+        nan=True,
+        on_stop=lambda stop: (stop["x"], stop.mark),
+    )
+    assert armed.stops == [
+        *[(2, "loss"), (3, "hidden"), (3, "counted"), (3, "loss")],
+        *[(4, "loss"), (5, "loss"), (6, "counted"), (6, "loss")],
+    ]
+    assert counter.count == 6
+    assert armed.result == engine.plain(training).result
+
+
+def test_a_condition_in_python_leaves_the_others_in_the_graph(engine, program):
+    asked = engine.run(program(TRAINING), hidden="x.numpy() > 99", loss="loss > 99")
+    assert len(asked.calls) == 6
+
+
+def test_a_true_condition_stops_before_a_later_op_fails_and_writes_happen_once(engine, program):
+    failing = program("""
+        count = tf.Variable(0)
+
+        @tf.function
+        def run(i):
+            done = count.assign_add(1)
+            doubled = i * 2
+            return tf.gather([1.0], doubled + done - done)  # @look
+
+        result = []
+        for i in (0, 1, 2):
+            try:
+                run(tf.constant(i))
+            except tf.errors.InvalidArgumentError:
+                result.append(count + 0)
+    """)
+    stopped = engine.run(failing, look="doubled == 2", on_stop=lambda stop: stop["i, count"])
+    assert (stopped.stops, stopped.result) == ([[1, 2]], [2, 3])
+
+
+@pytest.mark.parametrize(
+    ("condition", "cause"), [("x > 0.5", "several truth values"), ("missing > 1", "NameError"), ("x[5] > 0", "failed")]
+)
+def test_a_condition_that_fails_is_reported_once(engine, program, condition, cause):
+    repeated = program("""
+        @tf.function
+        def run(x):
+            return x * 2  # @look
+
+        result = [run(tf.ones([2])) for _ in range(3)]
+    """)
+    outcome = engine.run(repeated, look=condition)
+    assert outcome.result == [[2, 2]] * 3
+    assert [cause in line for line in outcome.said] == [True]
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_fault_in_a_loops_pass_can_be_mended_and_stepped_on_from(engine, program, jit):
+    shrinking = program(f"""
+        total = tf.Variable(0.0)
+
+        @tf.function(jit_compile={jit})
+        def run(x):
+            for _ in tf.range(3):
+                x -= 1
+                part = 1 / x  # @fault
+                total.assign_add(part)  # @next
+
+        run(tf.constant(2.0))
+        result = total
+    """)
+
+    def mend(stop):
+        if stop.fault:
+            stop.run("x = 4.0")
+            stop.step()
+        return stop.mark, stop["total"]
+
+    mended = engine.run(shrinking, nan=True, on_stop=mend)
+    assert mended.stops == [("fault", 1), ("next", 1)]
+    assert mended.result == pytest.approx(1 + 1 / 4 + 1 / 3)

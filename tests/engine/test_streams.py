@@ -1,0 +1,98 @@
+"""Seeded draws are a plain run's, or the user is told once that they are not."""
+
+import pytest
+
+IN_A_VARIABLE = ["tf.random.uniform([n])", "tf.random.normal([n])", "tf.random.uniform([n], 0, 9, tf.int32)"]
+IN_A_KERNEL = [
+    "tf.random.shuffle(tf.range(n + 4))",
+    "tf.random.categorical([[0.0] * 9], n + 1)[0]",
+    "tf.random.uniform([n], 0, n * 9, tf.int32)",
+]
+DRAWING = """
+    tf.random.set_seed(1)
+
+    @tf.function
+    def inner(n):
+        return tf.cast({draw}, tf.float32)  # @draw
+
+    @tf.function
+    def run(n):
+        both = tf.concat([inner(n), inner(n)], 0)
+        if n > 1:
+            both += tf.reduce_sum(inner(n))
+        return both
+
+    def some():
+        return [run(tf.constant(n)) for n in (2, 0, 1)]
+
+    result = some()
+    arm({then})
+    result += some()
+    arm()
+    result += some()
+"""
+
+
+@pytest.mark.parametrize("draw", IN_A_VARIABLE + IN_A_KERNEL)
+def test_a_function_armed_from_its_first_call_keeps_its_stream(engine, program, draw):
+    drawing = program(DRAWING.format(draw=draw, then=""))
+    stopped = engine.run(drawing, "draw")
+    assert (len(stopped.stops), stopped.said) == (7, [])
+    assert stopped.result == engine.plain(drawing).result
+
+
+@pytest.mark.parametrize("draw", IN_A_VARIABLE + IN_A_KERNEL)
+def test_with_nothing_armed_it_is_one_call(engine, program, draw):
+    drawing = program(DRAWING.format(draw=draw, then=""))
+    idle = engine.run(drawing)
+    assert (len(idle.calls), idle.result) == (9, engine.plain(drawing).result)
+
+
+@pytest.mark.parametrize("draw", IN_A_VARIABLE + IN_A_KERNEL)
+def test_a_late_breakpoint_keeps_the_stream_or_says_once_that_it_does_not(engine, program, draw):
+    drawing = program(DRAWING.format(draw=draw, then="'draw'"))
+    late = engine.run(drawing)
+    assert len(late.stops) == 7
+    if draw in IN_A_VARIABLE:
+        assert (late.said, late.result) == ([], engine.plain(drawing).result)
+    else:
+        assert ["draws differ from a plain run's" in line for line in late.said] == [True]
+
+
+@pytest.mark.parametrize("draw", ["tf.random.uniform([])", "tf.random.shuffle([1.0, 2.0, 3.0, 4.0])[0]"])
+@pytest.mark.parametrize("marks", [(), ("body",)])
+def test_draws_in_a_loop_over_a_dataset_restart_with_each_call(engine, program, draw, marks):
+    looping = program(f"""
+        tf.random.set_seed(7)
+
+        @tf.function
+        def epoch(data):
+            total = tf.random.uniform([])
+            for x in data:
+                total += x * {draw}  # @body
+            return total
+
+        result = [epoch(tf.data.Dataset.from_tensor_slices([1.0, 2.0, 3.0])) for _ in range(3)]
+    """)
+    assert engine.run(looping, *marks).result == engine.plain(looping).result
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_stop_shows_the_unseeded_draw_that_the_call_goes_on_with(engine, program, jit):
+    noisy = program(f"""
+        total = tf.Variable(0.0)
+
+        @tf.function(jit_compile={jit})
+        def run():
+            noise = tf.random.uniform([])
+            total.assign_add(noise)  # @add
+            return noise
+
+        outer = tf.function(lambda: run())
+        result = [outer(), outer(), total]
+    """)
+    stopped = engine.run(noisy, "add", on_stop=lambda stop: stop["noise"])
+    first, second, total = stopped.result
+    assert stopped.stops == [first, second]
+    assert first != second
+    assert total == pytest.approx(first + second)

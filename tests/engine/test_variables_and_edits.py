@@ -1,0 +1,112 @@
+"""At a stop, Python finds variables as eager code would, though nothing has been written. Only an edit changes results."""
+
+import threading
+
+import pytest
+
+COUNTING = """
+    count = tf.Variable(1.0)
+    read_in_a_graph = tf.function(lambda: count + 0)
+
+    @tf.function(jit_compile={jit})
+    def run():
+        early = count * 10
+        count.assign_add(1.0)  # @first
+        for _ in tf.range(2):
+            count.assign(count * 2)  # @loop
+        {effect}
+        return early, count + 0  # @last
+
+    result = [run(), count]
+"""
+KINDS = [(False, "pass"), (True, "pass"), (False, "tf.print(end='')")]
+
+
+@pytest.mark.parametrize(("jit", "effect"), KINDS)
+def test_a_variable_shows_the_writes_before_the_line(engine, program, jit, effect):
+    counting = program(COUNTING.format(jit=jit, effect=effect))
+    seen = "count, count.numpy(), tf.identity(count), read_in_a_graph(), early"
+    stopped = engine.run(counting, "first", "loop", "last", on_stop=lambda stop: stop[seen])
+    assert stopped.stops == [[value] * 4 + [10] for value in (1, 2, 4, 8)]
+    assert stopped.result == [[10, 8], 8]
+
+
+def test_another_thread_sees_no_write_until_the_call_does_its_work(engine, program):
+    def look(stop):
+        variable, seen = stop.frame.lookup("count"), []
+        other = threading.Thread(target=lambda: seen.append(float(variable)))
+        other.start()
+        other.join()
+        return float(variable), *seen
+
+    assert engine.run(program(COUNTING.format(jit=False, effect="pass")), "last", on_stop=look).stops == [(8, 1)]
+
+
+@pytest.mark.parametrize(("jit", "effect"), KINDS)
+@pytest.mark.parametrize(("mark", "expected"), [("first", 404), ("loop", 200), ("last", 100)])
+def test_an_assignment_counts_from_its_line_on(engine, program, jit, effect, mark, expected):
+    def assign(stop):
+        stop.run("count.assign(100.0)")
+        return stop["count, early, tfd.tensor('mul') if 'mul' in str(tfd.tensors()) else early"][:2]
+
+    stopped = engine.run(program(COUNTING.format(jit=jit, effect=effect)), mark, on_stop=assign)
+    assert stopped.stops[0] == [100, 10]
+    assert stopped.result == [[10, expected], expected]
+
+
+def test_a_function_traced_at_a_stop_captures_the_real_variable(engine, program):
+    source = COUNTING.format(jit=False, effect="pass") + "\n    count.assign(-1.0)\n    result = read_in_a_graph()"
+    assert engine.run(program(source), "last", on_stop=lambda stop: stop["read_in_a_graph()"]).result == -1
+
+
+def test_earlier_readers_keep_the_old_value_and_every_later_view_shows_the_edit(engine, program):
+    scaled = program("""
+        @tf.function
+        def run(x):
+            y = tf.multiply(x, 2.0, name="doubled")
+            before = y + 1
+            tf.print(end="")  # @edit
+            after = y + 1
+            return before, after  # @look
+
+        result = [run(tf.constant(1.0)) for _ in range(2)]
+    """)
+
+    def edit_once(stop):
+        if stop.mark == "edit":
+            stop.run("y = 9.0")
+            stop.arm("look")
+        return stop["y, before, tfd.tensor('doubled')"]
+
+    stopped = engine.run(scaled, "edit", on_stop=edit_once)
+    assert stopped.stops == [[9, 3, 9], [9, 3, 9], [2, 3, 2]]
+    assert stopped.result == [[3, 10], [3, 3]]
+
+
+def test_a_read_before_a_py_function_that_writes_is_not_made_again(engine, program):
+    writing = program("""
+        v = tf.Variable(1.0)
+
+        @tf.function
+        def run():
+            old = v * 2
+            done = tf.py_function(lambda x: v.assign(50.0) + x, [old], tf.float32)
+            return old + done  # @look
+
+        result = run(), v
+    """)
+    stopped = engine.run(writing, "look", on_stop=lambda stop: stop["old, v"])
+    assert (stopped.stops, stopped.result) == ([[2, 50]], [54, 50])
+
+
+def test_threads_lose_no_update_under_a_filter(engine, program):
+    threaded = program("""
+        from concurrent.futures import ThreadPoolExecutor
+        total = tf.Variable(0.0)
+        add = tf.function(lambda: total.assign_add(1.0) * 2)
+        add()
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda n: add() if n % 2 else total.assign_add(1.0), range(399)))
+        result = total
+    """)
+    assert engine.run(threaded, nan=True).result == 400
