@@ -37,16 +37,24 @@ class Layout(NamedTuple):
     nodes: list[tuple[int, str]]  # op position and name, one for each node_def
     captures: list[tuple[Any, str]]  # an outer tensor, and the argument that stands for it
     constants: frozenset[str]  # the arguments that stand for eager tensors
+    shapes: dict[str, tuple[int | None, ...]]  # the static shape of each op output of known rank, by tensor name
 
 
 def graph_being_built() -> Any | None:
     return None if tf.executing_eagerly() else ops.get_default_graph()
 
 
-def is_scalar(tensor: Any) -> bool:
-    """Without `tensor.shape`, which would keep what it finds although `set_shape` may yet add to it."""
+def static_shape(tensor: Any) -> tuple[int | None, ...] | None:
+    """A symbolic tensor's shape so far, or None if its rank is unknown.
+
+    `tensor.shape` would cache what it finds, although `set_shape` may yet add to it.
+    """
     dimensions, is_unknown = tensor._shape
-    return not (is_unknown or dimensions)
+    return None if is_unknown else tuple(None if size == -1 else size for size in dimensions)
+
+
+def is_scalar(tensor: Any) -> bool:
+    return static_shape(tensor) == ()
 
 
 def op_count(graph: Any) -> int:
@@ -55,12 +63,19 @@ def op_count(graph: Any) -> int:
 
 def layout(graph: Any) -> Layout:
     inputs = {tensor.op.name for tensor in graph.inputs}
-    names = (op.name for op in graph.get_operations())
+    operations = graph.get_operations()
+    names = [op.name for op in operations]
     return Layout(
         [tensor.name for tensor in graph.inputs],
         [(position, name) for position, name in enumerate(names) if name not in inputs],
         [(outer, inner.name) for outer, inner in graph.captures if isinstance(outer, SymbolicTensor)],
         frozenset(inner.name for outer, inner in graph.captures if isinstance(outer, EagerTensor)),
+        {
+            f"{name}:{index}": shape
+            for name, op in zip(names, operations, strict=True)
+            for index, tensor in enumerate(op.outputs)
+            if (shape := static_shape(tensor)) is not None
+        },
     )
 
 
