@@ -9,13 +9,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_dap.frames.restore import Restorer
 from tf_dap.record.source_maps import source_map_of
 from tf_dap.source_map.events import Call, Event, Kind, SourceMap
-from tf_dap.source_map.snapshots import Instance, Ref, Snapshot
-from tf_dap.tf_internals import graphs, nesting
+from tf_dap.source_map.snapshots import Constant, Instance, NotAvailable, Ref, RefFinder, Snapshot
+from tf_dap.tf_internals import nesting
 from tf_dap.values.text import heading
 
 _ATTRIBUTE = "_tf_dap_blocks"  # on the graph, for the reason that its tape is
+_FORMS = {tf.RaggedTensor: "ragged", tf.SparseTensor: "sparse"}
 _INSIDE_A_LINE = (Kind.LINE, Kind.POSITION, Kind.BREAK)
 
 Targets = Callable[[Event], Sequence[str]]
@@ -44,12 +46,21 @@ class Tensors:
             graph = nesting.outer_graph(graph)
 
     def describe(self, snapshot: Snapshot) -> str | None:
+        """A tensor's dtype and shape as text, or None for any other value."""
         kind = type(snapshot)
         if kind is Ref and snapshot.source_map in self._graphs:
-            return type_of(self._graphs[snapshot.source_map].get_tensor_by_name(snapshot.name))
-        if kind is Instance and isinstance(value := snapshot.handle.get(), tf.RaggedTensor | tf.SparseTensor):
-            return f"{type_of(value)} {'ragged' if isinstance(value, tf.RaggedTensor) else 'sparse'}"
-        return type_of(snapshot) if issubclass(kind, graphs.EagerTensor) else None
+            return type_of(self._tensor(snapshot))
+        if kind is Instance and snapshot.kind in _FORMS:
+            if not all(ref.source_map in self._graphs for ref in RefFinder().new_refs([snapshot])):
+                return None
+            value = Restorer(self._tensor).restore(snapshot, "")
+            return f"{type_of(value)} {_FORMS[snapshot.kind]}" if type(value) in _FORMS else None
+        return heading(*snapshot.heading) if kind is Constant else None
+
+    def _tensor(self, ref: Ref) -> tf.Tensor:
+        if ref.source_map not in self._graphs:
+            raise NotAvailable("it belongs to another graph")
+        return self._graphs[ref.source_map].get_tensor_by_name(ref.name)
 
 
 def type_of(tensor: Any) -> str:

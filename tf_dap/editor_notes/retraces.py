@@ -55,7 +55,7 @@ def _leaves(path: str, snapshot: Snapshot, tensors: Tensors) -> Iterator[tuple[s
             if type(key) in _PLAIN:
                 yield from _leaves(f"{path}[{key!r}]", item, tensors)
     elif kind is Instance and not snapshot.has_tensors and not hasattr(snapshot.kind, "__tf_tracing_type__"):
-        yield path, _Leaf(snapshot.kind.__name__, id(snapshot.handle.get()))
+        yield path, _Leaf(snapshot.kind.__name__, snapshot.handle.identity[0])
     elif kind in _PLAIN or issubclass(kind, enum.Enum):
         text = repr(snapshot) if kind in _PLAIN else snapshot.name
         yield path, _Leaf(text if len(text) <= 30 else text[:30] + "…")

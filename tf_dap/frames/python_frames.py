@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from types import FrameType, TracebackType
 from typing import Any
 
+from tf_dap.frames.restore import Restorer
 from tf_dap.frames.shadow import ShadowFrame
-from tf_dap.record import traced_call as traced_calls
 from tf_dap.record.code_index import CodeIndex, FunctionSource
-from tf_dap.record.surroundings import frames_between
+from tf_dap.record.surroundings import assign_local, frames_between, locals_of
 from tf_dap.record.traced_call import Level, TracedCall
 from tf_dap.source_map.events import Call
+from tf_dap.source_map.snapshots import Unknown
 from tf_dap.tf_internals import generated_code
 
 
@@ -47,9 +48,9 @@ class PythonFrame(ShadowFrame):
         self._globals = frame.f_globals
         self._back = back
         if traced:
-            self._locals = _Locals(traced.values, traced.assign)
+            self._locals = _Locals(lambda: _restored(traced.values()), traced.assign)
         else:
-            self._locals = _Locals(lambda: frame.f_locals, lambda *pair: traced_calls.assign_local(frame, *pair))
+            self._locals = _Locals(lambda: locals_of(frame), lambda *pair: assign_local(frame, *pair))
 
     @property
     def f_back(self) -> Any:
@@ -125,6 +126,12 @@ class PythonFrames:
     def _is_autographs(self, frame: FrameType) -> bool:
         module = str(frame.f_globals.get("__name__"))
         return self._code_index.is_generated(frame.f_code) or generated_code.is_autograph_module(module)
+
+
+def _restored(values: dict[str, object]) -> dict[str, object]:
+    """Rebuild the values that died with a block of AutoGraph's, of which there are only snapshots."""
+    restorer = Restorer(lambda ref: Unknown("it is a symbolic tensor, which has no value yet"))
+    return {name: restorer.restore(value, name) for name, value in values.items()}
 
 
 def _entries(traceback: TracebackType | None) -> Iterator[tuple[FrameType, int]]:

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from tf_dap.record.code_index import CodeIndex
 from tf_dap.record.recorder import Recorder
-from tf_dap.record.surroundings import frames_between
+from tf_dap.record.surroundings import frames_between, locals_of
 from tf_dap.record.wiring import Wiring
 from tf_dap.source_map.events import Call, Kind
 
@@ -70,7 +70,7 @@ class FunctionalLines:
             return None
         if callee is None or self._code_index.is_generated(frame.f_code):
             return None
-        passed = {id(value) for value in tf.nest.flatten(list(callee.f_locals.values()))}
+        passed = {id(value) for value in tf.nest.flatten(list(locals_of(callee).values()))}
         return frame if not passed.isdisjoint(map(id, inputs)) else None
 
     @contextlib.contextmanager

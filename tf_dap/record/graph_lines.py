@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import weakref
 from dataclasses import dataclass
 from types import FrameType, ModuleType
-from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from tf_dap.record import surroundings
+from tf_dap.record import returns, surroundings
 from tf_dap.record.code_index import CodeIndex, FunctionSource, Role
 from tf_dap.record.converted import ConvertedFile
 from tf_dap.record.snapshotter import Snapshotter
@@ -18,6 +19,7 @@ from tf_dap.record.source_maps import source_map_of
 from tf_dap.record.traced_call import visible_values
 from tf_dap.source_map.events import Call, Event, Kind, Statement
 from tf_dap.source_map.snapshots import Snapshot, has_tensors
+from tf_dap.tf_internals import graphs
 
 
 @dataclass
@@ -26,7 +28,7 @@ class _Place:
 
     frame: FrameType
     offset: int
-    callee: FrameType | None
+    callee: object  # the frame that it is calling, until that returns
     statement: Statement
 
     def continues(self, earlier: _Place | None) -> bool:
@@ -49,10 +51,11 @@ class _Running:
 class GraphLines:
     """For one graph. It holds on to the frames that it saw last, to tell them from new ones."""
 
-    def __init__(self, code_index: CodeIndex, graph: Any) -> None:
+    def __init__(self, code_index: CodeIndex, graph: tf.Graph) -> None:
         self._code_index = code_index
         self._source_map = source_map_of(graph)
-        self._snapshotter = Snapshotter(source_map_of)
+        self._snapshotter = Snapshotter()
+        self._graph = weakref.ref(graph)
         self._stack: list[_Running] = []
         self._settled = 0
 
@@ -77,6 +80,23 @@ class GraphLines:
                 self._write(Kind.POSITION, now, caller, position)  # back from a block
             caller = now
         self._stack = stack
+        if self._snapshotter.met_finalizer:  # watching is slow, and without it a frame is let go at the next op
+            held = (frame for running in stack for place in running.places for frame in (place.frame, place.callee))
+            returns.watch((frame for frame in held if isinstance(frame, FrameType)), self._let_go)
+
+    def _let_go(self, frame: FrameType) -> None:
+        """Drop a frame that is returning, so that its locals die now."""
+        try:
+            for depth, running in enumerate(self._stack):
+                if running.places[0].frame is frame and (graph := self._graph()):
+                    self._unwind(depth, graphs.op_count(graph))
+                    break
+                for place in running.places:
+                    place.callee = object() if place.callee is frame else place.callee
+                running.places = [place for place in running.places if place.frame is not frame]
+        except Exception:  # it would surface in the user's code
+            self._source_map.abandon()
+            self._stack = []
 
     def settle(self, op_count: int, frame: FrameType) -> None:
         """Building is over for now, since `frame` is about to run the graph."""
@@ -92,6 +112,7 @@ class GraphLines:
             event.kind = Kind.GAP if event in trunk else event.kind
         self._settled = len(self._source_map.events)
         self._snapshotter.finish()
+        returns.stop()
 
     def _unwind(self, depth: int, position: int) -> None:
         while len(self._stack) > depth:
@@ -99,7 +120,11 @@ class GraphLines:
             caller, place = self._stack[-1] if self._stack else None, over.places[0]
             # A frame that has returned still knows its last line, which need not have made an op.
             last = self._statement(over.function_source, over.converted, place.frame)
-            if last != over.places[-1].statement and over.function_source.source.holds(last.line, ast.Return):
+            if (
+                over.latest
+                and last != over.latest.statement
+                and over.function_source.source.holds(last.line, ast.Return)
+            ):
                 over.places = [_Place(place.frame, 0, None, last)]
                 self._write(Kind.LINE, over, caller, position)
             self._write(Kind.RETURN, over, caller, position)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import sys
 from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, Protocol
@@ -37,7 +38,7 @@ class Recorder:
         """`below` is the function that waits for this thread, if it traces one replica."""
         self._code_index = code_index
         self._observer = observer
-        self._snapshotter = Snapshotter(source_map_of)
+        self._snapshotter = Snapshotter()
         self._source_maps: set[SourceMap] = set()
         self._functions_of = functools.cache(surroundings.functions_of)
         self._broken = False
@@ -53,6 +54,8 @@ class Recorder:
 
     def on_line(self, frame: FrameType) -> None:
         if traced := self._owner(frame):
+            if sys.getrefcount(traced.last_error) == 2:  # it has been handled, and holds the frames that it left
+                traced.last_error = None
             for statement, python_only in self._guarded(self._line, traced, frame) or ():
                 self._observer.line(traced, statement, python_only)
 
@@ -68,7 +71,7 @@ class Recorder:
             if block.is_loop_body and not raised:
                 for statement, python_only in self._guarded(self._loop_again, traced, block) or ():
                     self._observer.line(traced, statement, python_only)
-            self._guarded(traced.leave_block)
+            self._guarded(traced.leave_block, self._snapshotter)
             return
         if raised and traced.last_error and not traced.call.direct:
             self._observer.raised(traced, traced.last_error, leaves_user_code=True)
@@ -144,13 +147,13 @@ class Recorder:
             call.layer = surroundings.layer_name(frame, outer) or (caller.call.layer if caller else None)
             rebound = self._code_index.is_users(frame.f_code) and function_source.rebound_free_variables
             if rebound and not self._was_defined_in_this_trace(traced):
-                call.cells = surroundings.closure_cells(frame, self._functions_of(frame.f_code), rebound)
+                call.cells = surroundings.closure_cells(frame, self._functions_of(call.function.code), rebound)
         return traced
 
     def _starts_python_only(self, traced: TracedCall) -> bool:
         name = traced.call.function.code.co_name
         if name == "build":
-            return surroundings.is_layer(traced.values().get("self"))
+            return surroundings.is_layer(type(traced.values().get("self")))
         if name == "__init__":  # one that is handed tensors computes with them, like any function
             arguments = self._snapshotter.take(traced.values(), frozenset())
             return not any(map(has_tensors, arguments.values()))
@@ -193,11 +196,11 @@ class Recorder:
 
     def _loop_again(self, traced: TracedCall, block: Block) -> list[tuple[Statement, bool]]:
         """Eager code is back on the loop's header after each pass; generated code has no line for that."""
-        held = {name: value for level in traced.levels for name, value in level.frame.f_locals.items()}
-        flags = self._snapshotter.take({name: held.get(name) for name in block.exit_flags}, frozenset()).values()
-        if any(bool(flag) for flag in flags if isinstance(flag, bool | graphs.EagerTensor)):
+        held = {name: value for level in traced.levels for name, value in surroundings.locals_of(level.frame).items()}
+        flags = {name: held.get(name) for name in block.exit_flags}
+        if any(bool(flag) for flag in flags.values() if isinstance(flag, bool | graphs.EagerTensor)):
             return []
-        unless = tuple(flag for flag in flags if type(flag) is Ref)
+        unless = tuple(flag for flag in self._snapshotter.take(flags, frozenset()).values() if type(flag) is Ref)
         return self._reach(Kind.LINE, traced, block.header, graphs.graph_being_built(), unless)
 
     def _reach(

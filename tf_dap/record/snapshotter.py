@@ -4,122 +4,157 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 import itertools
+import math
 import operator
-import sys
+import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from tf_dap.record.frameworks import is_framework_module
-from tf_dap.source_map.events import SourceMap
-from tf_dap.source_map.snapshots import (
-    ABSENT,
-    Handle,
-    Instance,
-    Items,
-    Ref,
-    Snapshot,
-    Unknown,
-    cell_value,
-    has_tensors,
-    instance_dict,
-    stored_attribute,
-)
+from tf_dap.record.source_maps import source_map_of
+from tf_dap.record.surroundings import is_layer
+from tf_dap.source_map import snapshots
+from tf_dap.source_map.snapshots import ABSENT, Constant, Handle, Instance, Items, Ref, Snapshot, Unknown, has_tensors
 from tf_dap.tf_internals import graphs, replicas, sessions
 
 MAX_ITEMS = 50_000
 MAX_ARRAY_BYTES = 1 << 20
 MAX_NESTED_VALUES = 2_000  # containers and objects under one name
 MAX_DEPTH = 8
+MAX_REST_VALUES, MAX_REST_ITEMS = 20, 200  # the limits within what is recorded only to rebuild an object
 
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice})
 _IMMUTABLE = (
-    *(type(None), bool, int, float, complex, str, bytes, range, slice, enum.Enum, np.generic, np.dtype),
-    *(graphs.EagerTensor, tf.DType, tf.TensorShape, tf.TypeSpec, Unknown),
+    *(*_ATOMS, enum.Enum, np.generic, np.dtype),
+    *(tf.DType, tf.TensorShape, tf.TypeSpec, Unknown, Ref, Constant, Items, Instance),
 )
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
-_BUNDLES = (tf.RaggedTensor, tf.SparseTensor, tf.IndexedSlices)  # as arguments, they would be freed after the trace
+_TENSORFLOW = ("tensorflow.", "keras.", "tf_keras.")
+_TENSORS = (graphs.SymbolicTensor, *graphs.MADE_OF_TENSORS)
+_STATE_IN_C: dict[type, tuple[str, ...]] = {
+    FunctionType: ("__defaults__", "__kwdefaults__", "__name__", "__qualname__"),
+    MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    SimpleNamespace: (),
+}
 
 
-@dataclass(slots=True)
-class _Seen:
-    """The last snapshot of a container, and the items that it was taken from."""
+class _Seen(NamedTuple):
+    """The last snapshot of a container."""
 
-    container: object  # keeps its id from being reused
-    items: list[object]
     snapshot: Items
-    settled: bool  # no item can change in place
+    ids: list[int]  # of its items, if none of them can change in place
+    pins: list[object]  # for each of those, what keeps its id from being reused unnoticed
+
+
+class _Class(NamedTuple):
+    """How to record the instances of one class."""
+
+    slots: dict[str, MemberDescriptorType]
+    is_users: bool
+    is_composite: bool
+    can_rebuild: bool
+    state_in_c: tuple[str, ...]
+
+    @classmethod
+    def of(cls, kind: type) -> _Class:
+        is_users = not is_framework_module(kind.__module__)
+        # A variable, layer or dataset owns resources, which are gone with it.
+        owns_resources = issubclass(kind, graphs.Trackable) and (is_layer(kind) or not is_users)
+        is_plain_error = issubclass(kind, BaseException) and vars(BaseException)["args"] is getattr(kind, "args", None)
+        in_c = ("args",) if is_plain_error else _STATE_IN_C.get(kind)
+        can_rebuild = (in_c is not None or snapshots.is_pure_python(kind)) and not owns_resources
+        is_composite = issubclass(kind, graphs.MADE_OF_TENSORS)
+        return cls(snapshots.slots_of(kind), is_users, is_composite, can_rebuild, in_c or ())
 
 
 class Snapshotter:
-    """Serves one trace. Values that have not changed since the last line share their snapshot."""
+    """Takes the snapshots of one trace. A value that has not changed since the last line shares its snapshot.
 
-    def __init__(self, source_map_of: Callable[[Any], SourceMap]) -> None:
-        self._source_map_of = source_map_of
+    The caches go by `id` and hold nothing that can be seen to die, so each entry is checked before it is used.
+    """
+
+    def __init__(self) -> None:
         self._takers: dict[type, Callable[[Any, int], Snapshot]] = {}
-        self._refs: dict[int, tuple[object, Ref]] = {}
+        self._refs: dict[int, tuple[tf.Tensor, Ref]] = {}
+        self._constants: dict[int, Constant] = {}
         self._containers: dict[int, _Seen] = {}
         self._instances: dict[int, Instance] = {}
-        self._arrays: dict[int, Any] = {}
+        self._arrays: dict[int, npt.NDArray[Any]] = {}
         self._open: set[int] = set()
         self._mentioned: frozenset[str] = frozenset()
         self._budget = 0
+        self._max_items = MAX_ITEMS
+        self._is_tensor = functools.cache(lambda kind: issubclass(kind, _TENSORS))
+        self.met_finalizer = False
+        """Whether some value will run code when it dies."""
 
     def take(self, values: Mapping[str, object], mentioned: frozenset[str]) -> dict[str, Snapshot]:
-        """`mentioned` are the attribute names that the function uses, whose values it may bake in."""
+        """Snapshot each value. `mentioned` are the attributes that the function names, and so may bake in."""
         self._mentioned = mentioned
-        snapshots = {}
+        taken = {}
         for name, value in values.items():
             self._budget = MAX_NESTED_VALUES
-            snapshots[name] = self._take(value, 0)
-        return snapshots
+            taken[name] = self._take(value, 0)
+        return taken
 
     def finish(self) -> None:
-        """Keep only the objects that the trace made and nothing else holds."""
-        handles = [i.handle for i in self._instances.values() if not (i.has_tensors and issubclass(i.kind, _BUNDLES))]
-        self._refs, self._containers, self._instances, self._arrays = {}, {}, {}, {}
-        shared = [handle for handle in handles if sys.getrefcount(handle.strong) > 2]  # the handle's, and this call's
-        outliving = {id(handle.strong) for handle in shared}
-        bound = [handle for handle in handles if not outliving.isdisjoint(map(id, _bound_to(handle.strong)))]
-        for handle in {*shared, *bound}:
-            handle.weaken()
+        for cache in (self._takers, self._refs, self._constants, self._containers, self._instances, self._arrays):
+            cache.clear()
 
     def _take(self, value: object, depth: int) -> Snapshot:
-        kind = type(value)
+        if (kind := type(value)) in _ATOMS:
+            return value
         if kind not in self._takers:
             self._takers[kind] = self._taker_for(kind)
         return self._takers[kind](value, depth)
 
     def _taker_for(self, kind: type) -> Callable[[Any, int], Snapshot]:
+        self.met_finalizer |= hasattr(kind, "__del__") and not kind.__module__.startswith(_TENSORFLOW)
         if issubclass(kind, graphs.SymbolicTensor):
             return self._tensor
-        if issubclass(kind, tf.Variable):
-            return self._variable
-        if issubclass(kind, _IMMUTABLE):
+        if issubclass(kind, graphs.EagerTensor):
+            return self._constant
+        if issubclass(kind, _IMMUTABLE) and not hasattr(kind, "__del__"):
             return lambda value, depth: value
         if kind in graphs.WRAPPED_CONTAINERS or issubclass(kind, _CONTAINERS):
             return self._container
-        return self._array if kind is np.ndarray else self._object
+        if kind is np.ndarray:
+            return self._array
+        if issubclass(kind, (type, ModuleType)):
+            return self._namespace
+        if kind is FunctionType:
+            return self._function
+        return functools.partial(self._variable if issubclass(kind, tf.Variable) else self._object, _Class.of(kind))
 
-    def _tensor(self, tensor: Any, depth: int) -> Ref:
+    def _tensor(self, tensor: tf.Tensor, depth: int) -> Ref:
         if id(tensor) not in self._refs:
-            self._refs[id(tensor)] = (
-                tensor,
-                Ref(self._source_map_of(tensor.graph).serial, tensor.name, is_scalar=graphs.is_scalar(tensor)),
-            )
+            ref = Ref(source_map_of(tensor.op.graph).serial, tensor.name, is_scalar=graphs.is_scalar(tensor))
+            self._refs[id(tensor)] = tensor, ref
         return self._refs[id(tensor)][1]
 
-    def _variable(self, variable: Any, depth: int) -> Snapshot:
-        holder = sessions.variable_op(variable)
-        if not holder:
-            return self._object(variable, depth)
-        return Ref(self._source_map_of(holder.graph).serial, holder.name, is_variable=True)
+    def _constant(self, tensor: tf.Tensor, depth: int) -> Constant:
+        last = self._constants.get(id(tensor))
+        if last is None or last.handle.get() is not tensor:
+            dtype, shape, remake = tensor.dtype, tuple(tensor.shape), None
+            if dtype.is_numpy_compatible and math.prod(filter(None, shape)) * dtype.size <= MAX_ARRAY_BYTES:
+                remake = functools.partial(graphs.eager_constant, tensor.numpy(), dtype)
+            last = self._constants[id(tensor)] = Constant(Handle(tensor), (dtype.name, shape), remake)
+        return last
 
-    def _array(self, array: Any, depth: int) -> Snapshot:
+    def _variable(self, facts: _Class, variable: tf.Variable, depth: int) -> Snapshot:
+        if holder := sessions.variable_op(variable):
+            return Ref(source_map_of(holder.graph).serial, holder.name, is_variable=True)
+        return self._object(facts, variable, depth)
+
+    def _array(self, array: npt.NDArray[Any], depth: int) -> Snapshot:
         if array.nbytes > MAX_ARRAY_BYTES or array.dtype.hasobject:
             return self._instance(array, {}, too_large=True)
         last = self._arrays.get(id(array))
@@ -129,21 +164,24 @@ class Snapshotter:
         return last
 
     def _enter(self, value: object, depth: int) -> bool:
+        """Start on a value's contents, unless that would pass a limit or go round a cycle."""
         if self._budget <= 0 or depth > MAX_DEPTH or id(value) in self._open:
             return False
         self._budget -= 1
         self._open.add(id(value))
         return True
 
-    def _container(self, container: Any, depth: int) -> Snapshot:
-        kind, items = _unpack(container)
+    def _container(self, container: object, depth: int) -> Snapshot:
+        kind, items = _unpack(container, self._max_items)
         if items is None or not self._enter(container, depth):
             return self._instance(container, {}, too_large=True)
         seen = self._containers.get(id(container))
-        unchanged = len(seen.items) if seen and seen.settled and _starts_with(items, seen.items) else 0
+        seen = seen if seen and seen.snapshot.kind is kind else None
+        ids = list(map(id, items))
+        unchanged = len(seen.ids) if seen and ids[: len(seen.ids)] == seen.ids else 0
         is_dict = issubclass(kind, dict)
         fresh = [
-            item if is_dict and index % 2 == 0 else self._take(item, depth + 1)
+            item if is_dict and index % 2 == 0 and is_inert(item) else self._take(item, depth + 1)
             for index, item in enumerate(items[unchanged:], unchanged)
         ]
         self._open.discard(id(container))
@@ -153,57 +191,127 @@ class Snapshotter:
                 return seen.snapshot
             log, tensors = seen.snapshot.log, tensors or seen.snapshot.has_tensors
             log.extend(fresh)
-        elif seen and len(fresh) == seen.snapshot.length and _starts_with(fresh, seen.snapshot.log):
+        elif seen and len(fresh) == seen.snapshot.length and all(map(operator.is_, fresh, seen.snapshot.log)):
             return seen.snapshot
         else:
             log = fresh
         snapshot = Items(kind, log, len(items), tensors)
-        self._containers[id(container)] = _Seen(container, items, snapshot, all(map(_is_settled, fresh)))
+        _, settled, pins = seen if seen and unchanged else (None, [], [])
+        settled += ids[unchanged:]
+        for item, taken in zip(items[unchanged:], fresh, strict=True):
+            if type(taken) is Constant:
+                pins.append(weakref.ref(item, lambda _: settled.clear()))
+            elif taken is item or is_inert(item):
+                pins.append(item)
+            else:
+                settled.clear()
+                break
+        self._containers[id(container)] = _Seen(snapshot, settled, pins)
         return snapshot
 
-    def _object(self, value: Any, depth: int) -> Instance:
-        kind = type(value)
-        if issubclass(kind, (FunctionType, MethodType)) or not self._enter(value, depth):
+    def _namespace(self, value: type | ModuleType, depth: int) -> Instance:
+        module = vars(value).get("__module__" if isinstance(value, type) else "__name__", "builtins")
+        if is_framework_module(module) or not self._enter(value, depth):
             return self._instance(value, {})
-        attributes = {}
-        is_namespace = issubclass(kind, (type, ModuleType))
-        if not (is_namespace and is_framework_module(_module_name(value))):
-            for name in self._mentioned:
-                if (found := stored_attribute(value, name)) is not ABSENT:
-                    attributes[name] = self._take(found, depth + 1)
-        if not is_namespace:
-            self._add_tensor_attributes(value, attributes, depth)
+        attributes = self._mentioned_attributes(value, value if isinstance(value, type) else type(value), True, depth)
         self._open.discard(id(value))
         return self._instance(value, attributes)
 
-    def _add_tensor_attributes(self, value: object, attributes: dict[str, Snapshot], depth: int) -> None:
-        kind = type(value)
-        is_composite = issubclass(kind, graphs.MADE_OF_TENSORS)
-        is_users = not is_framework_module(kind.__module__)
-        slots = {name: stored_attribute(value, name) for name in vars(kind).get("__slots__", ())}
-        for name, found in {**slots, **instance_dict(value)}.items():
-            if name in attributes or found is ABSENT:
-                continue
-            worth_a_look = is_composite or (is_users and not name.startswith("_"))
-            if worth_a_look or issubclass(type(found), (graphs.SymbolicTensor, *graphs.MADE_OF_TENSORS)):
-                mentioned, self._mentioned = self._mentioned, frozenset()
-                if has_tensors(snapshot := self._take(found, depth + 1)):
-                    attributes[name] = snapshot
-                self._mentioned = mentioned
+    def _function(self, function: FunctionType, depth: int) -> Instance:
+        code = function.__code__
+        if "<" not in code.co_qualname or not self._enter(function, depth):  # neither local nor a lambda
+            return self._instance(function, {})
+        cells = dict(zip(code.co_freevars, map(snapshots.cell_value, function.__closure__ or ()), strict=True))
+        rest = self._rest(cells | _read(function, _STATE_IN_C[FunctionType]), depth)
+        self._open.discard(id(function))
+        return self._instance(function, {}, rest | {"__code__": code, "__globals__": function.__globals__})
 
-    def _instance(self, value: object, attributes: dict[str, Snapshot], too_large: bool = False) -> Instance:
+    def _object(self, facts: _Class, value: object, depth: int) -> Instance:
+        if not self._enter(value, depth):
+            return self._instance(value, {})
+        attributes = self._mentioned_attributes(value, type(value), facts.is_users, depth)
+        mentioned, self._mentioned = self._mentioned, frozenset()
+        rest, unvisited = {}, {}
+        held = snapshots.own_attributes(value, facts.slots)
+        needs_a_look = facts.is_users or facts.is_composite or facts.can_rebuild
+        for name, found in held.items() if needs_a_look or any(map(self._is_tensor, map(type, held.values()))) else ():
+            if name in attributes:
+                continue
+            if facts.is_composite or (facts.is_users and name[:1] != "_") or self._is_tensor(type(found)):
+                rest[name] = self._take(found, depth + 1)
+            elif facts.can_rebuild and not name.startswith("_self_"):  # tf.Module makes those again on demand
+                unvisited[name] = found
+        attributes |= {name: snapshot for name, snapshot in rest.items() if has_tensors(snapshot)}
+        if unvisited or facts.state_in_c:
+            rest |= self._rest(unvisited | _read(value, facts.state_in_c), depth)
+        self._mentioned = mentioned
+        self._open.discard(id(value))
+        return self._instance(value, attributes, rest if facts.can_rebuild else None)
+
+    def _mentioned_attributes(self, value: object, kind: type, is_users: bool, depth: int) -> dict[str, Snapshot]:
+        if not (mentioned := self._mentioned):
+            return {}
+        in_class = (_class_data if is_users else _framework_class_data)(kind, mentioned)
+        if not (names := in_class | (snapshots.instance_dict(value).keys() & mentioned)):
+            return {}
+        found = ((name, snapshots.stored_attribute(value, name)) for name in sorted(names))
+        return {name: self._take(held, depth + 1) for name, held in found if held is not ABSENT}
+
+    def _rest(self, state: dict[str, object], depth: int) -> dict[str, Snapshot]:
+        """Snapshot what serves only to rebuild an object. It has small limits of its own, as most is never used."""
+        outer = self._budget, self._max_items, self._mentioned
+        if is_outermost := self._max_items == MAX_ITEMS:
+            self._budget, self._max_items, self._mentioned = MAX_REST_VALUES, MAX_REST_ITEMS, frozenset()
+        taken = {name: self._take(value, depth + 1) for name, value in state.items() if value is not ABSENT}
+        if is_outermost:
+            self._budget, self._max_items, self._mentioned = outer
+        return taken
+
+    def _instance(
+        self,
+        value: object,
+        attributes: dict[str, Snapshot],
+        rest: dict[str, Snapshot] | None = None,
+        too_large: bool = False,
+    ) -> Instance:
         last = self._instances.get(id(value))
-        if last and last.too_large == too_large and _same_entries(last.attributes, attributes):
+        last = last if last and last.handle.get(value) is value else None
+        if last and last.too_large == too_large and _same(last.attributes, attributes) and _same(last.rest, rest):
             return last
-        handle = last.handle if last else Handle(value)
-        tensors = any(map(has_tensors, attributes.values()))
-        self._instances[id(value)] = made = Instance(type(value), handle, attributes, tensors, too_large)
-        made.replica = replicas.component_of(value)
+        if not (last or issubclass(type(value), type) or type(value).__module__.startswith(_TENSORFLOW)):
+            self.met_finalizer |= any(
+                type(ref) is not weakref.ref or ref.__callback__ for ref in weakref.getweakrefs(value)
+            )
+        handle, tensors = last.handle if last else Handle(value), any(map(has_tensors, attributes.values()))
+        made = Instance(type(value), handle, attributes, tensors, too_large, replicas.component_of(value), rest)
+        self._instances[id(value)] = made
         return made
 
 
-def _unpack(container: Any) -> tuple[type, list[object] | None]:
-    """Goes through the base class, because a subclass can do anything in `__iter__`."""
+def is_inert(value: Any) -> bool:
+    """Whether a value can be held as it is: it never changes, and the program cannot tell when it dies."""
+    if (kind := type(value)) in _ATOMS:
+        return True
+    if issubclass(kind, tuple) and not kind.__dictoffset__:
+        return all(map(is_inert, tuple.__iter__(value))) and not hasattr(kind, "__del__")
+    return issubclass(kind, (graphs.SymbolicTensor, *_IMMUTABLE)) and not hasattr(kind, "__del__")
+
+
+def _class_data(kind: type, names: frozenset[str]) -> set[str]:
+    """Those of the names that are slots or class attributes, and not methods or properties."""
+    members = ((name, type(vars(base)[name])) for base in kind.__mro__ for name in vars(base).keys() & names)
+    return {name for name, member in members if member is MemberDescriptorType or not hasattr(member, "__get__")}
+
+
+_framework_class_data = functools.lru_cache(maxsize=1024)(_class_data)  # the user's classes can change in a trace
+
+
+def _read(value: object, names: tuple[str, ...]) -> dict[str, object]:
+    return {name: object.__getattribute__(value, name) for name in names}
+
+
+def _unpack(container: Any, max_items: int) -> tuple[type, list[object] | None]:
+    """A container's class and items. They come from the base class, as a subclass can do anything in `__iter__`."""
     kind = type(container)
     if kind in graphs.WRAPPED_CONTAINERS:
         kind = graphs.WRAPPED_CONTAINERS[kind]
@@ -211,34 +319,14 @@ def _unpack(container: Any) -> tuple[type, list[object] | None]:
     base: Any = next(base for base in (collections.OrderedDict, *_CONTAINERS) if issubclass(kind, base))
     if is_framework_module(kind.__module__) and kind.__module__ != "collections" and base is not tuple:
         kind = base
-    if base.__len__(container) > MAX_ITEMS:
+    if base.__len__(container) > max_items:
         return kind, None
     if issubclass(base, dict):
         return kind, list(itertools.chain.from_iterable(base.items(container)))
     return kind, list(base.__iter__(container))
 
 
-def _starts_with(items: list[Any], prefix: list[Any]) -> bool:
-    return len(items) >= len(prefix) and all(map(operator.is_, items, prefix))
-
-
-def _same_entries(first: Mapping[str, object], second: Mapping[str, object]) -> bool:
-    return len(first) == len(second) and all(second.get(key, ABSENT) is item for key, item in first.items())
-
-
-def _is_settled(snapshot: Snapshot) -> bool:
-    if type(snapshot) is Items:
-        return issubclass(snapshot.kind, tuple) and all(map(_is_settled, snapshot.flat()))
-    return type(snapshot) not in (Instance, np.ndarray)
-
-
-def _module_name(namespace: Any) -> str:
-    return str(vars(namespace).get("__module__" if isinstance(namespace, type) else "__name__", "builtins"))
-
-
-def _bound_to(value: Any) -> list[object]:
-    """What a method or closure would keep alive."""
-    if type(value) is MethodType:
-        return [value.__self__]
-    cells = (value.__closure__ or ()) if type(value) is FunctionType else ()
-    return [cell_value(cell) for cell in cells]
+def _same(first: Mapping[str, object] | None, second: Mapping[str, object] | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return list(first) == list(second) and all(map(operator.is_, first.values(), second.values()))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
-from collections.abc import Iterator
+import inspect
+import sys
+import weakref
+from collections.abc import Iterator, Mapping
 from types import CellType, CodeType, FrameType, FunctionType
-from typing import Any
 
 import tensorflow as tf
 
@@ -19,6 +22,29 @@ def frames_between(frame: FrameType | None, outer: FrameType | None) -> Iterator
     while frame and frame is not outer:
         yield frame
         frame = frame.f_back
+
+
+def locals_of(frame: FrameType) -> Mapping[str, object]:
+    """A frame's names. Before Python 3.13, `f_locals` leaves a copy in the frame that would keep old values alive."""
+    shared, code = frame.f_locals, frame.f_code
+    if sys.version_info >= (3, 13) or not code.co_flags & inspect.CO_OPTIMIZED:
+        return shared
+    values = dict(shared)
+    if sys.getrefcount(shared) == 3:  # the frame's, ours and this call's: the program has not kept `locals()`
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            shared.pop(name, None)
+        _write_back(frame)  # or Python would do so after a trace function, and unbind the missing names
+    return values
+
+
+def assign_local(frame: FrameType, name: str, value: object) -> None:
+    frame.f_locals[name] = value
+    if sys.version_info < (3, 13):
+        _write_back(frame)
+
+
+def _write_back(frame: FrameType) -> None:
+    ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
 
 
 def is_plumbing(frame: FrameType, caller: FrameType) -> bool:
@@ -38,32 +64,53 @@ def obstacle(frame: FrameType, outer: FrameType | None) -> str | None:
     return None
 
 
-def is_layer(value: object) -> bool:
-    return hasattr(type(value), "add_weight") and hasattr(type(value), "call")
+def is_layer(kind: type) -> bool:
+    return hasattr(kind, "add_weight") and hasattr(kind, "call")
 
 
 def layer_name(frame: FrameType, outer: FrameType | None) -> str | None:
     """The innermost Keras layer or tf.Module whose call is running."""
     for inner in frames_between(frame, outer):
         if inner.f_code.co_name in _LAYER_METHODS:
-            owner = inner.f_locals.get("self")
-            if is_layer(owner) or issubclass(type(owner), tf.Module):
+            owner = locals_of(inner).get("self")
+            if is_layer(type(owner)) or issubclass(type(owner), tf.Module):
                 attributes = instance_dict(owner)
                 return f"{attributes.get('name') or attributes.get('_name')} ({type(owner).__name__})"
     return None
 
 
-def functions_of(code: CodeType) -> list[FunctionType]:
-    """A frame does not lead to its function, so this searches the heap. Call it sparingly."""
-    return [found for found in gc.get_referrers(code) if type(found) is FunctionType and found.__code__ is code]
+def functions_of(code: CodeType) -> weakref.WeakSet[FunctionType]:
+    """The functions that have this code. It searches the heap, as a frame does not lead to its function."""
+    return weakref.WeakSet(f for f in gc.get_referrers(code) if type(f) is FunctionType and f.__code__ is code)
 
 
-def closure_cells(frame: FrameType, candidates: list[FunctionType], names: set[str]) -> dict[str, CellType]:
-    code, values = frame.f_code, frame.f_locals
-    found: list[dict[str, Any]] = []
-    for function in candidates:
-        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        if all(cell_value(cell) is values.get(name, ABSENT) for name, cell in cells.items()):
-            found.append({name: cells[name] for name in names if name in cells})
-    is_certain = found and all(other[name] is cell for other in found for name, cell in found[0].items())
-    return found[0] if is_certain else {}
+def closure_cells(
+    frame: FrameType, candidates: weakref.WeakSet[FunctionType], names: set[str]
+) -> Mapping[str, CellType]:
+    """The cells of these free variables, unless it is unclear which of the candidates the frame runs."""
+    values = locals_of(frame)
+    found = [f for f in candidates if all(cell_value(c) is values.get(name, ABSENT) for name, c in _cells(f).items())]
+    is_certain = found and all(_cells(other)[name] is _cells(found[0])[name] for other in found for name in names)
+    return _WeakCells(found[0], names) if is_certain else {}
+
+
+def _cells(function: FunctionType) -> dict[str, CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+class _WeakCells(Mapping[str, CellType]):
+    """Some cells of a function, which read as empty once it has been freed. A cell allows no weak reference."""
+
+    def __init__(self, function: FunctionType, names: set[str]) -> None:
+        self._function, self._names = weakref.ref(function), names
+
+    def __getitem__(self, name: str) -> CellType:
+        if name not in self._names:
+            raise KeyError(name)
+        return _cells(function)[name] if (function := self._function()) else CellType()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+
+import tensorflow as tf
 
 from tf_dap.record.code_index import FunctionSource
 from tf_dap.record.converted import Block, ConvertedFile
+from tf_dap.record.snapshotter import Snapshotter, is_inert
+from tf_dap.record.surroundings import assign_local, locals_of
 from tf_dap.source_map.events import Call, Event, SourceMap, Statement
-from tf_dap.source_map.snapshots import ABSENT, Unknown
+from tf_dap.source_map.snapshots import ABSENT, Handle, Snapshot, Unknown, live_or_snapshot
 from tf_dap.tf_internals import graphs
 
-_Overrides = dict[str, tuple[object, object]]
+_Overrides = dict[str, tuple[Handle, Snapshot]]
 
 
 @dataclass(slots=True)
@@ -23,7 +24,7 @@ class Level:
     """The function's own frame, or that of a block inside it."""
 
     frame: FrameType
-    graph: Any
+    graph: tf.Graph | None
     block: Block | None = None
     outer_overrides: _Overrides | None = None  # set when the block is a graph of its own
     dropped: dict[str, Unknown] = field(default_factory=dict)  # by the statement that is running
@@ -43,7 +44,7 @@ class TracedCall:
         self.converted = converted
         self.levels = [level]
         self.caller: TracedCall | None = None
-        self.python_only_in: Any = ABSENT  # the graph in which a `build` or `__init__` began
+        self.python_only_in: tf.Graph | None = None  # the graph in which a `build` or `__init__` began
         self.statement = Statement.at(call.function.code.co_firstlineno)
         self.obstacle: str | None = None  # why no graph can stop in it
         self.started = False
@@ -60,8 +61,8 @@ class TracedCall:
         self._apply_drops()
         values = self._bindings()
         for name, (stale, shown) in list(self._overrides.items()):
-            if values.get(name, ABSENT) is stale:
-                values[name] = shown
+            if stale.is_of(values.get(name, ABSENT)):
+                values[name] = live_or_snapshot(shown)
             elif not any(name in level.own_names() for level in self.levels[1:]):
                 del self._overrides[name]
         return values
@@ -71,10 +72,10 @@ class TracedCall:
 
     def assign(self, name: str, value: object) -> None:
         frames = [level.frame for level in self.levels]
-        frame = next((frame for frame in reversed(frames) if name in frame.f_locals), frames[-1])
+        frame = next((frame for frame in reversed(frames) if name in locals_of(frame)), frames[-1])
         assign_local(frame, name, value)
 
-    def enter_block(self, frame: FrameType, block: Block, graph: Any) -> None:
+    def enter_block(self, frame: FrameType, block: Block, graph: tf.Graph | None) -> None:
         outer = self.levels[-1]
         level = Level(frame, graph, block)
         self.levels.append(level)
@@ -87,12 +88,14 @@ class TracedCall:
             filled = {name for name, value in self._bindings().items() if value is not None} & outer.unbound
             self._override(dict.fromkeys(block.dropped | filled, Unknown(reason)))
 
-    def leave_block(self) -> None:
+    def leave_block(self, snapshotter: Snapshotter) -> None:
         values = self.values()
         level = self.levels.pop()
         assert level.block
         if level.outer_overrides is None:
-            self._override({name: values[name] for name in level.own_names() if name in values})
+            own = {name: values[name] for name in level.own_names() if name in values}
+            mortal = {name: value for name, value in own.items() if not is_inert(value)}  # they die with the block
+            self._override(own | snapshotter.take(mortal, self.function_source.mentioned))
         else:
             self._overrides = level.outer_overrides
             reason = f"the graph does not keep it after the statement on line {level.block.header.line}"
@@ -102,7 +105,7 @@ class TracedCall:
         self._apply_drops()
         level = self.levels[-1]
         level.line = line
-        held = level.frame.f_locals.items()
+        held = locals_of(level.frame).items()
         level.unbound = frozenset(name for name, value in held if value is None or type(value) in graphs.UNDEFINED)
 
     def _apply_drops(self) -> None:
@@ -111,22 +114,16 @@ class TracedCall:
             self._override(dropped)
             dropped.clear()
 
-    def _override(self, shown: dict[str, Any]) -> None:
+    def _override(self, shown: dict[str, Snapshot]) -> None:
         bindings = self._bindings()
-        self._overrides.update({name: (bindings.get(name, ABSENT), value) for name, value in shown.items()})
+        self._overrides.update({name: (Handle(bindings.get(name, ABSENT)), value) for name, value in shown.items()})
 
 
 def visible_values(frames: Iterable[FrameType], converted: ConvertedFile | None) -> dict[str, object]:
     """The user's names in a function's frames, outermost first."""
-    merged = {name: value for frame in frames for name, value in frame.f_locals.items()}
+    merged = {name: value for frame in frames for name, value in locals_of(frame).items()}
     return {
         name: value
         for name, value in merged.items()
         if converted is None or (converted.is_users(name) and type(value) not in graphs.UNDEFINED)
     }
-
-
-def assign_local(frame: FrameType, name: str, value: object) -> None:
-    frame.f_locals[name] = value
-    if sys.version_info < (3, 13):
-        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any
 
 from tf_dap.record.code_index import FunctionSource
+from tf_dap.record.surroundings import locals_of
 from tf_dap.source_map.events import Statement
 from tf_dap.source_map.snapshots import ABSENT, Unknown
 from tf_dap.tf_internals.keras_graphs import is_keras_tensor
@@ -33,8 +34,8 @@ class Wiring:
     @classmethod
     def at(cls, frame: FrameType, function_source: FunctionSource, outputs: Sequence[object]) -> Wiring:
         """Names are as the line found them, but for those that it assigns and does not read."""
-        values = {**frame.f_locals, **_assigned(frame, function_source, outputs)}
-        is_module = frame.f_locals is frame.f_globals
+        bound = locals_of(frame)
+        values, is_module = {**bound, **_assigned(frame, function_source, outputs)}, bound is frame.f_globals
         names = {
             name: held
             for name, value in values.items()

@@ -1,18 +1,25 @@
-"""A value as it was at one line. Anything that is none of these classes stands for itself."""
+"""Values as they were at one line. A value that is none of these classes is its own snapshot.
+
+No snapshot keeps an object of the program's alive, so each dies when it would in a plain run.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import sys
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from types import CellType, MemberDescriptorType
+from types import BuiltinFunctionType, CellType, MemberDescriptorType
 from typing import Any, NoReturn, TypeAlias
 
 Snapshot: TypeAlias = Any
 
 ABSENT: Any = object()
 """No such name or attribute, or an object that has been freed."""
+
+_IS_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which no class written in Python has
+_HAS_GC = 1 << 14  # Py_TPFLAGS_HAVE_GC, which a type has if its instances can hold other objects
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,29 +71,43 @@ class Items:
         return self.log[: self.length]
 
     def entries(self) -> dict[Any, Snapshot]:
+        """The items by key or index. A key that has been freed stays a snapshot."""
         flat = self.flat()
         if issubclass(self.kind, dict):
-            return dict(zip(flat[::2], flat[1::2], strict=True))
+            return dict(zip(map(live_or_snapshot, flat[::2]), flat[1::2], strict=True))
         return dict(enumerate(flat))
 
 
 class Handle:
-    """A reference that can be made weak, so that a tape does not keep a model alive."""
+    """Identifies an object without keeping it alive."""
 
-    __slots__ = ("strong", "weak")
+    __slots__ = ("_strong", "_weak", "identity")
 
     def __init__(self, target: object) -> None:
-        self.strong = target
-        self.weak: weakref.ref[object] | None = None
+        kind = type(target)
+        self.identity = id(target), kind
+        self._weak = weakref.ref(target) if kind.__weakrefoffset__ else None
+        # Nothing can tell when a date or a Decimal dies.
+        is_inert = not (self._weak or kind.__flags__ & _HAS_GC) and kind.__module__ in sys.stdlib_module_names
+        self._strong = target if is_inert else ABSENT
 
-    def weaken(self) -> None:
-        with contextlib.suppress(TypeError):
-            self.weak = weakref.ref(self.strong)
-            self.strong = ABSENT
+    def is_of(self, value: object) -> bool:
+        return self.identity == (id(value), type(value)) and self.get(value) is value
 
-    def get(self) -> Any:
-        target = self.strong if self.weak is None else self.weak()
-        return ABSENT if target is None else target
+    def get(self, candidate: object = ABSENT) -> Any:
+        """The object, or ABSENT. One that allows no weak reference is found only if it is `candidate`."""
+        if self._weak:
+            return ABSENT if (target := self._weak()) is None else target
+        return candidate if self.identity == (id(candidate), type(candidate)) else self._strong
+
+
+@dataclass(eq=False, slots=True)
+class Constant:
+    """An eager tensor."""
+
+    handle: Handle
+    heading: tuple[str, tuple[int | None, ...]]  # its dtype and shape
+    remake: Callable[[], object] | None  # gives an equal tensor, if it was small enough to copy
 
 
 @dataclass(eq=False, slots=True)
@@ -99,6 +120,13 @@ class Instance:
     has_tensors: bool
     too_large: bool = False  # its contents were not recorded
     replica: int | None = None  # of a distributed variable, the copy that the line uses
+    rest: dict[str, Snapshot] | None = None  # its other state, if it can be rebuilt once Python has freed it
+
+
+def live_or_snapshot(snapshot: Snapshot, candidate: object = ABSENT) -> Any:
+    """The object that a snapshot was taken of, if that is still alive, and otherwise the snapshot."""
+    found = snapshot.handle.get(candidate) if type(snapshot) in (Instance, Constant) else ABSENT
+    return snapshot if found is ABSENT else found
 
 
 def has_tensors(snapshot: Snapshot) -> bool:
@@ -120,6 +148,30 @@ def stored_attribute(owner: Any, name: str) -> Any:
                 return found.__get__(owner)
         return ABSENT if hasattr(type(found), "__get__") else found
     return ABSENT
+
+
+def slots_of(kind: type) -> dict[str, MemberDescriptorType]:
+    """The slots that a class and its bases declare, by name."""
+    declared = (vars(base).items() for base in reversed(kind.__mro__) if "__slots__" in vars(base))
+    return {name: found for items in declared for name, found in items if type(found) is MemberDescriptorType}
+
+
+def own_attributes(owner: object, slots: dict[str, MemberDescriptorType]) -> dict[str, Any]:
+    """All that an object holds in these slots and in its `__dict__`."""
+    held = dict(instance_dict(owner))
+    for name, slot in slots.items():
+        with contextlib.suppress(AttributeError):
+            held[name] = slot.__get__(owner)
+    return held
+
+
+def is_pure_python(kind: type) -> bool:
+    """Whether attributes are all the state that a class's instances have, with none of it in C."""
+    return not any(
+        base.__flags__ & _IS_IMMUTABLE or type(vars(base).get("__new__")) is BuiltinFunctionType
+        for base in kind.__mro__[:-1]
+        if base.__name__ != "Generic"  # written in C since Python 3.12, but without state
+    )
 
 
 def instance_dict(owner: object) -> dict[str, Any]:

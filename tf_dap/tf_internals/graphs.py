@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.autograph.operators import variables
-from tensorflow.python.eager import record
+from tensorflow.python.eager import context, record
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
 from tensorflow.python.framework import composite_tensor, ops
-from tensorflow.python.trackable import data_structures
+from tensorflow.python.trackable import base, data_structures
 
 SymbolicTensor: type = ops.SymbolicTensor
 EagerTensor: type = ops.EagerTensor
+Trackable: type = base.Trackable
 
 MADE_OF_TENSORS = (composite_tensor.CompositeTensor, tf.TensorArray)
 """Ragged and sparse tensors and their like, which keep their tensors in private attributes."""
@@ -101,6 +102,11 @@ def read_outside_graph(variable: Any) -> Any | None:
             return None
         with record.stop_recording():
             return variable.read_value()
+
+
+def eager_constant(value: Any, dtype: tf.DType) -> tf.Tensor:
+    with context.eager_mode():
+        return tf.constant(value, dtype)
 
 
 def peek(array: Any, index: int) -> Any:
