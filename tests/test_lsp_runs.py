@@ -212,14 +212,3 @@ def test_an_unusable_cache_costs_only_the_notes(session, program):
     """)
     assert session.run(blocked)["result"] == 2
     assert "The editor gets no hints from this run" in session.output()
-
-
-@pytest.mark.core
-def test_tensorflow_has_the_names_that_the_notes_need(session, program):
-    check = program("""
-        from tf_dap import private_names
-        from tf_dap.tf_internals import nesting, required
-
-        result = private_names.missing(nesting.NAMES, required.PACKAGE)
-    """)
-    assert session.run(check)["result"] == []

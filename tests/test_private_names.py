@@ -1,26 +1,110 @@
 """These fail first when TensorFlow or pydevd changes what tf-dap stands on."""
 
-import re
 from pathlib import Path
 
 import pytest
 
 import tf_dap
+from support import private_uses
 from support.client import TF_DAP
 from support.terminal import typed
+from tf_dap.hosts.debugpy import required as debugpy_names
+from tf_dap.hosts.pycharm import required as pycharm_names
+from tf_dap.tf_internals import required as tensorflow_names
 
 pytestmark = pytest.mark.core
 
 PACKAGE = Path(tf_dap.__file__).parent
 
 
-@pytest.mark.parametrize("package", ["tf_internals", "hosts.debugpy"])
-def test_every_required_name_is_there(session, program, package):
-    check = program(f"""
-        from tf_dap import private_names
-        from tf_dap.{package} import required
+def assert_listed(uses, required):
+    assert uses
+    advice = private_uses.unlisted(uses, required)
+    assert not advice, "\n".join([f"In {required.__name__}:", *advice, "Use NAMES only for what start-up must check."])
 
-        result = private_names.missing(required.NAMES, getattr(required, "PACKAGE", ""))
+
+def test_every_private_name_of_tensorflow_is_listed():
+    uses = private_uses.uses_in(PACKAGE, private_uses.TENSORFLOW)
+    assert_listed([use for use in uses if use.file.startswith("tf_internals/")], tensorflow_names)
+
+
+@pytest.mark.parametrize(("required", "other"), [(debugpy_names, "pycharm"), (pycharm_names, "debugpy")])
+def test_every_private_name_of_pydevd_is_listed(required, other):
+    uses = private_uses.uses_in(PACKAGE, private_uses.PYDEVD)
+    uses = [use for use in uses if use.file.startswith("hosts/") or not use.name.startswith(".")]
+    assert_listed([use for use in uses if not use.file.startswith((f"hosts/{other}/", "hosts/terminal/"))], required)
+
+
+def test_only_one_package_uses_tensorflows_private_names():
+    strays = [
+        f"{use.file}:{use.line}: move the use of {use.name} to tf_internals"
+        for use in private_uses.uses_in(PACKAGE, private_uses.TENSORFLOW)
+        if not use.file.startswith(("tf_internals/", "hosts/") if use.name.startswith(".") else "tf_internals/")
+    ]
+    assert not strays, "\n".join(strays)
+
+
+def test_an_unlisted_name_is_found_however_it_is_reached(tmp_path):
+    lines = [
+        "from tensorflow.python.framework import ops as core",
+        "graph = core.Graph",
+        "graph.by_alias, core.EagerTensor",
+        "patches.replace(core, 'by_string', None)",
+        "tensor._by_dot, tensor._shape, getattr(tensor, '_by_getattr'), vars(tensor).get('_by_dict')",
+    ]
+    (tmp_path / "new.py").write_text("\n".join(lines))
+    on_instances = "ON_INSTANCES, under the kind of object that has it"
+    assert private_uses.unlisted(private_uses.uses_in(tmp_path, private_uses.TENSORFLOW), tensorflow_names) == [
+        *(f'new.py:5: add "_by_{way}" to {on_instances}' for way in ("dict", "dot", "getattr")),
+        'new.py:3: add "by_alias" to IN_TESTS["tensorflow.python.framework.ops.Graph"]',
+        'new.py:4: add "by_string" to IN_TESTS["tensorflow.python.framework.ops"]',
+    ]
+
+
+def test_tensorflow_has_every_listed_name(session, program):
+    check = program("""
+        import contextlib, keras
+        from private_uses import absent
+        from tensorflow.python.ops import script_ops
+        from tf_dap.tf_internals import required
+
+        with tf.Graph().as_default() as graph:
+            symbolic, in_graph = tf.constant(1), tf.compat.v1.Variable(1, use_resource=False)
+            monitored = tf.compat.v1.train.MonitoredSession()
+        with contextlib.closing(monitored), contextlib.closing(tf.compat.v1.Session(graph=graph)) as plain:
+            array = tf.TensorArray(tf.int32, 1)
+            result = absent(required, {
+                "EagerFunc": script_ops.EagerFunc(print, [], False),
+                "EagerTensor": tf.constant(1),
+                "Function": tf.function(lambda: None),
+                "Graph": graph,
+                "Module": tf.Module(),
+                "MonitoredSession": monitored,
+                "OpError": tf.errors.UnknownError(None, None, ""),
+                "Operation": symbolic.op,
+                "RefVariable": in_graph,
+                "Session": plain,
+                "SymbolicTensor": symbolic,
+                "TensorArray": array,
+                "TensorArray._implementation": array._implementation,
+                "Variable": tf.Variable(1),
+                "keras.Variable": keras.Variable(1.0),
+            })
+    """)
+    assert session.run(check)["result"] == []
+
+
+def test_debugpy_has_every_listed_name(session, program):
+    check = program("""
+        from _pydevd_bundle import pydevd_breakpoints, pydevd_constants, pydevd_suspended_frames
+        from private_uses import absent
+        from tf_dap.hosts.debugpy import required
+
+        db = pydevd_constants.get_global_debugger()
+        result = absent(required, {
+            "LineBreakpoint": pydevd_breakpoints.LineBreakpoint(1, 1, None, "None", None),
+            "_ObjectVariable": pydevd_suspended_frames._ObjectVariable(db, "x", 1, lambda variable: None),
+        })
     """)
     assert session.run(check)["result"] == []
 
@@ -34,12 +118,6 @@ def test_debugpy_still_has_what_makes_its_start_quicker(session, program):
         result = "quick_start.py" in launcher, "describe_environment" in inspect.getsource(log)
     """)
     assert session.run(check)["result"] == [True, True]
-
-
-def test_only_one_package_imports_tensorflows_private_modules():
-    private = re.compile(r"^\s*(from|import) tensorflow\.(python|core)\b", re.MULTILINE)
-    users = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py") if private.search(path.read_text())}
-    assert users == {"tf_internals"}
 
 
 def test_a_missing_name_is_reported_once_and_the_program_goes_on(program):

@@ -152,9 +152,11 @@ def test_breakpoint_calls_stop_in_graphs_and_in_eager_code(pycharm, program):
 def test_every_required_name_is_there_and_debugpy_is_not_loaded(pycharm, program):
     check = program("""
         import sys
-        from tf_dap import private_names
+        from _pydevd_bundle.pydevd_breakpoints import LineBreakpoint
+        from private_uses import absent
         from tf_dap.hosts.pycharm import required
 
-        result = private_names.missing(required.NAMES), "debugpy" in sys.modules
+        instances = {"LineBreakpoint": LineBreakpoint(1, None, "None", None)}
+        result = absent(required, instances), "debugpy" in sys.modules
     """)
     assert pycharm.run(check)["result"] == [[], False]

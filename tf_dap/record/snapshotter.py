@@ -239,7 +239,7 @@ class Snapshotter:
                 continue
             if facts.is_composite or (facts.is_users and name[:1] != "_") or self._is_tensor(type(found)):
                 rest[name] = self._take(found, depth + 1)
-            elif facts.can_rebuild and not name.startswith("_self_"):  # tf.Module makes those again on demand
+            elif facts.can_rebuild and not name.startswith(graphs.TRACKING_PREFIX):
                 unvisited[name] = found
         attributes |= {name: snapshot for name, snapshot in rest.items() if has_tensors(snapshot)}
         if unvisited or facts.state_in_c:

@@ -12,8 +12,8 @@ from types import CellType, CodeType, FrameType, FunctionType
 
 import tensorflow as tf
 
-from tf_dap.source_map.snapshots import ABSENT, cell_value, instance_dict
-from tf_dap.tf_internals import generated_code
+from tf_dap.source_map.snapshots import ABSENT, cell_value
+from tf_dap.tf_internals import generated_code, graphs
 
 _LAYER_METHODS = {"call", "__call__", "tf__call", "tf____call__"}
 
@@ -74,8 +74,7 @@ def layer_name(frame: FrameType, outer: FrameType | None) -> str | None:
         if inner.f_code.co_name in _LAYER_METHODS:
             owner = locals_of(inner).get("self")
             if is_layer(type(owner)) or issubclass(type(owner), tf.Module):
-                attributes = instance_dict(owner)
-                return f"{attributes.get('name') or attributes.get('_name')} ({type(owner).__name__})"
+                return f"{graphs.name_of(owner)} ({type(owner).__name__})"
     return None
 
 

@@ -23,6 +23,9 @@ MADE_OF_TENSORS = (composite_tensor.CompositeTensor, tf.TensorArray)
 UNDEFINED = (variables.Undefined, variables.UndefinedReturnValue)
 """What AutoGraph puts in a variable that Python would leave unbound."""
 
+TRACKING_PREFIX = "_self_"
+"""Of the attributes that a tf.Module keeps for checkpoints, and makes again if they are missing."""
+
 WRAPPED_CONTAINERS: dict[type, type] = {
     data_structures.ListWrapper: list,
     data_structures._DictWrapper: dict,
@@ -86,6 +89,11 @@ def traced_functions() -> Iterator[tuple[str, list[Any]]]:
         if issubclass(type(found), polymorphic_function.Function) and hasattr(found, "_function_cache"):
             name = getattr(found.python_function, "__qualname__", found.name)
             yield name, [concrete.graph for concrete in found._function_cache.values()]
+
+
+def name_of(module: object) -> object:
+    """A layer's or tf.Module's name, read without running a property."""
+    return vars(module).get("name") or vars(module).get("_name")
 
 
 def tf_variable(value: object) -> Any | None:

@@ -4,11 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-NAMES = {
-    "framework.func_graph": ["FuncGraph.outer_graph"],
-    "ops.control_flow_v2_func_graphs": ["ControlFlowFuncGraph"],
-}
-
 
 def enclosing_graph(graph: Any) -> Any | None:
     """None for the graph of a whole function."""

@@ -1,4 +1,4 @@
-"""The private names that the rest of this package relies on, checked once at start."""
+"""The private names that this package relies on. `NAMES` are checked at start, and a test finds any left unlisted."""
 
 from __future__ import annotations
 
@@ -52,3 +52,54 @@ NAMES = {
     "trackable.data_structures": ["ListWrapper", "_DictWrapper", "_TupleWrapper"],
     "util.traceback_utils": ["_EXCLUDED_PATHS"],
 }
+
+IN_TESTS = {
+    "keras.src.ops": "function.Function._run_through_graph node.Node symbolic_arguments.SymbolicArguments.fill_in",
+    "tf_keras.src.engine.functional": "Functional._run_internal_graph node_module.Node.map_arguments",
+    "tensorflow.core.framework": """
+        attr_value_pb2.AttrValue attr_value_pb2.NameAttrList dataset_options_pb2.Options.FromString
+        function_pb2.FunctionDef node_def_pb2.NodeDef op_def_pb2.OpDef
+    """,
+    "tensorflow.core.protobuf": """
+        config_pb2.ConfigProto.FromString config_pb2.RunOptions.FromString rewriter_config_pb2.RewriterConfig.OFF
+    """,
+    "tensorflow.python.client.pywrap_tf_session": """
+        TF_CloseSession TF_DeleteBuffer TF_DeleteSession TF_DeleteSessionOptions TF_GetBuffer
+        TF_ImportGraphDefOptionsAddInputMapping TF_ImportGraphDefOptionsRemapControlDependency
+        TF_ImportGraphDefOptionsSetValidateColocationConstraints TF_NewBufferFromString TF_NewSessionOptions
+        TF_OperationName
+    """,
+    "tensorflow.python.eager": """
+        context.anonymous_name context.eager_mode polymorphic_function.polymorphic_function.Function
+    """,
+    "tensorflow.python.framework": """
+        c_api_util.ScopedTFImportGraphDefOptions c_api_util.ScopedTFImportGraphDefResults errors.UnknownError
+        errors.exception_type_from_error_code func_graph.FuncGraph.outer_graph ops.get_default_graph
+    """,
+    "tensorflow.python.ops": """
+        control_flow_v2_func_graphs.ControlFlowFuncGraph gen_dataset_ops.map_dataset gen_dataset_ops.options_dataset
+        gen_dataset_ops.parallel_map_dataset_v2 gen_experimental_dataset_ops
+        resource_variable_ops.BaseResourceVariable script_ops._py_funcs.insert
+    """,
+    "tensorflow.python.trackable": "base.Trackable",
+}
+"""The other names, by their owner. Only the tests check them, so that one missing name costs only its feature."""
+
+ON_INSTANCES = {
+    "EagerFunc": "_func _out_dtypes",
+    "EagerTensor": "_handle_data _summarize_value",
+    "Function": "_function_cache",
+    "Graph": "_c_graph _functions",
+    "Module": "_name",
+    "MonitoredSession": "_sess",
+    "OpError": "_message",
+    "Operation": "_c_op _id _tf_output",
+    "RefVariable": "_variable",
+    "Session": "_config _session _target",
+    "SymbolicTensor": "_as_tf_output _shape",
+    "TensorArray": "_implementation",
+    "TensorArray._implementation": "_tensor_array",
+    "Variable": "_handle",
+    "keras.Variable": "_value",
+}
+"""Attributes that exist only on instances, by the kind of object. The tests check them on real ones."""

@@ -1,4 +1,4 @@
-"""The private names that the rest of this package relies on, checked once at start."""
+"""The private names that this package relies on. `NAMES` are checked at start, and a test finds any left unlisted."""
 
 from __future__ import annotations
 
@@ -44,3 +44,26 @@ NAMES = {
     "_pydevd_bundle.pydevd_xml": ["ExceptionOnEvaluate"],
     "_pydevd_bundle._debug_adapter.pydevd_base_schema": ["BaseSchema._dap_id_to_obj_id"],
 }
+
+IN_TESTS = {
+    "pydevd": "set_global_debugger settrace",
+    "pydevd.pydevd_sys_monitoring": """
+        restart_events resume_current_thread_tracing suspend_current_thread_tracing update_monitor_events
+    """,
+    "pydevd_file_utils": "absolute_path map_file_to_client",
+    "_pydevd_bundle._debug_adapter": "pydevd_base_schema.build_response pydevd_schema.StackFrame",
+    "_pydevd_bundle.pydevd_comm_constants": """
+        CMD_RETURN CMD_SET_BREAK CMD_SET_FUNCTION_BREAK CMD_STEP_CAUGHT_EXCEPTION CMD_STEP_INTO
+        CMD_STEP_INTO_COROUTINE CMD_STEP_INTO_MY_CODE CMD_STEP_OVER CMD_STEP_OVER_MY_CODE CMD_STEP_RETURN
+        CMD_STEP_RETURN_MY_CODE CMD_THREAD_SUSPEND
+    """,
+    "_pydevd_bundle.pydevd_constants": "GlobalDebuggerHolder.global_dbg STATE_SUSPEND get_current_thread_id",
+    "_pydevd_bundle.pydevd_suspended_frames": "_FramesTracker._register_variable",
+}
+"""The other names, by their owner. Only the tests check them, so that one missing name costs only its feature."""
+
+ON_INSTANCES = {
+    "LineBreakpoint": "_hit_condition_lock _hit_count",
+    "_ObjectVariable": "_is_return_value",
+}
+"""Attributes that exist only on instances, by the kind of object. The tests check them on real ones."""

@@ -1,4 +1,4 @@
-"""The private names that the rest of this package relies on, checked once at start."""
+"""The private names that this package relies on. `NAMES` are checked at start, and a test finds any left unlisted."""
 
 from __future__ import annotations
 
@@ -47,6 +47,17 @@ NAMES = {
     ],
     "_pydevd_bundle.pydevd_xml": ["ExceptionOnEvaluate", "get_type", "try_get_type_renderer_for_var", "var_to_xml"],
 }
+
+IN_TESTS = {
+    "_pydevd_bundle.pydevd_comm_constants": "CMD_THREAD_SUSPEND",
+    "_pydevd_bundle.pydevd_constants": "GlobalDebuggerHolder.global_dbg IS_PYCHARM",
+}
+"""The other names, by their owner. Only the tests check them, so that one missing name costs only its feature."""
+
+ON_INSTANCES = {
+    "LineBreakpoint": "_hit_condition_lock _hit_count",
+}
+"""Attributes that exist only on instances, by the kind of object. The tests check them on real ones."""
 
 
 def is_running() -> bool:
