@@ -292,3 +292,41 @@ def test_a_stop_rebuilds_what_has_died_and_runs_no_finalizer_again(session, mort
     assert rows["tape"] == "<not available: Python has freed this GradientTape>"
     session.evaluate("gc.collect()", "repl")
     assert sorted(session.finish()["result"]) == ["generator closed", "scaler died"]
+
+
+def test_objects_of_libraries_and_arguments_are_rebuilt_too(session, mortal):
+    libraries = mortal("""
+        import argparse, datetime, pathlib, keras
+
+        class Masked(tf.experimental.ExtensionType):
+            values: tf.Tensor
+            label: str
+
+        class Loop:
+            def __init__(self, t):
+                self.t, self.again = t, self
+
+        settings = types.SimpleNamespace(rate=0.5)
+
+        @tf.function
+        def run(x, words, masked):
+            options, path, day = argparse.Namespace(depth=2), pathlib.Path("a/b"), datetime.date(2020, 1, 2)
+            loss, start, loop = keras.losses.MeanSquaredError(), keras.initializers.Constant(3.0), Loop(x)
+            array = tf.TensorArray(tf.float32, 1).write(0, x)
+            try:
+                raise KeyError("k")
+            except KeyError as error:
+                return x * settings.rate  # @here
+
+        arguments = tf.constant([2.0]), tf.ragged.constant([[1], []]), Masked(tf.constant(7), "m")
+        run.get_concrete_function(*arguments)
+        gc.collect()
+        run(*arguments)
+    """)
+    session.start(libraries, "here")
+    expected = {
+        "[words, words.row_lengths(), masked.values, masked.label]": [[[1], []], [1, 0], 7, "m"],
+        "[options.depth, path.name, day.year, error.args, settings.rate]": [2, "b", 2020, ["k"], 0.5],
+        "[loss(x, x + 2.0), start([1]), loop.again.again.t, array.stack()]": [4, [3], [2], [[2]]],
+    }
+    assert {expression: session.value(expression) for expression in expected} == expected

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 
 def missing(names: Mapping[str, Iterable[str]], package: str = "") -> list[str]:
+    """Those of the dotted names, listed by module, that do not exist."""
     absent = []
     for module, attributes in names.items():
         for name in attributes:

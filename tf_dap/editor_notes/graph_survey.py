@@ -1,4 +1,4 @@
-"""Works out from a graph and its tape which line made each op, and what each assignment gave."""
+"""Works out from a graph and its source map which line made each op, and what each assignment gave."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tf_dap.source_map.snapshots import Constant, Instance, NotAvailable, Ref, R
 from tf_dap.tf_internals import nesting
 from tf_dap.values.text import heading
 
-_ATTRIBUTE = "_tf_dap_blocks"  # on the graph, for the reason that its tape is
+_ATTRIBUTE = "_tf_dap_blocks"  # on the graph, as its source map is
 _FORMS = {tf.RaggedTensor: "ragged", tf.SparseTensor: "sparse"}
 _INSIDE_A_LINE = (Kind.LINE, Kind.POSITION, Kind.BREAK)
 
@@ -26,12 +26,12 @@ Targets = Callable[[Event], Sequence[str]]
 
 @dataclass
 class Survey:
-    """Of one graph, with the branches and loop bodies inside it."""
+    """What each line made and assigned in one graph, with the branches and loop bodies inside it."""
 
     total: int = 0
     ops_in: collections.Counter[Call] = field(default_factory=collections.Counter)  # with those of its callees
     finished: set[Call] = field(default_factory=set)  # AutoGraph also traces a loop's body alone, as a trial
-    made: list[tuple[Event, list[Any]]] = field(default_factory=list)
+    made: list[tuple[Event, list[tf.Operation]]] = field(default_factory=list)
     assigned: list[tuple[Event, str, str]] = field(default_factory=list)  # target, and its dtype and shape
     unsettled: list[Event] = field(default_factory=list)  # the last lines of a block; what follows is outside it
 
@@ -39,8 +39,8 @@ class Survey:
 class Tensors:
     """Describes the tensors in snapshots that were taken in a graph."""
 
-    def __init__(self, graph: Any) -> None:
-        self._graphs: dict[int, Any] = {}
+    def __init__(self, graph: tf.Graph | None) -> None:
+        self._graphs: dict[int, tf.Graph] = {}
         while graph is not None:
             self._graphs[source_map_of(graph).serial] = graph
             graph = nesting.outer_graph(graph)
@@ -67,8 +67,8 @@ def type_of(tensor: Any) -> str:
     return heading(tensor.dtype.name, None if tensor.shape.rank is None else list(tensor.shape))
 
 
-def survey(graph: Any, source_map: SourceMap, targets: Targets) -> Survey | None:
-    """A block is registered before the graph around it, so its survey waits there, and this gives None."""
+def survey(graph: tf.Graph, source_map: SourceMap, targets: Targets) -> Survey | None:
+    """Survey a graph. A block gives None: it is registered first, and its survey waits on the graph around it."""
     blocks: dict[int, list[Survey]] = getattr(graph, _ATTRIBUTE, {})
     setattr(graph, _ATTRIBUTE, {})
     found = Survey()
@@ -83,7 +83,7 @@ def survey(graph: Any, source_map: SourceMap, targets: Targets) -> Survey | None
 
 
 def _count_ops(found: Survey, graph: Any, events: list[Event], blocks: dict[int, list[Survey]]) -> None:
-    """`blocks` are keyed by the event during which they were traced."""
+    """Credit each op to its line and calls. `blocks` go by the event during which they were traced."""
     ops, edges = graph.get_operations(), {tensor.op for tensor in graph.inputs}  # no line makes the ways in and out
     edges.update(tensor.op for tensor in graph.outputs if tensor.op.type == "Identity")
     found.total = len(ops) - len(edges) + sum(block.total for inner in blocks.values() for block in inner)
@@ -108,7 +108,7 @@ def _count_ops(found: Survey, graph: Any, events: list[Event], blocks: dict[int,
 def _follow_assignments(
     found: Survey, tensors: Tensors, events: list[Event], blocks: dict[int, list[Survey]], targets: Targets
 ) -> None:
-    """What a line assigned is in the snapshot of the next line of the same call."""
+    """Find what each line assigned, in the snapshot of the next line of the same call."""
     waiting: dict[Call, list[Event]] = {}
     for position, event in enumerate(events):
         if event.kind is Kind.RETURN:

@@ -20,6 +20,8 @@ _PLAIN = (type(None), bool, int, float, str, bytes)
 
 
 class _Leaf(NamedTuple):
+    """One tensor or Python value among the arguments."""
+
     shown: str
     identity: int | None = None  # for an object, which TensorFlow tells apart from others like it
 
@@ -28,13 +30,13 @@ _Signature = dict[str, _Leaf]
 
 
 class Retraces:
-    """For one function."""
+    """Remembers the arguments of the latest traces of one function."""
 
     def __init__(self) -> None:
         self._earlier: collections.deque[_Signature] = collections.deque(maxlen=_REMEMBERED_TRACES)
 
     def explain(self, entry: Event, tensors: Tensors) -> str:
-        """`entry` is the first line of a new trace, which is compared with the earlier one most like it."""
+        """Say how a trace differs from the earlier one most like it. `entry` is its first line."""
         arguments = inspect.getargs(entry.call.function.code)
         names = [name for name in (*arguments.args, arguments.varargs, arguments.varkw) if name in entry.locals]
         leaves = (leaf for name in names for leaf in _leaves(str(name), entry.locals[str(name)], tensors))
@@ -62,7 +64,7 @@ def _leaves(path: str, snapshot: Snapshot, tensors: Tensors) -> Iterator[tuple[s
 
 
 def _changes(old: _Signature, new: _Signature) -> list[str]:
-    """Another object may be equal to the last, so it is blamed only when nothing else changed."""
+    """List what differs. Another object may be equal to the last, so it is blamed only if nothing else changed."""
     both = [(path, old[path], leaf) for path, leaf in new.items() if path in old]
     changed = [f"{path}: {before.shown} → {after.shown}" for path, before, after in both if before.shown != after.shown]
     return changed or [f"{path}: another {after.shown}" for path, before, after in both if before != after]

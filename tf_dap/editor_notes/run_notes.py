@@ -9,7 +9,8 @@ import tokenize
 import warnings
 from collections.abc import Sequence
 from types import CodeType
-from typing import Any
+
+import tensorflow as tf
 
 from tf_dap.debugger import Debugger
 from tf_dap.editor_notes import run_map
@@ -26,6 +27,8 @@ _ATTRIBUTE = "_tf_dap_noted"  # building a gradient registers a graph again
 
 
 class _File:
+    """One of the user's files, with the notes on it so far."""
+
     def __init__(self, path: str, text: str) -> None:
         self.path = path
         self.notes = FileMap(run_map.fingerprint(text))
@@ -35,7 +38,7 @@ class _File:
             self._code = set(nested_code(compile(text, path, "exec", dont_inherit=True)))
 
     def is_source_of(self, code: CodeType) -> bool:
-        """It is not if the file was edited after the program had loaded it."""
+        """Whether this text gave that code. It did not if the file was edited after the program had loaded it."""
         return code in self._code
 
     def targets(self, line: int) -> list[str]:
@@ -50,6 +53,8 @@ class _File:
 
 
 class RunNotes:
+    """Adds each new graph to the run maps of the files that made it."""
+
     def __init__(self, debugger: Debugger) -> None:
         self._debugger = debugger
         self._files: dict[str, _File] = {}
@@ -58,7 +63,7 @@ class RunNotes:
         self._lock = threading.RLock()  # replicas trace on threads of their own
         run_map.prune()
 
-    def add(self, graph: Any, source_map: SourceMap) -> None:
+    def add(self, graph: tf.Graph, source_map: SourceMap) -> None:
         if getattr(graph, _ATTRIBUTE, False) or source_map.abandoned:
             return
         setattr(graph, _ATTRIBUTE, True)
@@ -103,7 +108,7 @@ class RunNotes:
 
     @staticmethod
     def _note_lines(found: Survey, files: dict[Call, _File]) -> None:
-        """Nodes are those of the latest graph; types gather over all of them."""
+        """Note each line's nodes in the latest graph, and its types over all graphs."""
         renewed: set[int] = set()
         for event, ops in found.made:
             if file := files.get(event.call):
@@ -122,7 +127,7 @@ class RunNotes:
 
     @staticmethod
     def _note_functions(found: Survey, files: dict[Call, _File]) -> None:
-        """A function that one graph calls twice is traced once, and has the ops of both calls."""
+        """Count ops and traces. A function that one graph calls twice is traced once, with the ops of both calls."""
         ops: collections.Counter[tuple[_File, str]] = collections.Counter()
         for call, file in files.items():
             ops[file, _key(call)] += found.ops_in[call]
@@ -130,8 +135,8 @@ class RunNotes:
             notes = file.notes.functions.setdefault(key, FunctionNotes())
             notes.ops, notes.traces = count, notes.traces + 1
 
-    def _note_retrace(self, graph: Any, source_map: SourceMap, files: dict[Call, _File]) -> None:
-        """Only the outermost function's arguments can be a cause; those of its callees are effects."""
+    def _note_retrace(self, graph: tf.Graph, source_map: SourceMap, files: dict[Call, _File]) -> None:
+        """Note why the outermost function was traced again. Its callees' arguments are only effects of that."""
         lines = [event for event in source_map.events if event.kind is Kind.LINE and event.call in files]
         # TensorFlow may first call something else of the user's, such as an argument's `__eq__`.
         named = (event for event in lines if event.call.function.code.co_name == source_map.name)

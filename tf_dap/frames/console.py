@@ -17,7 +17,7 @@ _TARGETS = "__assignment_targets__"
 
 @contextlib.contextmanager
 def prepared(frame: GraphFrame, source: str, say: Callable[[str], None]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The source to run, and the local names to run it with."""
+    """Give the source to run and the local names to run it with, then apply the names that it bound."""
     before = frame.namespace()
     names = dict(before)
     targets = names[_TARGETS] = _Targets(frame, before, say)
@@ -32,6 +32,8 @@ def prepared(frame: GraphFrame, source: str, say: Callable[[str], None]) -> Iter
 
 
 class _Targets:
+    """Receives the assignments that `_Redirect` has rewritten, and applies them to the frame."""
+
     def __init__(self, frame: GraphFrame, known: dict[str, Any], say: Callable[[str], None]) -> None:
         self._frame = frame
         self._known = known
@@ -80,7 +82,7 @@ class _Redirect(ast.NodeTransformer):
 
 
 def _as_value(index: ast.expr) -> ast.expr:
-    """`1:2` is only valid directly inside brackets."""
+    """Wrap an index so that it is an expression. `1:2` is only valid directly inside brackets."""
     return ast.Subscript(ast.parse("__import__('numpy').s_", mode="eval").body, index)
 
 

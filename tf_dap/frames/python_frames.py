@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from types import FrameType, TracebackType
-from typing import Any
+from typing import Any, TypeAlias
 
 from tf_dap.frames.restore import Restorer
 from tf_dap.frames.shadow import ShadowFrame
@@ -15,8 +15,12 @@ from tf_dap.source_map.events import Call
 from tf_dap.source_map.snapshots import Unknown
 from tf_dap.tf_internals import generated_code
 
+AnyFrame: TypeAlias = FrameType | ShadowFrame
+
 
 class _Locals(MutableMapping[str, Any]):
+    """A Python frame's names, read and written through the functions given."""
+
     def __init__(self, read: Callable[[], Mapping[str, Any]], write: Callable[[str, Any], None]) -> None:
         self._read = read
         self._write = write
@@ -42,7 +46,9 @@ class _Locals(MutableMapping[str, Any]):
 
 
 class PythonFrame(ShadowFrame):
-    def __init__(self, frame: FrameType, line: int, back: Any, traced: TracedCall | None = None) -> None:
+    """A real frame, shown with the user's code, line and names in place of AutoGraph's."""
+
+    def __init__(self, frame: FrameType, line: int, back: AnyFrame | None, traced: TracedCall | None = None) -> None:
         call = traced.call if traced else None
         super().__init__(call.function.code if call else frame.f_code, line, call)
         self._globals = frame.f_globals
@@ -53,7 +59,7 @@ class PythonFrame(ShadowFrame):
             self._locals = _Locals(lambda: locals_of(frame), lambda *pair: assign_local(frame, *pair))
 
     @property
-    def f_back(self) -> Any:
+    def f_back(self) -> AnyFrame | None:
         return self._back
 
     @property
@@ -66,11 +72,13 @@ class PythonFrame(ShadowFrame):
 
 
 class PythonFrames:
+    """Makes the frames that a debugger shows for a real stack or traceback."""
+
     def __init__(self, code_index: CodeIndex) -> None:
         self._code_index = code_index
 
     def of_stack(self, frame: FrameType | None, top: TracedCall | None) -> Any:
-        """`frame` itself, unless the recorder is following calls beneath it."""
+        """The frame to show for `frame`: itself, unless the recorder is following calls beneath it."""
         running: dict[FrameType, TracedCall] = {}
         while top:
             running[top.levels[0].frame], top = top, top.caller
@@ -78,7 +86,7 @@ class PythonFrames:
         first = next((at for at, outer in enumerate(frames) if outer in running), None)
         if first is None:
             return frame
-        shown: Any = frames[first].f_back
+        shown: AnyFrame | None = frames[first].f_back
         block: FrameType | None = None  # the library frames that lead to a function's own block are left out
         for inner in frames[first:]:
             if traced := running.get(inner):
@@ -91,7 +99,7 @@ class PythonFrames:
         return shown
 
     def of_traceback(self, traceback: TracebackType) -> list[PythonFrame]:
-        """Outermost first, and empty if AutoGraph had no part in it."""
+        """The frames to show for a traceback, outermost first. Empty if AutoGraph had no part in it."""
         entries = list(_entries(traceback))
         if not any(self._code_index.is_generated(frame.f_code) for frame, _ in entries):
             return []
@@ -101,20 +109,17 @@ class PythonFrames:
         return shown
 
     def _merged(self, entries: Iterable[tuple[FrameType, int]]) -> list[tuple[FrameType, int, TracedCall | None]]:
+        """Fold each generated block into its function, and drop AutoGraph's own frames."""
         merged: list[tuple[FrameType, int, TracedCall | None]] = []
         for frame, line in entries:
             role = self._code_index.role(frame) if self._code_index.is_generated(frame.f_code) else None
             if not (role and role.converted):
                 if not self._is_autographs(frame):
                     merged.append((frame, line, None))
-            elif isinstance(function_source := role.part, FunctionSource):
-                call = Call(function_source.function, frame.f_globals, direct=False)
-                line = (
-                    function_source.lambda_body.line
-                    if function_source.lambda_body
-                    else role.converted.user_line(line) or 0
-                )
-                merged.append((frame, line, TracedCall(call, function_source, role.converted, Level(frame, None))))
+            elif isinstance(source := role.part, FunctionSource):
+                call = Call(source.function, frame.f_globals, direct=False)
+                line = source.lambda_body.line if source.lambda_body else role.converted.user_line(line) or 0
+                merged.append((frame, line, TracedCall(call, source, role.converted, Level(frame, None))))
             else:
                 while merged and not merged[-1][2]:  # the library frames that ran this block
                     merged.pop()
@@ -124,8 +129,7 @@ class PythonFrames:
         return merged
 
     def _is_autographs(self, frame: FrameType) -> bool:
-        module = str(frame.f_globals.get("__name__"))
-        return self._code_index.is_generated(frame.f_code) or generated_code.is_autograph_module(module)
+        return self._code_index.is_generated(frame.f_code) or generated_code.is_autograph(frame)
 
 
 def _restored(values: dict[str, object]) -> dict[str, object]:

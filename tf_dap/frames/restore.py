@@ -121,11 +121,12 @@ class Restorer:
 
 def _is_vital(part: Snapshot, owner: type) -> bool:
     """Whether a framework's object could crash without this part, by handing what stands for it to C code."""
-    is_native = type(part) is Instance and part.kind.__module__.partition(".")[0] not in sys.stdlib_module_names
+    is_native = type(part) is Instance and str(part.kind.__module__).partition(".")[0] not in sys.stdlib_module_names
     return is_native and is_framework_module(owner.__module__)
 
 
 def _is_same(recorded: Any, now: Any) -> bool:
+    """Whether a value that is its own snapshot equals what Python has now."""
     if recorded is now or type(recorded) is not type(now):
         return recorded is now
     if isinstance(recorded, _PLAIN):

@@ -15,6 +15,8 @@ from tf_dap.source_map.events import Statement
 
 
 class TraceTime:
+    """The recorder's observer: it decides where a trace stops, and hands those stops to the debugger."""
+
     def __init__(
         self, debugger: SteppingDebugger, tracer: Tracer, python_frames: PythonFrames, stop_while_tracing: bool
     ) -> None:

@@ -1,1 +1,1 @@
-"""Writes the tape while TensorFlow builds a graph. The user's graph is never changed."""
+"""Writes the source map while TensorFlow builds a graph. The user's graph is never changed."""

@@ -28,29 +28,33 @@ class FileRules(Protocol):
 
 
 class FunctionSource:
-    """What the recorder knows of a routine before it runs."""
+    """What the recorder knows of a user's function before it runs."""
 
-    def __init__(self, function: UserFunction, source: SourceFile) -> None:
+    def __init__(self, function: UserFunction, file: SourceFile) -> None:
         code = function.code
         self.function = function
-        self.source = source
+        self.file = file
         self.mentioned = frozenset(name for inner in nested_code(code) for name in inner.co_names)
         self.lambda_body = lambda_statement(code) if code.co_name == "<lambda>" else None
 
     @functools.cached_property
     def rebound_free_variables(self) -> set[str]:
         code = self.function.code
-        return self.source.rebound_free_variables(code) if code.co_freevars else set()
+        return self.file.rebound_free_variables(code) if code.co_freevars else set()
 
 
 @dataclass(frozen=True)
 class Role:
+    """What a frame stands for: a user's function or a block of one, and AutoGraph's file if it was converted."""
+
     part: FunctionSource | Block
     converted: ConvertedFile | None
 
 
 @dataclass
 class _Conversion:
+    """One function that AutoGraph has converted. Its generated file is read on first use."""
+
     original: CodeType
     generated: CodeType
     origins: Callable[[], dict[int, int]]
@@ -61,11 +65,13 @@ class _Conversion:
 
 
 class CodeIndex:
+    """Knows which code is recorded, and which of the user's functions each code object stands for."""
+
     def __init__(self, rules: FileRules) -> None:
         self._rules = rules
         self._conversions: dict[str, _Conversion] = {}
         self._all_conversions: dict[tuple[str, str], _Conversion] = {}
-        self._function_sources: dict[tuple[str, CodeType], FunctionSource] = {}  # code equality ignores the file
+        self._sources: dict[tuple[str, CodeType], FunctionSource] = {}  # code equality ignores the file
         self._armed_files: frozenset[str] = frozenset()
         self._users_files: dict[str, bool] = {}
         self.recorded_files: dict[str, bool] = {}
@@ -73,7 +79,7 @@ class CodeIndex:
         """Library files that ran in a trace while they had no breakpoint."""
 
     def add_conversion(self, original: CodeType, generated: CodeType, origins: Callable[[], dict[int, int]]) -> None:
-        """AutoGraph reports this before each call, and shares one conversion among equal functions in any files."""
+        """Note a conversion. AutoGraph reports it before each call, and shares it among equal functions."""
         key = generated.co_filename, original.co_filename
         conversion = self._all_conversions.setdefault(key, _Conversion(original, generated, origins))
         if self._conversions.get(generated.co_filename) is not conversion:
@@ -89,7 +95,7 @@ class CodeIndex:
         return changed
 
     def functions(self) -> Iterator[UserFunction]:
-        return (function_source.function for function_source in list(self._function_sources.values()))
+        return (source.function for source in list(self._sources.values()))
 
     def is_users(self, code: CodeType) -> bool:
         conversion = self._conversions.get(code.co_filename)
@@ -129,7 +135,7 @@ class CodeIndex:
         return recorded
 
     def _should_record(self, filename: str, module: object) -> bool:
-        """Trace all of Keras would slow every trace, so frameworks need a breakpoint first."""
+        """Whether to record a file. A framework needs a breakpoint first, or it would slow every trace."""
         if self._rules.is_users(filename):
             return True
         if not self._rules.can_stop_in(filename):
@@ -142,7 +148,7 @@ class CodeIndex:
 
     def function_source(self, code: CodeType) -> FunctionSource:
         key = code.co_filename, code
-        if key not in self._function_sources:
+        if key not in self._sources:
             function = UserFunction(code, self._rules.canonical(code.co_filename), stamp_of(code.co_filename))
-            self._function_sources.setdefault(key, FunctionSource(function, source_of(code.co_filename)))
-        return self._function_sources[key]
+            self._sources.setdefault(key, FunctionSource(function, source_of(code.co_filename)))
+        return self._sources[key]

@@ -29,6 +29,8 @@ class Block:
 
 
 class ConvertedFile:
+    """Maps the functions, lines and names of one generated file back to the user's."""
+
     def __init__(self, original: CodeType, generated: CodeType, origins: Mapping[int, int]) -> None:
         self._source = source_of(original.co_filename)
         self._originals = list(nested_code(original))
@@ -43,7 +45,7 @@ class ConvertedFile:
 
         file = source_of(generated.co_filename)
         root = self._definition(file, generated)
-        # The source map is shifted for a function that wraps another: it counts from the wrapped one's line.
+        # AutoGraph's map is shifted for a function that wraps another: it counts from the wrapped one's line.
         written = self._definition(self._source, original)
         shift = written.lineno - origins.get(root.lineno, written.lineno) if root and written else 0
         self._origins = {line: origin + shift for line, origin in origins.items()}
@@ -72,7 +74,7 @@ class ConvertedFile:
         return next((c for c in clauses if isinstance(c, ast.FunctionDef) and c.name == code.co_name), None)
 
     def _read_statements(self, nodes: list[ast.stmt], previous: Statement | None) -> Statement | None:
-        """One statement can become several, so only the first of a run gets a mark."""
+        """Mark where statements begin, and return the last. One can become several, and only the first is marked."""
         helpers = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
         for node in nodes:
             if isinstance(node, ast.FunctionDef) and not self.is_users(node.name):
@@ -127,6 +129,7 @@ class ConvertedFile:
             self._read_statements(node.body, None)
 
     def _is_scaffolding(self, node: ast.stmt, line: int) -> bool:
+        """Whether a generated statement is AutoGraph's own, and stands for nothing that the user wrote."""
         if control := generated_code.control_statement(node):
             # AutoGraph wraps what follows a `return`, `break` or `continue` in an `if` on its own flag.
             names = _names_read(control.condition) - {"ag__"} if control.condition else set()
@@ -160,7 +163,7 @@ class ConvertedFile:
         self._pair_lambdas(own_expressions(node), written)
 
     def _pair_lambdas(self, generated: Iterator[ast.AST], written: Iterator[ast.AST]) -> None:
-        """The source map knows only lines, but conversion keeps a statement's lambdas in order."""
+        """Match generated lambdas to the user's by their order, since AutoGraph's map knows only lines."""
         converted = filter(None, map(generated_code.user_lambda, generated))
         originals = (node for node in written if isinstance(node, ast.Lambda))
         for node, original in zip(converted, originals, strict=False):

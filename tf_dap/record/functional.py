@@ -1,4 +1,4 @@
-"""Writes a tape event for a Functional API line, once the layer that it wired has been traced."""
+"""Writes an event for a Functional API line, once the layer that it wired has been traced."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
 
 import tensorflow as tf
 
@@ -23,17 +22,23 @@ from tf_dap.source_map.events import Call, Kind
 
 @dataclass
 class _ModelCall:
-    tensors: dict[int, Any] = field(default_factory=dict)
+    """One running call of a Functional model, with its tensors by the id of their KerasTensor."""
+
+    tensors: dict[int, object] = field(default_factory=dict)
     calls: dict[tuple[object, int], Call] = field(default_factory=dict)
     pending: Wiring | None = None  # of the layer that is being traced
 
 
 class _Running(threading.local):
+    """One thread's model calls, outermost first."""
+
     def __init__(self) -> None:
         self.models: list[_ModelCall] = []
 
 
 class FunctionalLines:
+    """Remembers the line that wired each layer, and writes its events when a model runs that layer."""
+
     def __init__(
         self,
         code_index: CodeIndex,
@@ -58,7 +63,7 @@ class FunctionalLines:
             self._wirings[node], self._latest = wiring, weakref.ref(node)
 
     def _line_that_wired(self, inputs: Sequence[object]) -> FrameType | None:
-        """None if Keras did it on its own, as Sequential and load_model do."""
+        """The user's frame that passed these inputs. None if Keras wired them itself, as Sequential does."""
         callee = None
         for frame in frames_between(sys._getframe(), None):
             if self._code_index.is_users(frame.f_code):
@@ -74,7 +79,7 @@ class FunctionalLines:
         return frame if not passed.isdisjoint(map(id, inputs)) else None
 
     @contextlib.contextmanager
-    def model_running(self) -> Iterator[dict[int, Any]]:
+    def model_running(self) -> Iterator[dict[int, object]]:
         model = _ModelCall()
         self._running.models.append(model)
         try:
@@ -83,7 +88,7 @@ class FunctionalLines:
         finally:
             self._running.models.pop()
 
-    def node_starting(self, node: object, tensors: Callable[[], Mapping[int, Any]]) -> None:
+    def node_starting(self, node: object, tensors: Callable[[], Mapping[int, object]]) -> None:
         if self._running.models and self._recorder():
             model = self._running.models[-1]
             model.tensors.update(tensors())
@@ -100,8 +105,8 @@ class FunctionalLines:
     def _write_event(self, kind: Kind, model: _ModelCall, wiring: Wiring | None) -> None:
         if wiring and (recorder := self._recorder()):
             with self._contained():
-                fresh = Call(wiring.function_source.function, wiring.globals, direct=False)
-                call = model.calls.setdefault((wiring.function_source, wiring.traced), fresh)
+                fresh = Call(wiring.source.function, wiring.globals, direct=False)
+                call = model.calls.setdefault((wiring.source, wiring.frame_id), fresh)
                 recorder.write_aside(
                     kind, call, wiring.statement, {} if kind is Kind.GAP else wiring.values(model.tensors)
                 )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+
+import tensorflow as tf
 
 from tf_dap.record.source_maps import source_map_of
 from tf_dap.source_map.events import Gradient
@@ -12,7 +13,8 @@ from tf_dap.tf_internals import graphs, sessions
 
 
 @contextlib.contextmanager
-def noting(forward: Any) -> Iterator[None]:
+def noting(forward: tf.Operation) -> Iterator[None]:
+    """Attribute the ops that are made inside this block to the gradient of `forward`."""
     graph = graphs.graph_being_built()
     first = graphs.op_count(graph) if graph else 0
     yield

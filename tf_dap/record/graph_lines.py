@@ -42,14 +42,14 @@ class _Place:
 class _Running:
     """A function on the stack. AutoGraph gives it a further frame for each block."""
 
-    function_source: FunctionSource
+    source: FunctionSource
     converted: ConvertedFile | None
     places: list[_Place]
     latest: Event | None = None
 
 
 class GraphLines:
-    """For one graph. It holds on to the frames that it saw last, to tell them from new ones."""
+    """Records one graph. It holds the frames that it saw last, to tell them from new ones."""
 
     def __init__(self, code_index: CodeIndex, graph: tf.Graph) -> None:
         self._code_index = code_index
@@ -60,6 +60,7 @@ class GraphLines:
         self._settled = 0
 
     def op_added(self, position: int, frame: FrameType | None) -> None:
+        """Write an event for each function on the stack that has moved to a new line since the last op."""
         if self._source_map.abandoned:
             return
         stack, shared = self._functions_under(frame), 0
@@ -99,7 +100,7 @@ class GraphLines:
             self._stack = []
 
     def settle(self, op_count: int, frame: FrameType) -> None:
-        """Building is over for now, since `frame` is about to run the graph."""
+        """End the calls that are open, since `frame` is about to run the graph."""
         # A line such as `main()` both builds and runs it. It shows as a caller of the run, not as part of the graph.
         trunk = {
             before.latest
@@ -119,12 +120,8 @@ class GraphLines:
             over = self._stack.pop()
             caller, place = self._stack[-1] if self._stack else None, over.places[0]
             # A frame that has returned still knows its last line, which need not have made an op.
-            last = self._statement(over.function_source, over.converted, place.frame)
-            if (
-                over.latest
-                and last != over.latest.statement
-                and over.function_source.source.holds(last.line, ast.Return)
-            ):
+            last = self._statement(over.source, over.converted, place.frame)
+            if over.latest and last != over.latest.statement and over.source.file.holds(last.line, ast.Return):
                 over.places = [_Place(place.frame, 0, None, last)]
                 self._write(Kind.LINE, over, caller, position)
             self._write(Kind.RETURN, over, caller, position)
@@ -143,16 +140,14 @@ class GraphLines:
                 stack.append(_Running(role.part, role.converted, []))
             elif not (stack and stack[-1].converted is role.converted):
                 continue
-            statement = self._statement(stack[-1].function_source, role.converted, outer)
+            statement = self._statement(stack[-1].source, role.converted, outer)
             stack[-1].places.append(_Place(outer, outer.f_lasti, callee, statement))
         return stack
 
     @staticmethod
-    def _statement(function_source: FunctionSource, converted: ConvertedFile | None, frame: FrameType) -> Statement:
+    def _statement(source: FunctionSource, converted: ConvertedFile | None, frame: FrameType) -> Statement:
         line = converted.user_line(frame.f_lineno) if converted else frame.f_lineno
-        return function_source.lambda_body or function_source.source.statement(
-            line or function_source.function.code.co_firstlineno
-        )
+        return source.lambda_body or source.file.statement(line or source.function.code.co_firstlineno)
 
     def _write(self, kind: Kind, running: _Running, caller: _Running | None, position: int) -> None:
         frame, statement = running.places[0].frame, running.places[-1].statement
@@ -160,10 +155,9 @@ class GraphLines:
             call = running.latest.call
         else:
             outer = caller.places[-1].frame if caller else None
-            between = surroundings.frames_between(frame.f_back, outer)
-            direct = outer is not None and all(surroundings.is_plumbing(inner, outer) for inner in between)
+            direct = surroundings.is_direct_call(frame, outer)
             layer = surroundings.layer_name(frame, outer) or (caller and caller.latest and caller.latest.call.layer)
-            call = Call(running.function_source.function, frame.f_globals, direct, layer or None)
+            call = Call(running.source.function, frame.f_globals, direct, layer or None)
         call.function.ran_as_python.update(statement.binds)
         names, used_globals = ({}, {}) if kind is Kind.RETURN else self._snapshots(running)
         event = Event(kind, call, statement, position, caller.latest if caller else None, names, used_globals)
@@ -172,26 +166,21 @@ class GraphLines:
         self._source_map.events.append(event)
 
     def _snapshots(self, running: _Running) -> tuple[dict[str, Snapshot], dict[str, Snapshot]]:
-        function_source, module = running.function_source, running.places[0].frame.f_globals
-        if function_source.function.code.co_name != "<module>":
+        source, module = running.source, running.places[0].frame.f_globals
+        if source.function.code.co_name != "<module>":
             values = visible_values((place.frame for place in running.places), running.converted)
-            used = {name: module[name] for name in function_source.mentioned if name in module}
-            return self._snapshotter.take(values, function_source.mentioned), self._snapshotter.take(
-                used, function_source.mentioned
-            )
+            used = {name: module[name] for name in source.mentioned if name in module}
+            return self._snapshotter.take(values, source.mentioned), self._snapshotter.take(used, source.mentioned)
         # A module goes on to run the session. Its other names, such as a step counter, must show as they are then.
-        clauses = function_source.source.clauses(running.places[-1].statement.line)
+        clauses = source.file.clauses(running.places[-1].statement.line)
         nodes = [node for clause in clauses for node in own_expressions(clause)]
         read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
         attributes = frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute))
         candidates = {
             name: value
             for name, value in module.items()
-            if not (
-                name.startswith("__")
-                or isinstance(value, ModuleType)
-                or (type(value) is np.ndarray and name not in read)
-            )
+            if not (name.startswith("__") or isinstance(value, ModuleType))
+            and (type(value) is not np.ndarray or name in read)
         }
         taken = self._snapshotter.take(candidates, attributes)
         return {name: snapshot for name, snapshot in taken.items() if name in read or has_tensors(snapshot)}, {}

@@ -1,4 +1,4 @@
-"""Turns one thread's calls, lines and returns into tape events."""
+"""Turns one thread's calls, lines and returns into the events of source maps."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ import functools
 import sys
 from collections.abc import Callable, Mapping
 from types import FrameType
-from typing import Any, Protocol
+from typing import Protocol, TypeVar, TypeVarTuple
+
+import tensorflow as tf
 
 from tf_dap.record import surroundings
 from tf_dap.record.code_index import CodeIndex, FunctionSource, Role
@@ -18,6 +20,9 @@ from tf_dap.record.traced_call import Level, TracedCall
 from tf_dap.source_map.events import Call, Event, Kind, SourceMap, Statement
 from tf_dap.source_map.snapshots import Ref, Snapshot, has_tensors
 from tf_dap.tf_internals import graphs, replicas
+
+_Arguments = TypeVarTuple("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class TraceObserver(Protocol):
@@ -32,7 +37,7 @@ class TraceObserver(Protocol):
 
 
 class Recorder:
-    """Listens for as long as one thread is inside its outermost graph or converted function."""
+    """Records one thread for as long as it is inside its outermost graph or converted function."""
 
     def __init__(self, code_index: CodeIndex, observer: TraceObserver, below: TracedCall | None = None) -> None:
         """`below` is the function that waits for this thread, if it traces one replica."""
@@ -50,6 +55,7 @@ class Recorder:
         self._snapshotter.finish()
 
     def on_call(self, frame: FrameType) -> bool:
+        """Note a new frame. Return True to hear the rest of it."""
         return bool(self._guarded(self._call, frame))
 
     def on_line(self, frame: FrameType) -> None:
@@ -80,16 +86,16 @@ class Recorder:
         self._observer.returned(traced)
 
     def on_breakpoint_call(self) -> bool:
-        """False if the call came from no code that is being followed."""
+        """Record a call of `breakpoint()`. Return False if it came from no code that is being followed."""
         if not (traced := self.top):
             return False
         if not (traced.is_python_only or traced.obstacle):
-            self._guarded(self._write, Kind.BREAK, traced, graphs.graph_being_built())
+            self._guarded(self._write, Kind.BREAK, traced, graphs.graph_being_built(), ())
         self._observer.called_breakpoint(traced, traced.is_python_only)
         return True
 
     def write_aside(self, kind: Kind, call: Call, statement: Statement, values: Mapping[str, object]) -> None:
-        """For a line that Python ran earlier, and whose ops have only now been made."""
+        """Write an event for a line that Python ran earlier, and whose ops have only now been made."""
         graph = graphs.graph_being_built()
         if graph is None or not graph.building_function or (source_map := source_map_of(graph)).abandoned:
             return
@@ -99,8 +105,8 @@ class Recorder:
         names = self._snapshotter.take(values, frozenset())
         source_map.events.append(Event(kind, call, statement, graphs.op_count(graph), caller, names, {}))
 
-    def _guarded(self, step: Callable[..., Any], *args: Any) -> Any:
-        """An exception that left a trace function would surface in the user's code."""
+    def _guarded(self, step: Callable[[*_Arguments], _Result], *args: *_Arguments) -> _Result | None:
+        """Run a step, and give up recording if it fails. Its exception would surface in the user's code."""
         if self._broken:
             return None
         try:
@@ -121,20 +127,19 @@ class Recorder:
             return False
         graph = graphs.graph_being_built()
         if isinstance(role.part, FunctionSource):
-            self.top = self._activate(frame, role, role.part, graph)
+            self.top = self._start_call(frame, role, role.part, graph)
         elif self.top and self.top.converted is role.converted:
             self.top.enter_block(frame, role.part, graph)
         else:
             return False
         return True
 
-    def _activate(self, frame: FrameType, role: Role, function_source: FunctionSource, graph: Any) -> TracedCall:
+    def _start_call(self, frame: FrameType, role: Role, source: FunctionSource, graph: tf.Graph | None) -> TracedCall:
         caller = self.top
         outer = caller.levels[-1].frame if caller else None
-        between = surroundings.frames_between(frame.f_back, outer)
-        direct = outer is not None and all(surroundings.is_plumbing(inner, outer) for inner in between)
-        call = Call(function_source.function, frame.f_globals, direct, replica=replicas.current())
-        traced = TracedCall(call, function_source, role.converted, Level(frame, graph))
+        direct = surroundings.is_direct_call(frame, outer)
+        call = Call(source.function, frame.f_globals, direct, replica=replicas.current())
+        traced = TracedCall(call, source, role.converted, Level(frame, graph))
         traced.obstacle = (caller and caller.obstacle) or surroundings.obstacle(frame, outer)
         if caller and outer:
             traced.caller, traced.python_only_in = caller, caller.python_only_in
@@ -145,12 +150,13 @@ class Recorder:
             traced.python_only_in = graph
         if not self._is_python_only(traced, graph):
             call.layer = surroundings.layer_name(frame, outer) or (caller.call.layer if caller else None)
-            rebound = self._code_index.is_users(frame.f_code) and function_source.rebound_free_variables
+            rebound = self._code_index.is_users(frame.f_code) and source.rebound_free_variables
             if rebound and not self._was_defined_in_this_trace(traced):
                 call.cells = surroundings.closure_cells(frame, self._functions_of(call.function.code), rebound)
         return traced
 
     def _starts_python_only(self, traced: TracedCall) -> bool:
+        """Whether this call sets things up, as `build` does, so that its lines stop in Python and not in a graph."""
         name = traced.call.function.code.co_name
         if name == "build":
             return surroundings.is_layer(type(traced.values().get("self")))
@@ -167,16 +173,17 @@ class Recorder:
         return caller is not None
 
     @staticmethod
-    def _is_python_only(traced: TracedCall, graph: Any) -> bool:
+    def _is_python_only(traced: TracedCall, graph: tf.Graph | None) -> bool:
         return graph is None or graph is traced.python_only_in or not graph.building_function
 
     def _line(self, traced: TracedCall, frame: FrameType) -> list[tuple[Statement, bool]]:
+        """Record a line. Return the statement that begins there, if any, and whether only Python runs it."""
         graph = graphs.graph_being_built()
-        function_source, kind, line = traced.function_source, Kind.LINE, frame.f_lineno
-        if function_source.lambda_body:
+        source, kind, line = traced.source, Kind.LINE, frame.f_lineno
+        if source.lambda_body:
             if traced.started:
                 return []
-            statement = function_source.lambda_body
+            statement = source.lambda_body
         elif traced.converted:
             if line == traced.levels[-1].line:
                 return []  # another pass of a comprehension, which Python 3.12 inlines
@@ -184,18 +191,18 @@ class Recorder:
             if line not in traced.converted.marks:
                 return []
             kind, statement = traced.converted.marks[line]
-            if statement == traced.statement and function_source.source.holds(statement.line, ast.FunctionDef):
+            if statement == traced.statement and source.file.holds(statement.line, ast.FunctionDef):
                 return []  # Python is back from the decorator that AutoGraph adds
         elif self._is_python_only(traced, graph):
             statement = Statement.at(line)
         else:
-            statement = function_source.source.statement(line)
-            if traced.started and statement == traced.statement and not function_source.source.is_one_line_loop(line):
+            statement = source.file.statement(line)
+            if traced.started and statement == traced.statement and not source.file.is_one_line_loop(line):
                 return []
         return self._reach(kind, traced, statement, graph)
 
     def _loop_again(self, traced: TracedCall, block: Block) -> list[tuple[Statement, bool]]:
-        """Eager code is back on the loop's header after each pass; generated code has no line for that."""
+        """Record the return to a loop's header after a pass, for which generated code has no line."""
         held = {name: value for level in traced.levels for name, value in surroundings.locals_of(level.frame).items()}
         flags = {name: held.get(name) for name in block.exit_flags}
         if any(bool(flag) for flag in flags.values() if isinstance(flag, bool | graphs.EagerTensor)):
@@ -204,12 +211,7 @@ class Recorder:
         return self._reach(Kind.LINE, traced, block.header, graphs.graph_being_built(), unless)
 
     def _reach(
-        self,
-        kind: Kind,
-        traced: TracedCall,
-        statement: Statement,
-        graph: Any,
-        unless: tuple[Ref, ...] = (),
+        self, kind: Kind, traced: TracedCall, statement: Statement, graph: tf.Graph | None, unless: tuple[Ref, ...] = ()
     ) -> list[tuple[Statement, bool]]:
         traced.is_first = not traced.started
         traced.statement, traced.started, traced.last_callee = statement, True, None
@@ -231,7 +233,10 @@ class Recorder:
             if event and traced.caller:
                 traced.caller.last_callee = traced.call_site, event
 
-    def _write(self, kind: Kind, traced: TracedCall, graph: Any, unless: tuple[Ref, ...] = ()) -> Event | None:
+    def _write(
+        self, kind: Kind, traced: TracedCall, graph: tf.Graph | None, unless: tuple[Ref, ...] = ()
+    ) -> Event | None:
+        assert graph is not None
         source_map = source_map_of(graph)
         if notice := source_map.abandon_if_full():
             self._observer.warn(notice)
@@ -242,21 +247,12 @@ class Recorder:
         names: Mapping[str, Snapshot] = {}
         used_globals: Mapping[str, Snapshot] = {}
         if kind is not Kind.RETURN:
-            mentioned, module = traced.function_source.mentioned, traced.call.globals
+            mentioned, module = traced.source.mentioned, traced.call.globals
             names = self._snapshotter.take(traced.values(), mentioned)
             used_globals = self._snapshotter.take({n: module[n] for n in mentioned if n in module}, mentioned)
         caller = traced.caller.latest.get(source_map) if traced.caller else None
-        event = Event(
-            kind,
-            traced.call,
-            traced.statement,
-            graphs.op_count(graph),
-            caller,
-            names,
-            used_globals,
-            unless,
-            is_first=traced.is_first and kind is Kind.LINE,
-        )
+        event = Event(kind, traced.call, traced.statement, graphs.op_count(graph), caller, names, used_globals, unless)
+        event.is_first = traced.is_first and kind is Kind.LINE
         source_map.events.append(event)
         traced.latest[source_map] = event
         return event

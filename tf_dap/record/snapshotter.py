@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import enum
 import functools
 import itertools
@@ -26,6 +27,7 @@ from tf_dap.tf_internals import graphs, replicas, sessions
 
 MAX_ITEMS = 50_000
 MAX_ARRAY_BYTES = 1 << 20
+MAX_COPIED_ELEMENTS = 1_024  # of an eager tensor. One that the graph uses is kept alive by it.
 MAX_NESTED_VALUES = 2_000  # containers and objects under one name
 MAX_DEPTH = 8
 MAX_REST_VALUES, MAX_REST_ITEMS = 20, 200  # the limits within what is recorded only to rebuild an object
@@ -36,7 +38,6 @@ _IMMUTABLE = (
     *(tf.DType, tf.TensorShape, tf.TypeSpec, Unknown, Ref, Constant, Items, Instance),
 )
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
-_TENSORFLOW = ("tensorflow.", "keras.", "tf_keras.")
 _TENSORS = (graphs.SymbolicTensor, *graphs.MADE_OF_TENSORS)
 _STATE_IN_C: dict[type, tuple[str, ...]] = {
     FunctionType: ("__defaults__", "__kwdefaults__", "__name__", "__qualname__"),
@@ -87,12 +88,14 @@ class Snapshotter:
         self._constants: dict[int, Constant] = {}
         self._containers: dict[int, _Seen] = {}
         self._instances: dict[int, Instance] = {}
-        self._arrays: dict[int, npt.NDArray[Any]] = {}
+        self._arrays: dict[int, npt.NDArray[np.generic]] = {}
         self._open: set[int] = set()
         self._mentioned: frozenset[str] = frozenset()
         self._budget = 0
         self._max_items = MAX_ITEMS
-        self._is_tensor = functools.cache(lambda kind: issubclass(kind, _TENSORS))
+        self._is_tensor: Callable[[type], bool] = functools.cache(lambda kind: issubclass(kind, _TENSORS))
+        # Not for the user's classes, which can change during a trace.
+        self._framework_class_data: Callable[[type, frozenset[str]], set[str]] = functools.cache(_class_data)
         self.met_finalizer = False
         """Whether some value will run code when it dies."""
 
@@ -117,7 +120,7 @@ class Snapshotter:
         return self._takers[kind](value, depth)
 
     def _taker_for(self, kind: type) -> Callable[[Any, int], Snapshot]:
-        self.met_finalizer |= hasattr(kind, "__del__") and not kind.__module__.startswith(_TENSORFLOW)
+        self.met_finalizer |= hasattr(kind, "__del__") and not _is_tensorflows(kind)
         if issubclass(kind, graphs.SymbolicTensor):
             return self._tensor
         if issubclass(kind, graphs.EagerTensor):
@@ -144,8 +147,9 @@ class Snapshotter:
         last = self._constants.get(id(tensor))
         if last is None or last.handle.get() is not tensor:
             dtype, shape, remake = tensor.dtype, tuple(tensor.shape), None
-            if dtype.is_numpy_compatible and math.prod(filter(None, shape)) * dtype.size <= MAX_ARRAY_BYTES:
-                remake = functools.partial(graphs.eager_constant, tensor.numpy(), dtype)
+            if dtype.is_numpy_compatible and math.prod(filter(None, shape)) <= MAX_COPIED_ELEMENTS:
+                with contextlib.suppress(tf.errors.OpError):  # some devices cannot give their values
+                    remake = functools.partial(graphs.eager_constant, tensor.numpy(), dtype)
             last = self._constants[id(tensor)] = Constant(Handle(tensor), (dtype.name, shape), remake)
         return last
 
@@ -154,7 +158,7 @@ class Snapshotter:
             return Ref(source_map_of(holder.graph).serial, holder.name, is_variable=True)
         return self._object(facts, variable, depth)
 
-    def _array(self, array: npt.NDArray[Any], depth: int) -> Snapshot:
+    def _array(self, array: npt.NDArray[np.generic], depth: int) -> Snapshot:
         if array.nbytes > MAX_ARRAY_BYTES or array.dtype.hasobject:
             return self._instance(array, {}, too_large=True)
         last = self._arrays.get(id(array))
@@ -227,6 +231,7 @@ class Snapshotter:
         return self._instance(function, {}, rest | {"__code__": code, "__globals__": function.__globals__})
 
     def _object(self, facts: _Class, value: object, depth: int) -> Instance:
+        """Snapshot the attributes that are mentioned or hold tensors, and then the rest if it can be rebuilt."""
         if not self._enter(value, depth):
             return self._instance(value, {})
         attributes = self._mentioned_attributes(value, type(value), facts.is_users, depth)
@@ -251,7 +256,7 @@ class Snapshotter:
     def _mentioned_attributes(self, value: object, kind: type, is_users: bool, depth: int) -> dict[str, Snapshot]:
         if not (mentioned := self._mentioned):
             return {}
-        in_class = (_class_data if is_users else _framework_class_data)(kind, mentioned)
+        in_class = _class_data(kind, mentioned) if is_users else self._framework_class_data(kind, mentioned)
         if not (names := in_class | (snapshots.instance_dict(value).keys() & mentioned)):
             return {}
         found = ((name, snapshots.stored_attribute(value, name)) for name in sorted(names))
@@ -278,7 +283,7 @@ class Snapshotter:
         last = last if last and last.handle.get(value) is value else None
         if last and last.too_large == too_large and _same(last.attributes, attributes) and _same(last.rest, rest):
             return last
-        if not (last or issubclass(type(value), type) or type(value).__module__.startswith(_TENSORFLOW)):
+        if not (last or issubclass(type(value), type) or _is_tensorflows(type(value))):
             self.met_finalizer |= any(
                 type(ref) is not weakref.ref or ref.__callback__ for ref in weakref.getweakrefs(value)
             )
@@ -297,13 +302,14 @@ def is_inert(value: Any) -> bool:
     return issubclass(kind, (graphs.SymbolicTensor, *_IMMUTABLE)) and not hasattr(kind, "__del__")
 
 
+def _is_tensorflows(kind: type) -> bool:
+    return str(kind.__module__).startswith(("tensorflow.", "keras.", "tf_keras."))
+
+
 def _class_data(kind: type, names: frozenset[str]) -> set[str]:
     """Those of the names that are slots or class attributes, and not methods or properties."""
     members = ((name, type(vars(base)[name])) for base in kind.__mro__ for name in vars(base).keys() & names)
     return {name for name, member in members if member is MemberDescriptorType or not hasattr(member, "__get__")}
-
-
-_framework_class_data = functools.lru_cache(maxsize=1024)(_class_data)  # the user's classes can change in a trace
 
 
 def _read(value: object, names: tuple[str, ...]) -> dict[str, object]:

@@ -19,6 +19,8 @@ _BOOKKEEPING = {"RESUME", "RETURN_VALUE", "COPY_FREE_VARS", "MAKE_CELL"}
 
 
 class SourceFile:
+    """A parsed file, with its statements by line."""
+
     def __init__(self, text: str) -> None:
         try:
             with warnings.catch_warnings(action="ignore"):  # Python has already shown them once
@@ -121,7 +123,7 @@ def lambda_statement(code: CodeType) -> Statement:
 
 
 def lambda_node(code: CodeType, candidates: Iterable[ast.Lambda]) -> ast.Lambda | None:
-    """Several lambdas can share a line, so go by columns: the innermost body that holds the code."""
+    """Find the lambda that some code was compiled from. Several can share a line, so this goes by columns."""
     points = [(p.lineno, p.col_offset) for p in _body_positions(code) if p.end_col_offset]
     holders = [
         node

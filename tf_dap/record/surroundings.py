@@ -1,4 +1,4 @@
-"""What the real Python stack says about a call that has just begun."""
+"""Reads the real Python stack around a traced call."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _LAYER_METHODS = {"call", "__call__", "tf__call", "tf____call__"}
 
 
 def frames_between(frame: FrameType | None, outer: FrameType | None) -> Iterator[FrameType]:
+    """The frames from `frame` outwards, up to but not including `outer`."""
     while frame and frame is not outer:
         yield frame
         frame = frame.f_back
@@ -47,10 +48,12 @@ def _write_back(frame: FrameType) -> None:
     ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
 
 
-def is_plumbing(frame: FrameType, caller: FrameType) -> bool:
-    """A frame that eager code would not have, or that belongs to the caller's own statement."""
-    module = str(frame.f_globals.get("__name__"))
-    return generated_code.is_autograph_module(module) or frame.f_code.co_filename == caller.f_code.co_filename
+def is_direct_call(frame: FrameType, caller: FrameType | None) -> bool:
+    """Whether `caller` called this frame itself, with only frames between them that eager code would not have."""
+    return caller is not None and all(
+        generated_code.is_autograph(inner) or inner.f_code.co_filename == caller.f_code.co_filename
+        for inner in frames_between(frame.f_back, caller)
+    )
 
 
 def obstacle(frame: FrameType, outer: FrameType | None) -> str | None:
@@ -106,7 +109,8 @@ class _WeakCells(Mapping[str, CellType]):
     def __getitem__(self, name: str) -> CellType:
         if name not in self._names:
             raise KeyError(name)
-        return _cells(function)[name] if (function := self._function()) else CellType()
+        owner = self._function()
+        return _cells(owner)[name] if owner else CellType()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)

@@ -36,11 +36,11 @@ class Level:
 
 
 class TracedCall:
-    def __init__(
-        self, call: Call, function_source: FunctionSource, converted: ConvertedFile | None, level: Level
-    ) -> None:
+    """One running call of a user's function, with a level for each generated block that it is inside."""
+
+    def __init__(self, call: Call, source: FunctionSource, converted: ConvertedFile | None, level: Level) -> None:
         self.call = call
-        self.function_source = function_source
+        self.source = source
         self.converted = converted
         self.levels = [level]
         self.caller: TracedCall | None = None
@@ -58,6 +58,7 @@ class TracedCall:
         self._overrides: _Overrides = {}
 
     def values(self) -> dict[str, object]:
+        """The names as eager code would have them. A value that died with its block is given as its snapshot."""
         self._apply_drops()
         values = self._bindings()
         for name, (stale, shown) in list(self._overrides.items()):
@@ -95,7 +96,7 @@ class TracedCall:
         if level.outer_overrides is None:
             own = {name: values[name] for name in level.own_names() if name in values}
             mortal = {name: value for name, value in own.items() if not is_inert(value)}  # they die with the block
-            self._override(own | snapshotter.take(mortal, self.function_source.mentioned))
+            self._override(own | snapshotter.take(mortal, self.source.mentioned))
         else:
             self._overrides = level.outer_overrides
             reason = f"the graph does not keep it after the statement on line {level.block.header.line}"
@@ -109,7 +110,7 @@ class TracedCall:
         level.unbound = frozenset(name for name, value in held if value is None or type(value) in graphs.UNDEFINED)
 
     def _apply_drops(self) -> None:
-        """Only once the whole statement is over: its `else` must not see what its `if` dropped."""
+        """Hide the names that a graph statement dropped. It waits for the end, as `else` must still see them."""
         if dropped := self.levels[-1].dropped:
             self._override(dropped)
             dropped.clear()

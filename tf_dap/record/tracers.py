@@ -8,38 +8,34 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType
-from typing import Any, Protocol
+from typing import Any
 
 from tf_dap.record.code_index import CodeIndex
+from tf_dap.record.recorder import Recorder
 
 _RETURNS = {dis.opmap[name] for name in ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE") if name in dis.opmap}
 
 
-class Listener(Protocol):
-    def on_call(self, frame: FrameType) -> bool:
-        """True to hear the rest of this frame."""
-
-    def on_line(self, frame: FrameType) -> None: ...
-    def on_exception(self, frame: FrameType, error: BaseException) -> None: ...
-    def on_return(self, frame: FrameType, raised: bool) -> None: ...
-
-
 class _Current(threading.local):
-    listener: Listener | None = None
+    """The recorder of one thread."""
+
+    listener: Recorder | None = None
 
 
 class Tracer:
+    """Sends each thread's calls, lines and returns to its recorder."""
+
     def __init__(self, code_index: CodeIndex) -> None:
         self._code_index = code_index
         self._current = _Current()
 
     @property
-    def listener(self) -> Any:
+    def listener(self) -> Recorder | None:
         return self._current.listener
 
     @contextlib.contextmanager
-    def sending_to(self, listener: Listener | None) -> Iterator[None]:
-        """None pauses an outer listener."""
+    def sending_to(self, listener: Recorder | None) -> Iterator[None]:
+        """Send this thread's events to a recorder for the length of a block. None pauses an outer one."""
         outer, self._current.listener = self._current.listener, listener
         try:
             with self._switched(listener is not None):
@@ -55,7 +51,7 @@ class Tracer:
 
 
 class SettraceTracer(Tracer):
-    """For Python 3.11, where the debugger needs the same slot and must be muted first."""
+    """Uses `sys.settrace`, on Python 3.11. The debugger needs the same slot and must be muted first."""
 
     def __init__(self, code_index: CodeIndex, settrace: Callable[[Any], None]) -> None:
         super().__init__(code_index)
@@ -76,13 +72,13 @@ class SettraceTracer(Tracer):
         for frame in frames:
             frame.f_trace = self._on_event
 
-    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def _on_call(self, frame: FrameType, event: str, argument: object) -> object:
         if self._code_index.recorded_files.get(frame.f_code.co_filename) is False:
             return None
         listener = self._current.listener
         return self._on_event if listener and listener.on_call(frame) else None
 
-    def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> object:
         if listener := self._current.listener:
             if event == "line":
                 listener.on_line(frame)
@@ -94,7 +90,7 @@ class SettraceTracer(Tracer):
 
 
 class MonitoringTracer(Tracer):
-    """For Python 3.12 and later. Library code opts out on its first call and then runs at full speed."""
+    """Uses `sys.monitoring`, from Python 3.12. Library code opts out once and then runs at full speed."""
 
     def __init__(self, code_index: CodeIndex) -> None:
         super().__init__(code_index)
@@ -146,7 +142,7 @@ class MonitoringTracer(Tracer):
             self._followed[id(code)] = code
             self._monitoring.set_local_events(self._tool, code, self._local_events)
 
-    def _on_start(self, code: CodeType, offset: int) -> Any:
+    def _on_start(self, code: CodeType, offset: int) -> object:
         frame = sys._getframe(1)
         if not self._code_index.records(code, frame.f_globals.get("__name__")):
             return self._monitoring.DISABLE
@@ -160,8 +156,8 @@ class MonitoringTracer(Tracer):
         if listener := self._current.listener:
             listener.on_line(sys._getframe(1))
 
-    def _on_jump(self, code: CodeType, source: int, target: int) -> Any:
-        """Unlike settrace, LINE does not fire again for a loop that fits on one line."""
+    def _on_jump(self, code: CodeType, source: int, target: int) -> object:
+        """Report another pass of a loop that fits on one line, for which LINE does not fire again."""
         frame = sys._getframe(1)
         line = next((line for start, end, line in code.co_lines() if start <= target < end), None)
         if target > source or line != frame.f_lineno:

@@ -23,51 +23,49 @@ _PLAIN = (type(None), bool, int, float, str, bytes)
 
 @dataclass(frozen=True)
 class Wiring:
-    function_source: FunctionSource
-    traced: int  # tells apart the calls of a function that wires layers
+    """A line that wired one layer into a model, with its names at that moment."""
+
+    source: FunctionSource
+    frame_id: int  # tells apart the calls of a function that wires layers
     offset: int
     statement: Statement
     globals: dict[str, Any]
-    names: dict[str, Any]  # they hold only weak references, or no model would ever be freed
+    names: dict[str, object]  # they hold only weak references, or no model would ever be freed
     is_last: bool = True  # a line stops once, after its last layer
 
     @classmethod
-    def at(cls, frame: FrameType, function_source: FunctionSource, outputs: Sequence[object]) -> Wiring:
-        """Names are as the line found them, but for those that it assigns and does not read."""
+    def at(cls, frame: FrameType, source: FunctionSource, outputs: Sequence[object]) -> Wiring:
+        """Record the line that a frame is on. A name that it assigns and does not read has its new value."""
         bound = locals_of(frame)
-        values, is_module = {**bound, **_assigned(frame, function_source, outputs)}, bound is frame.f_globals
+        values, is_module = {**bound, **_assigned(frame, source, outputs)}, bound is frame.f_globals
         names = {
             name: held
             for name, value in values.items()
             if (held := _hold(value)) is not ABSENT and (_has_tensors(value) or not is_module)
         }
-        statement = function_source.source.statement(frame.f_lineno)
-        return cls(function_source, id(frame), frame.f_lasti, statement, frame.f_globals, names)
+        statement = source.file.statement(frame.f_lineno)
+        return cls(source, id(frame), frame.f_lasti, statement, frame.f_globals, names)
 
     def continues(self, earlier: Wiring) -> bool:
         """Whether one execution of a line made both."""
-        same_line = (self.function_source, self.traced, self.statement) == (
-            earlier.function_source,
-            earlier.traced,
-            earlier.statement,
-        )
-        return same_line and self.offset > earlier.offset
+        same_call = self.source is earlier.source and self.frame_id == earlier.frame_id
+        return same_call and self.statement == earlier.statement and self.offset > earlier.offset
 
-    def values(self, tensors: Mapping[int, Any]) -> dict[str, object]:
+    def values(self, tensors: Mapping[int, object]) -> dict[str, object]:
         return {name: _release(held, tensors) for name, held in self.names.items()}
 
 
-def _assigned(frame: FrameType, function_source: FunctionSource, outputs: Sequence[object]) -> dict[str, object]:
+def _assigned(frame: FrameType, source: FunctionSource, outputs: Sequence[object]) -> dict[str, object]:
+    """The names to which the running line is about to assign the layer's outputs."""
     _, end_line, start, end = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
-    for clause in function_source.source.clauses(frame.f_lineno):
-        if not isinstance(clause, ast.Assign) or (clause.value.end_lineno, clause.value.end_col_offset) != (
-            end_line,
-            end,
-        ):
+    for clause in source.file.clauses(frame.f_lineno):
+        if not isinstance(clause, ast.Assign):
             continue
-        if not (isinstance(clause.value, ast.Call) or clause.value.col_offset == start):
+        value = clause.value
+        ends_here = (value.end_lineno, value.end_col_offset) == (end_line, end)
+        if not (ends_here and (isinstance(value, ast.Call) or value.col_offset == start)):
             continue
-        read = {node.id for node in ast.walk(clause.value) if isinstance(node, ast.Name)}
+        read = {node.id for node in ast.walk(value) if isinstance(node, ast.Name)}
         target = clause.targets[0]
         parts = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
         if len(parts) == len(outputs):
@@ -86,7 +84,8 @@ def _has_tensors(value: Any, depth: int = 3) -> bool:
     return is_keras_tensor(value)
 
 
-def _hold(value: Any, depth: int = 3) -> Any:
+def _hold(value: Any, depth: int = 3) -> object:
+    """Copy a value with weak references in place of its objects. `_release` undoes it."""
     if depth and _is_small_container(value):
         if type(value) is dict:
             return {key: _hold(item, depth - 1) for key, item in value.items() if type(key) in _PLAIN}
@@ -96,7 +95,7 @@ def _hold(value: Any, depth: int = 3) -> Any:
     return ABSENT
 
 
-def _release(held: Any, tensors: Mapping[int, Any]) -> object:
+def _release(held: Any, tensors: Mapping[int, object]) -> object:
     if type(held) is dict:
         return {key: _release(item, tensors) for key, item in held.items()}
     if type(held) in (list, tuple):

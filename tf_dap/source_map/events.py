@@ -41,7 +41,7 @@ class UserFunction:
 
 @dataclass(eq=False, slots=True)
 class Call:
-    """One activation of a routine. Its events can span the graphs of its branches and loops."""
+    """One call of a user's function. Its events can span the graphs of its branches and loops."""
 
     function: UserFunction
     globals: dict[str, Any]
@@ -52,6 +52,8 @@ class Call:
 
 
 class Kind(enum.Enum):
+    """What an event marks."""
+
     LINE = enum.auto()  # a statement is about to run
     POSITION = enum.auto()  # no stop of its own: where a frame stands while something it calls runs
     BREAK = enum.auto()  # breakpoint() was called
@@ -61,11 +63,13 @@ class Kind(enum.Enum):
 
 @dataclass(eq=False, slots=True)
 class Event:
+    """One step of the user's code, with how many ops the graph had then and snapshots of the names there."""
+
     kind: Kind
     call: Call
     statement: Statement
     ops_before: int
-    caller: Event | None  # only within the same graph; the walk supplies the frames below
+    caller: Event | None  # only within the same graph; the engine supplies the frames below
     locals: Mapping[str, Snapshot]
     globals: Mapping[str, Snapshot]
     unless: tuple[Ref, ...] = ()  # a loop's header is passed over once it has hit `break` or `return`
@@ -116,14 +120,14 @@ class SourceMap:
         return next((gradient for gradient in self.gradients if position in gradient.positions), None)
 
     def abandon(self, reason: str = "tf-dap failed to record its graph") -> None:
-        """An incomplete tape would show wrong values, so the graph runs undebugged."""
+        """Drop the events, so that the graph runs undebugged. An incomplete map would show wrong values."""
         self.abandoned = reason
         for event in self.events:
             event.call.function.obstacles[event.statement] = reason
         self.events = []
 
     def abandon_if_full(self) -> str | None:
-        """Gives what to tell the user, if it has."""
+        """Abandon a map that has too many events, and return what to tell the user."""
         if len(self.events) < MAX_EVENTS:
             return None
         self.abandon(f"its graph traced more than {MAX_EVENTS:,} lines")

@@ -24,7 +24,7 @@ _HAS_GC = 1 << 14  # Py_TPFLAGS_HAVE_GC, which a type has if its instances can h
 
 @dataclass(frozen=True, slots=True)
 class Ref:
-    """A symbolic tensor."""
+    """A symbolic tensor, by the serial number of its source map and its name."""
 
     source_map: int
     name: str

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.eager import context, core
 from tensorflow.python.framework import errors
 from tensorflow.python.ops import script_ops
@@ -19,13 +20,13 @@ _CARRIED = re.compile(r"<op error (\d+) ([0-9a-f]*)>")
 
 
 class Callback(script_ops.EagerFunc):  # type: ignore[misc]
-    """Graphs can call it for as long as it is alive."""
+    """A Python function that graphs can call, for as long as this object is alive."""
 
     def __init__(self, call: Callable[[Tensors], Tensors], result_types: Sequence[int]) -> None:
         super().__init__(call, [tf.as_dtype(dtype) for dtype in result_types], is_grad_func=False)
         self._token = script_ops._py_funcs.insert(self)
 
-    def describe(self, node: Any, inputs: Iterable[tuple[str, int]]) -> None:
+    def describe(self, node: NodeDef, inputs: Iterable[tuple[str, Any]]) -> None:
         """Fill in a NodeDef that calls this with the inputs, which are given with their dtypes."""
         node.op = "EagerPyFunc"
         node.attr["token"].s = self._token.encode()
@@ -36,7 +37,7 @@ class Callback(script_ops.EagerFunc):  # type: ignore[misc]
             node.input.append(name)
             node.attr["Tin"].list.type.append(dtype)
 
-    def __call__(self, device: str | None, token: str, args: Tensors) -> Any:
+    def __call__(self, device: str | None, token: str, args: Tensors) -> list[tf.Tensor] | None:
         try:
             with context.eager_mode():
                 results = self._func(args)
@@ -49,25 +50,26 @@ class Callback(script_ops.EagerFunc):  # type: ignore[misc]
 
 
 def restore_carried_errors() -> None:
-    """For eager ops. Graph calls and sessions raise theirs from C++, and need `restored`."""
+    """Apply `restored` to the errors of eager ops. Graph calls and sessions raise theirs from C++."""
     to_exception = core._status_to_exception
     patches.replace(core, "_status_to_exception", lambda status: restored(to_exception(status)), "calls")
 
 
 def restored(error: Any) -> Any:
+    """The op error that a callback raised, if this error carries one, and otherwise this error."""
     while found := _CARRIED.search(error.message):
         error = errors.exception_type_from_error_code(int(found[1]))(None, None, bytes.fromhex(found[2]).decode())
     return error
 
 
-def around_user_callbacks(run: Callable[[Callable[[], Any], bool], Any]) -> None:
+def around_user_callbacks(run: Callable[[Callable[[], object], bool], object]) -> None:
     """`run` is handed each call that a graph makes of a py_function, a numpy_function or a generator.
 
     It is also told whether the call came on one of TensorFlow's own threads.
     """
     dispatch = script_ops.FuncRegistry.__call__
 
-    def dispatch_through(registry: Any, token: str, device: str | None, args: Tensors) -> Any:
+    def dispatch_through(registry: Any, token: str, device: str | None, args: Tensors) -> object:
         if isinstance(registry.get(token), Callback):
             return dispatch(registry, token, device, args)
         return run(lambda: dispatch(registry, token, device, args), sys._getframe().f_back is None)

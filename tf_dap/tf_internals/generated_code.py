@@ -26,8 +26,8 @@ def file_prefix() -> str:
     return os.path.join(tempfile.gettempdir(), "__autograph_generated_file")
 
 
-def is_autograph_module(name: str) -> bool:
-    return name.startswith("tensorflow.python.autograph.")
+def is_autograph(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("tensorflow.python.autograph.")
 
 
 def is_vectorizer(frame: FrameType) -> bool:
@@ -42,6 +42,7 @@ def operator_name(node: ast.AST) -> str | None:
 
 
 def control_statement(node: ast.stmt) -> ControlStatement | None:
+    """Read a generated statement as an `if`, `while` or `for`. None if it is none of them."""
     if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
         return None
     match operator_name(node.value), node.value.args:
@@ -66,7 +67,7 @@ def opens_function_scope(node: ast.stmt) -> bool:
 
 
 def user_lambda(node: ast.AST) -> ast.Lambda | None:
-    """AutoGraph marks the user's lambdas, but not those that it adds for `and`, `or` and `if`."""
+    """The user's lambda that this node wraps, if any. AutoGraph leaves its own, as for `and`, unwrapped."""
     if isinstance(node, ast.Call) and operator_name(node) == "autograph_artifact":
         return node.args[0] if isinstance(node.args[0], ast.Lambda) else None
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import tensorflow as tf
 from tensorflow.python.autograph.operators import variables
@@ -44,8 +44,8 @@ class Layout(NamedTuple):
     shapes: dict[str, tuple[int | None, ...]]  # the static shape of each op output of known rank, by tensor name
 
 
-def graph_being_built() -> Any | None:
-    return None if tf.executing_eagerly() else ops.get_default_graph()
+def graph_being_built() -> tf.Graph | None:
+    return None if tf.executing_eagerly() else cast(tf.Graph, ops.get_default_graph())
 
 
 def static_shape(tensor: Any) -> tuple[int | None, ...] | None:
@@ -57,7 +57,7 @@ def static_shape(tensor: Any) -> tuple[int | None, ...] | None:
     return None if is_unknown else tuple(None if size == -1 else size for size in dimensions)
 
 
-def is_scalar(tensor: Any) -> bool:
+def is_scalar(tensor: tf.Tensor) -> bool:
     return static_shape(tensor) == ()
 
 
@@ -83,7 +83,7 @@ def layout(graph: Any) -> Layout:
     )
 
 
-def traced_functions() -> Iterator[tuple[str, list[Any]]]:
+def traced_functions() -> Iterator[tuple[str, list[tf.Graph]]]:
     """Each tf.function that exists, by name, with the graphs that it has traced."""
     for found in gc.get_objects():
         if issubclass(type(found), polymorphic_function.Function) and hasattr(found, "_function_cache"):
@@ -104,7 +104,7 @@ def tf_variable(value: object) -> Any | None:
 
 
 def read_outside_graph(variable: Any) -> Any | None:
-    """Reading in the middle of a trace must not add an op to the graph."""
+    """Read a variable without adding an op to a graph that is being traced. None if it has no value yet."""
     with tf.init_scope():
         if not tf.executing_eagerly() or isinstance(getattr(variable, "_handle", None), SymbolicTensor):
             return None
@@ -117,7 +117,7 @@ def eager_constant(value: Any, dtype: tf.DType) -> tf.Tensor:
         return tf.constant(value, dtype)
 
 
-def peek(array: Any, index: int) -> Any:
-    """An eager TensorArray forgets an element once `read` has returned it."""
+def peek(array: Any, index: int) -> object:
+    """Read an element of a TensorArray. An eager one would forget it after `read`."""
     items = getattr(array._implementation, "_tensor_array", None)
     return array.read(index) if items is None else items[index]

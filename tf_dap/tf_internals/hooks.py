@@ -6,9 +6,10 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
+import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.autograph.impl import api as autograph
 from tensorflow.python.eager import backprop, context
@@ -25,11 +26,11 @@ def _text(name: str | bytes) -> str:
 
 
 def around_graph_building(scope: Callable[[], AbstractContextManager[object]]) -> None:
-    """Also covers the scratch graphs in which Keras infers shapes."""
+    """Enter `scope` while a function graph is built, even a scratch one in which Keras infers shapes."""
     as_default = func_graph.FuncGraph.as_default
 
     @contextlib.contextmanager
-    def within_scope(graph: Any) -> Iterator[Any]:
+    def within_scope(graph: tf.Graph) -> Iterator[tf.Graph]:
         with scope(), as_default(graph) as entered:
             yield entered
 
@@ -37,11 +38,11 @@ def around_graph_building(scope: Callable[[], AbstractContextManager[object]]) -
 
 
 def around_converted_calls(scope: Callable[[CodeType], AbstractContextManager[object]]) -> None:
-    """AutoGraph enters a StackTraceMapper for each call of converted code, in eager mode too."""
+    """Enter `scope` for each call of converted code, in eager mode too."""
     mapper = autograph.StackTraceMapper
 
     @contextlib.contextmanager
-    def within_scope(converted: Any) -> Iterator[None]:
+    def within_scope(converted: FunctionType) -> Iterator[None]:
         with scope(converted.__code__), mapper(converted):
             yield
 
@@ -52,10 +53,10 @@ def on_conversion(
     scope: Callable[[], AbstractContextManager[object]],
     converted: Callable[[CodeType, CodeType, Callable[[], dict[int, int]]], None],
 ) -> None:
-    """`converted` gets the user's code, AutoGraph's, and a map from generated lines to the user's."""
+    """Convert inside `scope`. `converted` gets the user's code, AutoGraph's, and a map between their lines."""
     convert = autograph._convert_actual
 
-    def convert_and_report(entity: Any, program_context: Any) -> Any:
+    def convert_and_report(entity: FunctionType, program_context: object) -> object:
         with scope():
             result = convert(entity, program_context)
             source_map = result.ag_source_map
@@ -69,11 +70,11 @@ def on_conversion(
     patches.replace(autograph, "_convert_actual", convert_and_report)
 
 
-def on_function_added(added: Callable[[str, Any], None]) -> None:
-    """Gradient building goes on to change the graph and to register it again under other names."""
+def on_function_added(added: Callable[[str, tf.Graph], None]) -> None:
+    """Report each graph that is registered. Building a gradient changes it and registers it under new names."""
     register = atomic_function.from_func_graph
 
-    def register_and_report(name: str | bytes, graph: Any, *args: Any, **kwargs: Any) -> Any:
+    def register_and_report(name: str | bytes, graph: tf.Graph, *args: object, **kwargs: object) -> object:
         function = register(name, graph, *args, **kwargs)
         added(_text(name), graph)
         return function
@@ -82,38 +83,37 @@ def on_function_added(added: Callable[[str, Any], None]) -> None:
 
 
 def on_function_removed(removed: Callable[[str], None]) -> None:
-    """`removed` runs inside finalizers, on any thread, so it must not take a lock."""
+    """Report each function that is freed. `removed` runs in finalizers, on any thread, so it must take no lock."""
     remove = context.Context.remove_function
 
-    def remove_and_report(ctx: Any, name: str | bytes) -> None:
+    def remove_and_report(ctx: object, name: str | bytes) -> None:
         remove(ctx, name)
         removed(_text(name))
 
     patches.replace(context.Context, "remove_function", remove_and_report, "calls")
 
 
-def replace_graph_calls(call: Callable[[str, Sequence[Any], int], Sequence[Any]]) -> None:
-    def call_function(ctx: Any, name: bytes, tensor_inputs: Sequence[Any], num_outputs: int) -> Any:
+def replace_graph_calls(call: Callable[[str, Sequence[tf.Tensor], int], Sequence[tf.Tensor]]) -> None:
+    """Send each call of a graph from Python to `call`, with its name, inputs and number of outputs."""
+
+    def call_function(ctx: object, name: bytes, tensor_inputs: Sequence[tf.Tensor], num_outputs: int) -> object:
         return call(name.decode(), tensor_inputs, num_outputs) or None
 
     patches.replace(context.Context, "call_function", call_function, "calls")
 
 
 class _NameScope(str):
-    """A tape hands the forward op's name scope back to the gradient function, so it can carry the op too."""
+    """A name scope that carries its op. A GradientTape hands it back to the gradient function."""
 
-    op: Any
+    op: tf.Operation
 
 
-def around_gradients(scope: Callable[[Any], AbstractContextManager[object]]) -> None:
-    """`scope` gets the op of a graph whose gradient is about to be built."""
-    record, by_tape, by_graph = (
-        pywrap_tfe.TFE_Py_RecordGradient,
-        backprop._gradient_function,
-        gradients_util._MaybeCompile,
-    )
+def around_gradients(scope: Callable[[tf.Operation], AbstractContextManager[object]]) -> None:
+    """Enter `scope`, with an op of a graph, while the gradient of that op is built."""
+    record = pywrap_tfe.TFE_Py_RecordGradient
+    by_tape, by_graph = backprop._gradient_function, gradients_util._MaybeCompile
 
-    def record_with_op(op_type: str, inputs: Any, attrs: Any, outputs: Any, name_scope: Any = None) -> Any:
+    def record_with_op(op_type: str, inputs: object, attrs: object, outputs: Any, name_scope: Any = None) -> object:
         if outputs and isinstance(outputs[0], ops.SymbolicTensor):
             name_scope = _NameScope(name_scope or "")
             name_scope.op = outputs[0].op
@@ -125,7 +125,7 @@ def around_gradients(scope: Callable[[Any], AbstractContextManager[object]]) -> 
         with scope(args[-1].op):
             return by_tape(*args)
 
-    def gradient_by_graph(name_scope: str, op: Any, *args: Any) -> Any:
+    def gradient_by_graph(name_scope: str, op: tf.Operation, *args: object) -> object:
         with scope(op):
             return by_graph(name_scope, op, *args)
 
@@ -134,9 +134,9 @@ def around_gradients(scope: Callable[[Any], AbstractContextManager[object]]) -> 
     pywrap_tfe.TFE_Py_RegisterGradientFunction(gradient_by_tape)
 
 
-def on_variable_made(made: Callable[[Any], None]) -> None:
+def on_variable_made(made: Callable[[tf.Variable], None]) -> None:
     def reporting(initialize: Callable[..., None]) -> Callable[..., None]:
-        def initialize_and_report(variable: Any, *args: Any, **kwargs: Any) -> None:
+        def initialize_and_report(variable: tf.Variable, *args: object, **kwargs: object) -> None:
             initialize(variable, *args, **kwargs)
             made(variable)
 

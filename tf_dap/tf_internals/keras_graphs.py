@@ -15,11 +15,11 @@ from tf_dap import patches
 
 
 class Listener(Protocol):
-    """Tensors are given by the id of the KerasTensor that stands for them."""
+    """Hears of the nodes of Functional models. Tensors go by the id of the KerasTensor that stands for them."""
 
     def wired(self, node: object, inputs: Sequence[object], outputs: Sequence[object]) -> None: ...
-    def model_running(self) -> AbstractContextManager[dict[int, Any]]: ...
-    def node_starting(self, node: object, tensors: Callable[[], Mapping[int, Any]]) -> None: ...
+    def model_running(self) -> AbstractContextManager[dict[int, object]]: ...
+    def node_starting(self, node: object, tensors: Callable[[], Mapping[int, object]]) -> None: ...
 
 
 def is_keras_tensor(value: object) -> bool:
@@ -36,7 +36,7 @@ def hook_keras(function_module: ModuleType, listener: Listener) -> None:
 
 
 def hook_tf_keras(functional_module: ModuleType, listener: Listener) -> None:
-    def starting(node: object, found: Mapping[str, list[Any]]) -> None:
+    def starting(node: object, found: Mapping[str, list[object]]) -> None:
         listener.node_starting(node, lambda: {int(key): copies[0] for key, copies in found.items() if copies})
 
     node_class = functional_module.node_module.Node
@@ -53,7 +53,7 @@ def _after(owner: type, name: str, then: Callable[[Any], None]) -> None:
     original = getattr(owner, name)
 
     @functools.wraps(original)
-    def method(self: Any, *args: Any, **kwargs: Any) -> None:
+    def method(self: object, *args: object, **kwargs: object) -> None:
         original(self, *args, **kwargs)
         then(self)
 
@@ -64,7 +64,7 @@ def _before(owner: type, name: str, first: Callable[[Any, Any], None]) -> None:
     original = getattr(owner, name)
 
     @functools.wraps(original)
-    def method(self: Any, tensor_dict: Any) -> Any:
+    def method(self: object, tensor_dict: object) -> object:
         first(self, tensor_dict)
         return original(self, tensor_dict)
 
@@ -75,13 +75,12 @@ def _around_run(owner: type, name: str, listener: Listener) -> None:
     original = getattr(owner, name)
 
     @functools.wraps(original)
-    def method(model: Any, *args: Any, **kwargs: Any) -> Any:
+    def method(model: Any, *args: object, **kwargs: object) -> object:
         with listener.model_running() as tensors:
             results = original(model, *args, **kwargs)
             if len(flat := tf.nest.flatten(results)) == len(model.outputs):
                 tensors.update(zip(map(id, model.outputs), flat, strict=True))
             return results
 
-    patches.replace(
-        owner, name, autograph.autograph_artifact(method)
-    )  # do_not_convert would turn it off for the layers
+    # do_not_convert would turn AutoGraph off for the layers too.
+    patches.replace(owner, name, autograph.autograph_artifact(method))

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+import tensorflow as tf
 
 
-def enclosing_graph(graph: Any) -> Any | None:
-    """None for the graph of a whole function."""
+def enclosing_graph(graph: tf.Graph) -> tf.Graph | None:
+    """The graph that holds this branch or loop body. None for the graph of a whole function."""
     from tensorflow.python.ops import control_flow_v2_func_graphs  # late, so that its absence costs only the notes
 
-    return graph.outer_graph if isinstance(graph, control_flow_v2_func_graphs.ControlFlowFuncGraph) else None
+    return outer_graph(graph) if isinstance(graph, control_flow_v2_func_graphs.ControlFlowFuncGraph) else None
 
 
-def outer_graph(graph: Any) -> Any | None:
+def outer_graph(graph: tf.Graph) -> tf.Graph | None:
     """Any graph whose tensors this one can capture."""
     return getattr(graph, "outer_graph", None)

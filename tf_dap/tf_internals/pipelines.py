@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import tensorflow as tf
 from tensorflow.core.framework import attr_value_pb2, dataset_options_pb2
@@ -21,6 +21,8 @@ _map, _parallel_map = gen_dataset_ops.map_dataset, gen_dataset_ops.parallel_map_
 
 
 class Recipe(NamedTuple):
+    """A dataset op and its arguments by name, from which the dataset can be made again."""
+
     make: Callable[..., Any]
     arguments: dict[str, Any]
 
@@ -34,7 +36,7 @@ def remember_recipes() -> None:
 
     def remembering(make: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(make)
-        def make_and_remember(*args: Any, **kwargs: Any) -> Any:
+        def make_and_remember(*args: object, **kwargs: object) -> object:
             arguments = _by_name(make, args, kwargs)
             has_functions = any(function_name(value) or recipe_of(value) for value in _items(arguments))
             if not (has_functions and tf.executing_eagerly()):
@@ -55,9 +57,9 @@ def remember_recipes() -> None:
 
 
 def _share_state(arguments: dict[str, Any]) -> None:
-    """A shuffle's seeds and a cache's contents outlast an iterator, so a remade dataset must find the same ones.
+    """Give a shuffle or cache a resource that a remade dataset can share, as its state outlasts an iterator.
 
-    TensorFlow passes a dummy handle for them, and then makes a resource that only that one dataset can reach.
+    TensorFlow passes a dummy handle, and then makes a resource that only that one dataset can reach.
     """
     with tf.device("CPU:0"):
         if "seed_generator" in arguments and "reshuffle_each_iteration" in arguments:
@@ -72,11 +74,11 @@ def _share_state(arguments: dict[str, Any]) -> None:
 
 
 def around_starting(run: Callable[[Recipe], Any]) -> None:
-    """`run` is handed each eager op that begins to read a dataset."""
+    """Hand each eager op that begins to read a dataset to `run`."""
 
     def routed(start: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(start)
-        def start_through(*args: Any, **kwargs: Any) -> Any:
+        def start_through(*args: object, **kwargs: object) -> object:
             if not tf.executing_eagerly():
                 return start(*args, **kwargs)
             return run(Recipe(start, _by_name(start, args, kwargs)))
@@ -87,24 +89,24 @@ def around_starting(run: Callable[[Recipe], Any]) -> None:
         patches.replace(gen_dataset_ops, name, routed(getattr(gen_dataset_ops, name)))
 
 
-def _by_name(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def _by_name(op: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, Any]:
     return {**dict(zip(inspect.unwrap(op).__code__.co_varnames, args, strict=False)), **kwargs}
 
 
-def _items(arguments: dict[str, Any]) -> list[Any]:
+def _items(arguments: dict[str, Any]) -> list[object]:
     return [item for value in arguments.values() for item in (value if isinstance(value, list | tuple) else [value])]
 
 
 def function_name(value: object) -> str | None:
-    name: bytes | None = value.name if isinstance(value, tf.types.experimental.ConcreteFunction) else None
-    return name.decode() if name else None
+    is_function = isinstance(value, tf.types.experimental.ConcreteFunction)
+    return bytes.decode(cast(Any, value).name) if is_function else None
 
 
-def function_attribute(name: str) -> Any:
+def function_attribute(name: str) -> attr_value_pb2.NameAttrList:
     return attr_value_pb2.NameAttrList(name=name)
 
 
-def parallelizes_maps(dataset: Any) -> bool:
+def parallelizes_maps(dataset: tf.Tensor) -> bool:
     """Whether the optimizer turns each stateless map of this pipeline into a parallel one."""
     options = dataset_options_pb2.Options.FromString(gen_dataset_ops.get_options(dataset).numpy())
     tuning, rewrites = options.autotune_options, options.optimization_options
@@ -115,8 +117,8 @@ def parallelizes_maps(dataset: Any) -> bool:
     return not rewrites.HasField("apply_default_optimizations") or bool(rewrites.apply_default_optimizations)
 
 
-def with_own_threads(dataset: Any, like: Mapping[str, Any]) -> Any:
-    """A callback waits for ops that it runs, so it must not hold one of the inter-op threads that they need."""
+def with_own_threads(dataset: tf.Tensor, like: Mapping[str, Any]) -> Any:
+    """Give a dataset its own threads. A callback waits for ops, so it must not hold an inter-op thread."""
     options = dataset_options_pb2.Options.FromString(gen_dataset_ops.get_options(dataset).numpy())
     if options.threading_options.HasField("private_threadpool_size"):
         return dataset
@@ -124,7 +126,7 @@ def with_own_threads(dataset: Any, like: Mapping[str, Any]) -> Any:
     return _with_options(dataset, options.SerializeToString(), like["output_types"], like["output_shapes"])
 
 
-def keep_alive(value: object, tensor: Any) -> None:
+def keep_alive(value: object, tensor: tf.Tensor) -> None:
     vars(tensor).setdefault("_tf_dap_kept", []).append(value)
 
 

@@ -1,4 +1,4 @@
-"""MirroredStrategy traces each replica on a thread of its own."""
+"""The replicas of MirroredStrategy, which traces each on a thread of its own."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ def component_of(variable: object) -> int | None:
 
 
 def hand_down(value: Callable[[], object]) -> None:
-    """`value` is called on the thread that starts a replica, and `inherited` gives the result on the replica's."""
+    """Call `value` on each thread that starts a replica. `inherited` gives the result on the replica's thread."""
     initialize = _Thread.__init__
 
-    def initialize_and_inherit(thread: Any, *args: Any, **kwargs: Any) -> None:
+    def initialize_and_inherit(thread: object, *args: object, **kwargs: object) -> None:
         initialize(thread, *args, **kwargs)
         setattr(thread, _INHERITED, value())
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2, rewriter_config_pb2
@@ -18,6 +18,7 @@ from tf_dap.tf_internals import callbacks
 
 GraphDef: Any = tf.compat.v1.GraphDef
 NodeDef: Any = tf.compat.v1.NodeDef
+Session: TypeAlias = Any  # the stubs have no TensorFlow 1
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 _IS_OURS = "_tf_dap_is_ours"
 _call_session = sessions.BaseSession._call_tf_sessionrun
@@ -33,14 +34,14 @@ class Request(NamedTuple):
     metadata: Any = None  # a C buffer to fill
 
 
-Serve = Callable[[Any, Callable[[], Request], Callable[[], Any]], Any]
+Serve = Callable[[Session, Callable[[], Request], Callable[[], Any]], Any]
 
 
-def on_op_added(added: Callable[[Any, bool], None]) -> None:
-    """`added` gets each op of a graph that is no function, and whether it was imported."""
+def on_op_added(added: Callable[[tf.Operation, bool], None]) -> None:
+    """Report each op of a graph that is no function, and whether it was imported."""
     finish = ops.Graph._create_op_helper  # it runs once the op has its traceback, which so has no frame of ours
 
-    def finish_and_report(graph: Any, op: Any, *args: Any, **kwargs: Any) -> None:
+    def finish_and_report(graph: Any, op: tf.Operation, *args: object, **kwargs: object) -> None:
         finish(graph, op, *args, **kwargs)
         if not (graph.building_function or hasattr(graph, _IS_OURS)):
             added(op, sys._getframe(1).f_code.co_name == "_create_op_from_tf_operation")
@@ -48,15 +49,15 @@ def on_op_added(added: Callable[[Any, bool], None]) -> None:
     patches.replace(ops.Graph, "_create_op_helper", finish_and_report)
 
 
-def on_session(opened: Callable[[Any], None], extending: Callable[[Any], None]) -> None:
-    """`extending` is called before a session takes in its graph's new ops, which it tries on every run."""
+def on_session(opened: Callable[[Session], None], extending: Callable[[Session], None]) -> None:
+    """Report each new session, and call `extending` before one takes in new ops, which it tries on every run."""
     initialize, extend = sessions.BaseSession.__init__, sessions.BaseSession._extend_graph
 
-    def initialize_and_report(session: Any, *args: Any, **kwargs: Any) -> None:
+    def initialize_and_report(session: Session, *args: object, **kwargs: object) -> None:
         initialize(session, *args, **kwargs)
         opened(session)
 
-    def report_and_extend(session: Any) -> None:
+    def report_and_extend(session: Session) -> None:
         extending(session)
         extend(session)
 
@@ -65,11 +66,11 @@ def on_session(opened: Callable[[Any], None], extending: Callable[[Any], None]) 
 
 
 def around_runs(serve: Serve) -> None:
-    """`serve` gets the session, a way to learn what is asked, and a way to run that as usual."""
+    """Hand each run to `serve`, with the session, a way to learn what is asked, and a way to run that as usual."""
     base = sessions.BaseSession
     make_callable, call = base._Callable.__init__, base._Callable.__call__
 
-    def run(session: Any, options: Any, feeds: Any, fetches: Any, targets: Any, metadata: Any) -> Any:
+    def run(session: Session, options: Any, feeds: Any, fetches: Any, targets: Any, metadata: Any) -> Any:
         def request() -> Request:
             fed = {_name(output): value for output, value in feeds.items()}
             serialized = c_api.TF_GetBuffer(options) if options else b""
@@ -77,7 +78,7 @@ def around_runs(serve: Serve) -> None:
 
         return serve(session, request, lambda: _run(session, options, feeds, fetches, targets, metadata))
 
-    def make_and_keep_options(made: Any, session: Any, options: Any) -> None:
+    def make_and_keep_options(made: Any, session: Session, options: Any) -> None:
         make_callable(made, session, options)
         made.tf_dap_options = options
 
@@ -98,7 +99,7 @@ def around_runs(serve: Serve) -> None:
     patches.replace(base._Callable, "__call__", run_callable)
 
 
-def _run(*args: Any) -> Any:
+def _run(*args: object) -> Any:
     try:
         return _call_session(*args)
     except tf.errors.UnknownError as error:
@@ -114,38 +115,38 @@ def tensor_name(spelling: str) -> str:
 
 
 def watches_tensors(request: Request) -> bool:
-    """tfdbg names the nodes to watch, and clones have other names."""
+    """Whether tfdbg watches this run. It names the nodes, and their clones have other names."""
     return bool(config_pb2.RunOptions.FromString(request.options).debug_options.debug_tensor_watch_opts)
 
 
 def position(op: Any) -> int:
-    """Among the ops of its graph."""
+    """An op's index among the ops of its graph."""
     return int(op._id) - 2  # it counts from 2
 
 
 def functions_of(graph: Any) -> dict[str, Any]:
-    """Each FunctionDef by name, to be called for."""
+    """A graph's functions by name, each as a callable that gives its FunctionDef."""
     return {
         tf.compat.as_str(name): (lambda f=function: f.cached_definition) for name, function in graph._functions.items()
     }
 
 
-def variable_op(variable: Any) -> Any | None:
+def variable_op(variable: tf.Variable) -> tf.Operation | None:
     """The op that holds a variable's value, if it lives in a session."""
     attributes = vars(variable)
-    handle = attributes.get("_handle", attributes.get("_variable"))
+    handle: Any = attributes.get("_handle", attributes.get("_variable"))
     is_held = isinstance(handle, ops.SymbolicTensor) and not handle.graph.building_function
     return handle.op if is_held and handle.op.type in VARIABLE_OPS else None
 
 
-def innermost(session: Any) -> Any:
+def innermost(session: Session) -> Any:
     """The real session inside a MonitoredSession or a wrapper."""
     while not isinstance(session, sessions.BaseSession) and hasattr(session, "_sess"):
         session = session._sess
     return session
 
 
-def is_local(session: Any) -> bool:
+def is_local(session: Session) -> bool:
     return isinstance(session, sessions.BaseSession) and not session._target and not session.graph.building_function
 
 
@@ -157,7 +158,7 @@ class StandInGraph:
         setattr(self._graph, _IS_OURS, True)
 
     def extend(self, addition: Any) -> None:
-        """Its nodes can have those that are already here as inputs."""
+        """Import a GraphDef, whose nodes can take those that are already here as inputs."""
         scoped = c_api_util.ScopedTFImportGraphDefOptions()
         c_api.TF_ImportGraphDefOptionsSetValidateColocationConstraints(scoped.options, False)
         added = {node.name for node in addition.node}
@@ -176,8 +177,8 @@ class StandInGraph:
         c_api_util.ScopedTFImportGraphDefResults(results)
         self._graph._add_new_tf_operations(compute_devices=False)
 
-    def adopt(self, session: Any) -> None:
-        """Only before its first run, for its variables do not come along."""
+    def adopt(self, session: Session) -> None:
+        """Move a session to this graph. Do so before its first run, as its variables do not come along."""
         config = config_pb2.ConfigProto()
         config.CopyFrom(session._config)
         # It takes a path through a ControlTrigger to make a branch's own control edge redundant.
@@ -191,8 +192,8 @@ class StandInGraph:
         c_api.TF_CloseSession(unused)
         c_api.TF_DeleteSession(unused)
 
-    def run(self, session: Any, request: Request) -> list[Any]:
-        """On the calling thread where it can, which leaves the session's pool free while a probe waits."""
+    def run(self, session: Session, request: Request) -> list[Any]:
+        """Run on the calling thread where possible, which leaves the session's pool free while a probe waits."""
         c_api.ExtendSession(session._session)
         options = config_pb2.RunOptions.FromString(request.options)
         options.inter_op_thread_pool = -1
@@ -208,7 +209,7 @@ class StandInGraph:
 
 
 @contextlib.contextmanager
-def _buffer(data: bytes) -> Iterator[Any]:
+def _buffer(data: bytes) -> Iterator[object]:
     buffer = c_api.TF_NewBufferFromString(data)
     try:
         yield buffer

@@ -18,7 +18,7 @@ _PREVIEWED_ITEMS = 6
 
 
 def view_of(value: Any) -> View | None:
-    """None leaves the value to the debugger."""
+    """The view of a TensorFlow value. None leaves any other value to the debugger."""
     kind = type(value)
     if issubclass(kind, View):
         return value  # type: ignore[no-any-return]
@@ -63,7 +63,7 @@ def _symbolic(value: Any) -> View:
     return View(f"{_title(value)} symbolic, no value here")
 
 
-def _array(tensor: Any) -> Any:
+def _array(tensor: Any) -> text.Array:
     try:
         array = np.asarray(memoryview(tensor))  # no copy, where the dtype and device allow it
     except (TypeError, ValueError, BufferError):
@@ -81,7 +81,8 @@ def _dense(tensor: Any) -> View:
     return view
 
 
-def _without_values(title: str, components: list[Any]) -> View | None:
+def _without_values(title: str, components: list[object]) -> View | None:
+    """A view that says why, if some component of a composite tensor has no value."""
     missing = next((part for part in components if not isinstance(part, graphs.EagerTensor)), None)
     if missing is None:
         return None
@@ -112,7 +113,7 @@ def _sparse(value: Any) -> View:
     return view
 
 
-def _sparse_cells(dtype: str, indices: Any, values: Any, shape: list[int] | None) -> cells.Cells:
+def _sparse_cells(dtype: str, indices: text.Array, values: text.Array, shape: list[int] | None) -> cells.Cells:
     if shape is None:  # IndexedSlices need not know how many rows there are
         shape = [int(indices.max(initial=-1)) + 1, *values.shape[1:]]
     return cells.Sparse(dtype, indices[:, None] if indices.ndim == 1 else indices, values, shape)
@@ -125,6 +126,8 @@ def _tensor_array(value: Any) -> View:
 
 
 class _TensorArray(View):
+    """A TensorArray, with an element in each row."""
+
     def __init__(self, array: Any) -> None:
         self._array = array
         self.row_count = int(array.size())

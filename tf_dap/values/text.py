@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = npt.NDArray[Any]
 
 LINE_WIDTH = 72
 CHUNK = 1 << 20  # elements at a time, so that a huge tensor is never copied whole
@@ -18,7 +21,7 @@ def heading(dtype: str, shape: Sequence[int | None] | None) -> str:
     return f"{dtype}[{sizes}]"
 
 
-def element(value: Any, whole: bool = False) -> str:
+def element(value: object, whole: bool = False) -> str:
     if not isinstance(value, bytes):
         return str(value)
     try:
@@ -52,15 +55,15 @@ def leading(rows: Any, width: int = LINE_WIDTH) -> tuple[str, bool]:
     return text, True
 
 
-def widened(array: Any) -> Any:
-    """NumPy computes badly, or not at all, with bfloat16 and its like."""
+def widened(array: Array) -> Array:
+    """Convert bfloat16 and its like to float32, since NumPy computes badly with them or not at all."""
     is_narrow = array.dtype.kind not in "biuc" and array.dtype.itemsize < 4
     return array.astype(np.float32) if is_narrow else array
 
 
 @dataclass
 class Statistics:
-    """`low`, `high` and `total` are over the finite elements; of complex ones, over their magnitudes."""
+    """Counts and extremes of an array. `low`, `high` and `total` cover finite elements, by magnitude if complex."""
 
     nans: int = 0
     infs: int = 0
@@ -70,7 +73,7 @@ class Statistics:
     total: float = 0.0
 
     @classmethod
-    def of(cls, array: Any) -> Statistics:
+    def of(cls, array: Array) -> Statistics:
         found = cls()
         flat = array.reshape(-1)
         if flat.dtype.kind not in "OSU":
@@ -78,7 +81,7 @@ class Statistics:
                 found.add(flat[start : start + CHUNK])
         return found
 
-    def add(self, chunk: Any) -> None:
+    def add(self, chunk: Array) -> None:
         chunk = widened(chunk)
         with np.errstate(all="ignore"):
             if chunk.dtype.kind in "fc" and not (finite := np.isfinite(chunk)).all():
@@ -105,8 +108,8 @@ class Statistics:
         return ["abs"] * (kind == "c") + [f"min {low} max {high} mean {self.total / self.finite:.4g}"]
 
 
-def summary(title: str, elements: Any, rows: Any) -> str:
-    """`elements` is one array of all the values; `rows` is how they nest."""
+def summary(title: str, elements: Array, rows: Any) -> str:
+    """Describe an array in one line. `elements` is all of its values, and `rows` is how they nest."""
     statistics = Statistics.of(elements)
     values, complete = leading(rows)
     spread = [] if complete else statistics.spread(elements.dtype.kind)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,13 +16,15 @@ MAX_UNPAGED_ROWS = 1_000
 
 
 class Child(NamedTuple):
+    """One row under a value in the variables pane."""
+
     name: str
     value: object
     suffix: str | None  # appended to the parent's expression, it gives this child
 
 
 class View:
-    """A value with nothing inside."""
+    """How one value is shown. This base class has a line of text and no children."""
 
     row_count = 0
     cells: Callable[[], Cells] | None = None  # for the tensor viewer
@@ -34,7 +36,7 @@ class View:
         return self._line
 
     def whole_text(self) -> str:
-        """For the clipboard."""
+        """The text for the clipboard."""
         return self.line()
 
     def parts(self) -> list[Child]:
@@ -48,6 +50,8 @@ class View:
 
 
 class Parts(View):
+    """A value with named children."""
+
     def __init__(self, line: str, parts: Sequence[Child]) -> None:
         super().__init__(line)
         self._parts = list(parts)
@@ -58,33 +62,36 @@ class Parts(View):
 
 @dataclass(repr=False)
 class RaggedRows:
-    """Indexes like an array, down to rows that are arrays."""
+    """Some rows of a ragged array. It indexes like an array, down to rows that are arrays."""
 
-    values: Any
-    splits: Sequence[Any]  # outermost first
+    values: text.Array
+    splits: Sequence[text.Array]  # outermost first
     span: range = field(default=range(0))
 
     def __len__(self) -> int:
         return len(self.span)
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Nested:
         row = self.span[index]
         inner = range(self.splits[0][row], self.splits[0][row + 1])
         if len(self.splits) == 1:
             return self.values[inner.start : inner.stop]
         return RaggedRows(self.values, self.splits[1:], inner)
 
-    def elements(self) -> Any:
+    def elements(self) -> text.Array:
         start, stop = self.span.start, self.span.stop
         for splits in self.splits:
             start, stop = splits[start], splits[stop]
         return self.values[start:stop]
 
 
+Nested: TypeAlias = text.Array | RaggedRows
+
+
 class Rows(View):
     """An array or ragged array. Its values leave the device only when it is first looked at."""
 
-    def __init__(self, title: str, row_count: int, fetch: Callable[[], Any], first: int = 0) -> None:
+    def __init__(self, title: str, row_count: int, fetch: Callable[[], Nested], first: int = 0) -> None:
         self._title = title
         self.row_count = row_count
         self._fetch = fetch
@@ -107,7 +114,7 @@ class Rows(View):
         return f"{self._title} {''.join(text.pieces(rows, whole=True))}".lstrip()
 
     def page(self, start: int = 0, count: int = 0) -> list[Child]:
-        """A count of 0 asks for all. Clients that do not page then get ranges to open."""
+        """The children from `start`. A count of 0 asks for all, and gives ranges to open if they are many."""
         rows = self._fetch()
         stop = min(start + count, self.row_count) if count else self.row_count
         wanted = range(self._first + start, self._first + stop)
@@ -121,7 +128,9 @@ class Rows(View):
 
 
 class _Span(Rows):
-    def __init__(self, rows: Any, span: range) -> None:
+    """A range of rows, for clients that do not page."""
+
+    def __init__(self, rows: Nested, span: range) -> None:
         super().__init__("", len(span), lambda: rows, span.start)
 
     def line(self) -> str:
@@ -130,6 +139,6 @@ class _Span(Rows):
     whole_text = line
 
 
-def _row(rows: Any, index: int) -> Rows:
+def _row(rows: Nested, index: int) -> Rows:
     row = rows[index] if isinstance(rows, RaggedRows) else rows[index, ...]
     return Rows("", 0 if isinstance(row, np.ndarray) and row.ndim == 0 else len(row), lambda: row)
