@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeAlias
 import tensorflow as tf
 
 from tf_dap.engine import variables
+from tf_dap.graph import inlining
 from tf_dap.graph.definition import Definition, Node
 from tf_dap.graph.functions import Function
-from tf_dap.graph.writer import BOOL, INT32, VARIANT, FunctionWriter, one_op
+from tf_dap.graph.writer import BOOL, INT32, VARIANT, FunctionWriter, fresh_name, one_op
 from tf_dap.source_map.snapshots import NotAvailable, Unknown
 from tf_dap.tf_internals import execution
 
@@ -43,7 +44,9 @@ def call(owner: Function, name: str, inputs: Sequence[Operand], dtypes: tuple[in
             writer.result(f"{node}:output:{index}", dtype)
         writer.require(writer.proto.node_def[-1])
         execution.compile_with_xla(writer.proto)
-        return owner.register(writer.proto)
+        # XLA can crash on a list that passes between functions, so there must be only one.
+        inlined, _ = inlining.inline(owner.library[owner.register(writer.proto)])
+        return owner.register(execution.renamed_copy(inlined.proto, fresh_name(owner.name)))
 
     return execution.call(owner.cached(("with lists", tree), compose), tensors, len(dtypes))
 

@@ -46,7 +46,7 @@ def read(frame: GraphFrame, name: str, links: Sequence[Link]) -> Any:
 
 
 def assign(frame: GraphFrame, name: str, links: Sequence[Link], value: object) -> list[str]:
-    """Returns the other names that changed with it, because they are the same tensor."""
+    """Set `name` or a part of it. Returns the other names that changed with it, because they are the same tensor."""
     target = name + "".join(map(str, links))
     try:
         replacements = dict(_replacements(frame, name, links, value))
@@ -87,12 +87,22 @@ def _replacements(frame: GraphFrame, name: str, links: Sequence[Link], value: ob
         part = _part(snapshot, link)
         if part is ABSENT and type(snapshot) is Instance and not snapshot.too_large:
             # Nothing that this function reads, such as `self.stop_training`: plain Python.
-            links[-1].store(_follow(snapshot.handle.get(), links[depth:-1]), value)
+            if (owner := snapshot.handle.get(_now(frame, name, links[:depth]))) is ABSENT:
+                raise Refused("Python has freed this object since the trace")
+            links[-1].store(_follow(owner, links[depth:-1]), value)
             return
         snapshot = part
     if not has_tensors(snapshot):
         raise Refused(_why_not(snapshot, name + "".join(map(str, links))))
     yield from _paired(frame, snapshot, _follow(frame.lookup(name), links), value)
+
+
+def _now(frame: GraphFrame, name: str, links: Sequence[Link]) -> Any:
+    """What Python itself has at a place today, if a global leads there."""
+    try:
+        return _follow(frame.event.call.globals[name], links)
+    except (LookupError, AttributeError, TypeError):
+        return read(frame, name, links)
 
 
 def _part(snapshot: Snapshot, link: Link) -> Snapshot:
@@ -109,7 +119,7 @@ def _part(snapshot: Snapshot, link: Link) -> Snapshot:
 
 
 def _paired(frame: GraphFrame, snapshot: Snapshot, old: Any, new: Any) -> Iterator[tuple[Ref, Any]]:
-    """A container or composite tensor is set by replacing the tensors in it."""
+    """The tensors to replace. A container or composite tensor is set by replacing those in it."""
     if type(snapshot) is Ref:
         yield snapshot, frame.execution.fit(snapshot, new)
     elif not has_tensors(snapshot):

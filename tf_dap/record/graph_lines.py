@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import weakref
 from dataclasses import dataclass
 from types import FrameType, ModuleType
-from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from tf_dap.record import surroundings
+from tf_dap.record import returns, surroundings
 from tf_dap.record.code_index import CodeIndex, FunctionSource, Role
 from tf_dap.record.converted import ConvertedFile
 from tf_dap.record.snapshotter import Snapshotter
@@ -18,6 +19,7 @@ from tf_dap.record.source_maps import source_map_of
 from tf_dap.record.traced_call import visible_values
 from tf_dap.source_map.events import Call, Event, Kind, Statement
 from tf_dap.source_map.snapshots import Snapshot, has_tensors
+from tf_dap.tf_internals import graphs
 
 
 @dataclass
@@ -26,7 +28,7 @@ class _Place:
 
     frame: FrameType
     offset: int
-    callee: FrameType | None
+    callee: object  # the frame that it is calling, until that returns
     statement: Statement
 
     def continues(self, earlier: _Place | None) -> bool:
@@ -40,23 +42,25 @@ class _Place:
 class _Running:
     """A function on the stack. AutoGraph gives it a further frame for each block."""
 
-    function_source: FunctionSource
+    source: FunctionSource
     converted: ConvertedFile | None
     places: list[_Place]
     latest: Event | None = None
 
 
 class GraphLines:
-    """For one graph. It holds on to the frames that it saw last, to tell them from new ones."""
+    """Records one graph. It holds the frames that it saw last, to tell them from new ones."""
 
-    def __init__(self, code_index: CodeIndex, graph: Any) -> None:
+    def __init__(self, code_index: CodeIndex, graph: tf.Graph) -> None:
         self._code_index = code_index
         self._source_map = source_map_of(graph)
-        self._snapshotter = Snapshotter(source_map_of)
+        self._snapshotter = Snapshotter()
+        self._graph = weakref.ref(graph)
         self._stack: list[_Running] = []
         self._settled = 0
 
     def op_added(self, position: int, frame: FrameType | None) -> None:
+        """Write an event for each function on the stack that has moved to a new line since the last op."""
         if self._source_map.abandoned:
             return
         stack, shared = self._functions_under(frame), 0
@@ -77,9 +81,26 @@ class GraphLines:
                 self._write(Kind.POSITION, now, caller, position)  # back from a block
             caller = now
         self._stack = stack
+        if self._snapshotter.met_finalizer:  # watching is slow, and without it a frame is let go at the next op
+            held = (frame for running in stack for place in running.places for frame in (place.frame, place.callee))
+            returns.watch((frame for frame in held if isinstance(frame, FrameType)), self._let_go)
+
+    def _let_go(self, frame: FrameType) -> None:
+        """Drop a frame that is returning, so that its locals die now."""
+        try:
+            for depth, running in enumerate(self._stack):
+                if running.places[0].frame is frame and (graph := self._graph()):
+                    self._unwind(depth, graphs.op_count(graph))
+                    break
+                for place in running.places:
+                    place.callee = object() if place.callee is frame else place.callee
+                running.places = [place for place in running.places if place.frame is not frame]
+        except Exception:  # it would surface in the user's code
+            self._source_map.abandon()
+            self._stack = []
 
     def settle(self, op_count: int, frame: FrameType) -> None:
-        """Building is over for now, since `frame` is about to run the graph."""
+        """End the calls that are open, since `frame` is about to run the graph."""
         # A line such as `main()` both builds and runs it. It shows as a caller of the run, not as part of the graph.
         trunk = {
             before.latest
@@ -92,14 +113,15 @@ class GraphLines:
             event.kind = Kind.GAP if event in trunk else event.kind
         self._settled = len(self._source_map.events)
         self._snapshotter.finish()
+        returns.stop()
 
     def _unwind(self, depth: int, position: int) -> None:
         while len(self._stack) > depth:
             over = self._stack.pop()
             caller, place = self._stack[-1] if self._stack else None, over.places[0]
             # A frame that has returned still knows its last line, which need not have made an op.
-            last = self._statement(over.function_source, over.converted, place.frame)
-            if last != over.places[-1].statement and over.function_source.source.holds(last.line, ast.Return):
+            last = self._statement(over.source, over.converted, place.frame)
+            if over.latest and last != over.latest.statement and over.source.file.holds(last.line, ast.Return):
                 over.places = [_Place(place.frame, 0, None, last)]
                 self._write(Kind.LINE, over, caller, position)
             self._write(Kind.RETURN, over, caller, position)
@@ -118,16 +140,14 @@ class GraphLines:
                 stack.append(_Running(role.part, role.converted, []))
             elif not (stack and stack[-1].converted is role.converted):
                 continue
-            statement = self._statement(stack[-1].function_source, role.converted, outer)
+            statement = self._statement(stack[-1].source, role.converted, outer)
             stack[-1].places.append(_Place(outer, outer.f_lasti, callee, statement))
         return stack
 
     @staticmethod
-    def _statement(function_source: FunctionSource, converted: ConvertedFile | None, frame: FrameType) -> Statement:
+    def _statement(source: FunctionSource, converted: ConvertedFile | None, frame: FrameType) -> Statement:
         line = converted.user_line(frame.f_lineno) if converted else frame.f_lineno
-        return function_source.lambda_body or function_source.source.statement(
-            line or function_source.function.code.co_firstlineno
-        )
+        return source.lambda_body or source.file.statement(line or source.function.code.co_firstlineno)
 
     def _write(self, kind: Kind, running: _Running, caller: _Running | None, position: int) -> None:
         frame, statement = running.places[0].frame, running.places[-1].statement
@@ -135,10 +155,9 @@ class GraphLines:
             call = running.latest.call
         else:
             outer = caller.places[-1].frame if caller else None
-            between = surroundings.frames_between(frame.f_back, outer)
-            direct = outer is not None and all(surroundings.is_plumbing(inner, outer) for inner in between)
+            direct = surroundings.is_direct_call(frame, outer)
             layer = surroundings.layer_name(frame, outer) or (caller and caller.latest and caller.latest.call.layer)
-            call = Call(running.function_source.function, frame.f_globals, direct, layer or None)
+            call = Call(running.source.function, frame.f_globals, direct, layer or None)
         call.function.ran_as_python.update(statement.binds)
         names, used_globals = ({}, {}) if kind is Kind.RETURN else self._snapshots(running)
         event = Event(kind, call, statement, position, caller.latest if caller else None, names, used_globals)
@@ -147,26 +166,21 @@ class GraphLines:
         self._source_map.events.append(event)
 
     def _snapshots(self, running: _Running) -> tuple[dict[str, Snapshot], dict[str, Snapshot]]:
-        function_source, module = running.function_source, running.places[0].frame.f_globals
-        if function_source.function.code.co_name != "<module>":
+        source, module = running.source, running.places[0].frame.f_globals
+        if source.function.code.co_name != "<module>":
             values = visible_values((place.frame for place in running.places), running.converted)
-            used = {name: module[name] for name in function_source.mentioned if name in module}
-            return self._snapshotter.take(values, function_source.mentioned), self._snapshotter.take(
-                used, function_source.mentioned
-            )
+            used = {name: module[name] for name in source.mentioned if name in module}
+            return self._snapshotter.take(values, source.mentioned), self._snapshotter.take(used, source.mentioned)
         # A module goes on to run the session. Its other names, such as a step counter, must show as they are then.
-        clauses = function_source.source.clauses(running.places[-1].statement.line)
+        clauses = source.file.clauses(running.places[-1].statement.line)
         nodes = [node for clause in clauses for node in own_expressions(clause)]
         read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
         attributes = frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute))
         candidates = {
             name: value
             for name, value in module.items()
-            if not (
-                name.startswith("__")
-                or isinstance(value, ModuleType)
-                or (type(value) is np.ndarray and name not in read)
-            )
+            if not (name.startswith("__") or isinstance(value, ModuleType))
+            and (type(value) is not np.ndarray or name in read)
         }
         taken = self._snapshotter.take(candidates, attributes)
         return {name: snapshot for name, snapshot in taken.items() if name in read or has_tensors(snapshot)}, {}
