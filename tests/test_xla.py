@@ -93,7 +93,9 @@ def test_stateful_draws_under_xla_are_a_plain_runs(program):
             step()
         print("weights", w.numpy().tolist())
     """)
-    stopped = typed([*TF_DAP, "run", "-b", f"{drawing.path}:{drawing.marks['add']}", drawing.path], "p noise", "clear 1", "c")
+    stopped = typed(
+        [*TF_DAP, "run", "-b", f"{drawing.path}:{drawing.marks['add']}", drawing.path], "p noise", "clear 1", "c"
+    )
     plain = typed([sys.executable, drawing.path])
     assert "tf.Tensor" in stopped[1]
     assert re.findall("weights .*", stopped[1]) == re.findall("weights .*", plain[1]) != []

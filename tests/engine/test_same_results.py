@@ -23,7 +23,7 @@ STABLE_LOSS = """
 """
 
 
-@pytest.mark.parametrize("effect", ["pass", "tf.print(end='')", "tf.py_function(lambda: 0, [], [])"])
+@pytest.mark.parametrize("effect", ["pass", "tf.print(end='')", "tf.py_function(lambda: None, [], [])"])
 @pytest.mark.parametrize("inner", ["", "@tf.function"])
 def test_the_optimizers_rewrites_hold_across_stops_calls_and_effects(engine, program, inner, effect):
     loss = program(STABLE_LOSS.format(inner=inner, effect=effect))
@@ -93,7 +93,7 @@ def test_lists_and_edits_work_in_a_differentiated_loop(engine, program, jit):
     assert edited.result == engine.plain(by_source).result
 
 
-@pytest.mark.parametrize("effect", ["pass", "tf.py_function(lambda: 0, [], [])"])
+@pytest.mark.parametrize("effect", ["pass", "tf.py_function(lambda: None, [], [])"])
 def test_a_loop_value_that_nothing_uses_is_shown_if_it_can_be_and_never_raises(engine, program, effect):
     unused = program(f"""
         @tf.function
@@ -160,7 +160,7 @@ def test_a_line_after_a_failing_op_does_not_stop_and_the_error_is_the_plain_one(
     """)
     stopped = engine.run(failing, "before", "pick", "after")
     assert stopped.stops == ["before", "pick"]
-    assert f'line {failing.marks["pick"]}, in run' in stopped.error.message
+    assert f"line {failing.marks['pick']}, in run" in stopped.error.message
     assert "indices = 5 is not in [0, 2)" in stopped.error.message
     assert "_tf_dap" not in stopped.error.message
     assert "tf_dap_call" not in stopped.error.message

@@ -1,4 +1,4 @@
-"""At a stop, Python finds variables as eager code would, though nothing has been written. Only an edit changes results."""
+"""At a stop, Python finds variables as eager code would, though nothing has been written."""
 
 import threading
 

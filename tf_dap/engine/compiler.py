@@ -23,7 +23,7 @@ from tf_dap.engine.segment import Segment
 from tf_dap.engine.subgraph import Input, Sources, Subgraph
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Node, Slot
-from tf_dap.graph.writer import BOOL, RESOURCE, FunctionWriter
+from tf_dap.graph.writer import BOOL, RESOURCE, VARIANT, FunctionWriter
 from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.tf_internals import execution
 
@@ -103,6 +103,7 @@ class _Compiler:
             subgraph.add_tensor(subgraph.input_for(slot, job.stop) or slot)
         for node in () if job.tries_from is None else plan.between(job.tries_from, job.stop):
             is_wanted = any(slot in plan.used and slot not in self._sources.tensors for slot in node.outputs)
+            is_wanted &= not (plan.under_xla and VARIANT in (plan.definition.dtypes[slot] for slot in node.outputs))
             if (is_wanted or self._plan.may_assert(node)) and node not in plan.state.writes:
                 with contextlib.suppress(NotAvailable):
                     subgraph.add([node])

@@ -72,6 +72,7 @@ class Segment:
             with self.lock:
                 results = self._call(inputs, as_pipeline)
         except tf.errors.OpError as error:
+            error.__traceback__ = error.__context__ = None  # their frames hold the inputs, which may hold a lock
             return Failed(self.stop, error, self._had_opened() if self.is_gated else self.changes_state)
         flags = results[len(self.outputs) :]
         if halted := [check for check, flag in zip(self.checks, flags, strict=True) if flag]:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import tensorflow as tf
 
 from tf_dap.engine import variables
-from tf_dap.graph import inlining
+from tf_dap.graph import ops
 from tf_dap.graph.definition import Definition, Node
 from tf_dap.graph.functions import Function
 from tf_dap.graph.writer import BOOL, INT32, VARIANT, FunctionWriter, fresh_name, one_op
@@ -35,20 +35,26 @@ Operand: TypeAlias = "tf.Tensor | DeferredList | Unknown"
 def call(owner: Function, name: str, inputs: Sequence[Operand], dtypes: tuple[int, ...]) -> Sequence[tf.Tensor]:
     """Call a function under XLA, together with the calls that make its lists."""
     tensors: list[tf.Tensor] = []
-    tree = _flatten(DeferredList(name, inputs, (), dtypes, 0), tensors)
+    calls: dict[tuple[str, int], _Call] = {}
+    _flatten(DeferredList(name, inputs, (), dtypes, 0), tensors, calls)
 
     def compose() -> str:
-        writer = FunctionWriter.part_of(owner.definition)
-        node = _write(writer, tree)
+        writer, nodes = FunctionWriter.part_of(owner.definition), list[str]()
+        arguments = iter([writer.argument(tensor.dtype.as_datatype_enum) for tensor in tensors])
+        for function, sources, gives in calls.values():
+            given = [
+                next(arguments) if isinstance(each, int) else f"{nodes[each[0]]}:output:{each[1]}" for each in sources
+            ]
+            taken = [each if isinstance(each, int) else VARIANT for each in sources]
+            copy = _unshared(owner, function)
+            nodes.append(writer.node("StatefulPartitionedCall", given, Tin=taken, Tout=gives, f=copy).name)
         for index, dtype in enumerate(dtypes):
-            writer.result(f"{node}:output:{index}", dtype)
+            writer.result(f"{nodes[-1]}:output:{index}", dtype)
         writer.require(writer.proto.node_def[-1])
         execution.compile_with_xla(writer.proto)
-        # XLA can crash on a list that passes between functions, so there must be only one.
-        inlined, _ = inlining.inline(owner.library[owner.register(writer.proto)])
-        return owner.register(execution.renamed_copy(inlined.proto, fresh_name(owner.name)))
+        return owner.register(writer.proto)
 
-    return execution.call(owner.cached(("with lists", tree), compose), tensors, len(dtypes))
+    return execution.call(owner.cached(("with lists", *calls.values()), compose), tensors, len(dtypes))
 
 
 def after_passes(
@@ -86,30 +92,35 @@ def shown(owner: Function, deferred: DeferredList, element_dtype: int) -> tf.Ten
 
 
 class _Call(NamedTuple):
-    """A DeferredList without its tensors, which have left only their dtypes."""
+    """A call without its tensors."""
 
     function: str
-    inputs: tuple[_Call | int, ...]
+    inputs: tuple[int | tuple[int, int], ...]  # a tensor's dtype, or the number of an earlier call and of its output
     dtypes: tuple[int, ...]
-    output: int
 
 
-def _flatten(call: DeferredList, tensors: list[tf.Tensor]) -> _Call:
-    inputs: list[_Call | int] = []
-    for at, value in enumerate(call.inputs):
-        if isinstance(value, Unknown):
-            raise NotAvailable(value.reason)
-        if isinstance(value, DeferredList):
-            inputs.append(_flatten(value, tensors))
-        else:
-            tensors.append(variables.copy(value) if at in call.written else value)
-            inputs.append(value.dtype.as_datatype_enum)
-    return _Call(call.function, tuple(inputs), call.dtypes, call.output)
+def _flatten(deferred: DeferredList, tensors: list[tf.Tensor], calls: dict[tuple[str, int], _Call]) -> tuple[int, int]:
+    """Add the call that makes a list, once, after those that make its own. Gives the numbers of the call and output."""
+    key = deferred.function, id(deferred.inputs)
+    if key not in calls:
+        inputs: list[int | tuple[int, int]] = []
+        own: list[tf.Tensor] = []
+        for at, value in enumerate(deferred.inputs):
+            if isinstance(value, Unknown):
+                raise NotAvailable(value.reason)
+            if isinstance(value, DeferredList):
+                inputs.append(_flatten(value, tensors, calls))
+            else:
+                own.append(variables.copy(value) if at in deferred.written else value)
+                inputs.append(value.dtype.as_datatype_enum)
+        tensors += own
+        calls[key] = _Call(deferred.function, tuple(inputs), deferred.dtypes)
+    return list(calls).index(key), deferred.output
 
 
-def _write(writer: FunctionWriter, call: _Call) -> str:
-    given = [
-        writer.argument(i) if isinstance(i, int) else f"{_write(writer, i)}:output:{i.output}" for i in call.inputs
-    ]
-    taken = [each if isinstance(each, int) else VARIANT for each in call.inputs]
-    return writer.node("StatefulPartitionedCall", given, Tin=taken, Tout=call.dtypes, f=call.function).name
+def _unshared(owner: Function, name: str) -> str:
+    """A deep copy of a function. XLA rewrites a loop's body in place, and can crash if it meets that again."""
+    proto = execution.renamed_copy(execution.definition_of(name), fresh_name(name))
+    for node in proto.node_def:
+        ops.rename_functions(node, {body: _unshared(owner, body) for body in ops.bodies(node)})
+    return owner.register(proto)

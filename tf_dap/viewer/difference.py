@@ -34,7 +34,7 @@ class _Difference(Cells):
         self.form, self.shape = later.form, later.shape
         self._later, self._earlier = later, earlier
 
-    def take(self, index: Sequence[Array]) -> tuple[Array, Array]:
+    def take(self, index: Sequence[Array]) -> tuple[Array, Array | np.bool_]:
         values, present = self._later.take(index)
         return _subtract(values, self._earlier.take(index)[0]), present
 
