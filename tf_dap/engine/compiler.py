@@ -143,9 +143,10 @@ class _Compiler:
             keys,
             outputs,
             tuple(dtype for _, dtype in results),
-            [at for at, key in enumerate(keys) if key in written and key not in real],
+            [keys.index(key) for key in sorted(written - real)],
             list(flags),
             changes_state,
+            plan.under_xla,
             is_gated=bool(self._gate),
             # Two threads must not both start from the same value of a variable that is copied and copied back.
             lock=threading.RLock() if self._gate and self._gate.copies else contextlib.nullcontext(),

@@ -26,6 +26,8 @@ class Cuts:
         for at, step in enumerate(plan.steps):
             if at not in plan.joined and self._needs_python(plan, at, step, is_taken_apart):
                 self._always.append(at)
+        self.is_empty = not (self._always or self._counters)
+        """Whether a call needs no Python unless a condition is true."""
         self._always.append(len(plan.steps) + 1)
         counts = len(self._always) - 1, len(self._conditions), len(self._counters)
         _log.info("%s: %d cuts, %d conditions in the graph, %d hit counts", plan.function.name, *counts)

@@ -61,6 +61,8 @@ class LiveCall(Values):
         )
         self.is_inside_real_node = False
         self._arguments = arguments
+        self.first_outcome: Outcome | None = None
+        """That of its first commit, if a shortcut has already tried that."""
         self._drawn: Done | None = None
         if is_real and plan.under_xla and plan.effects:
             self._draw_under_xla()
@@ -96,15 +98,17 @@ class LiveCall(Values):
         if stop == self.end and self.parent and self._unused_results():
             effects_end = self.end_of_effects(stop)  # those results are looked at between the effects and the end
             stop = effects_end if effects_end > self.sources.committed else stop
-        key = stop, checks, execution.can_switch()
-        trial, segment = self.cached(key, lambda: self._plan_commit(stop, checks))
+        if self.first_outcome:
+            outcome, self.first_outcome = self.first_outcome, None
+            return outcome
+        trial, segment = self.next_segment(stop, checks)
         if trial and not isinstance(tried := self.run(trial), Done):
             return tried
         if segment.stop < self.end:
             return self._commit_part(segment)
         results = self._results_at_hand() if self.parent else {}
         if self._drawn and not self.is_edited:
-            outcome: Outcome = self._drawn
+            outcome = self._drawn
             for slot, copy in self._drawn.variables.items():
                 variables.assign(cast(tf.Tensor, self._arguments[slot]), variables.read(copy))
         else:
@@ -113,8 +117,11 @@ class LiveCall(Values):
             self._end({**outcome.outputs, **results}, {})
         return outcome
 
+    def next_segment(self, stop: int, checks: tuple[Check, ...]) -> tuple[Job | None, Segment]:
+        """The segment that goes towards `stop`. Before it come the checks as a job, if they cannot be part of it."""
+        return self.cached((stop, checks, execution.can_switch()), lambda: self._plan_commit(stop, checks))
+
     def _plan_commit(self, stop: int, checks: tuple[Check, ...]) -> tuple[Job | None, Segment]:
-        """The segment, and the checks as a job of their own if they cannot be part of it."""
         plan, sources = self.plan, self.sources
         stop = stop if plan.under_xla else commits.reachable_stop(plan, sources, stop, checks)
         checks = tuple(check for check in checks if check.watch(plan, sources.committed, stop))

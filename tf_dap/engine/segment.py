@@ -54,16 +54,19 @@ class Segment:
     inputs: list[Input]
     outputs: list[Slot]
     dtypes: tuple[int, ...] = ()  # of all that it returns: the outputs, and then a flag for each check
-    copied: list[int] = field(default_factory=list)  # the inputs that are variables which it must not really write
+    copied: list[int] = field(
+        default_factory=list
+    )  # the inputs that are variables which it must not really write, by edit
     checks: list[Check] = field(default_factory=list)
     changes_state: bool = False
+    under_xla: bool = False
     spends: Sequence[Node] = ()  # nodes that cannot run again afterwards
     is_gated: bool = False  # it then takes one more variable, which is true from the gate's opening to the end
     lock: AbstractContextManager[object] = field(default_factory=nullcontext)
     _per_thread: threading.local = field(default_factory=threading.local)
 
     def run(self, sources: Sources, as_pipeline: bool) -> Outcome:
-        inputs = cast(list[tf.Tensor], [sources.get(key) for key in self.inputs])
+        inputs = cast(list[tf.Tensor], sources.all_of(self.inputs))
         for at in self.copied:
             inputs[at] = variables.copy(inputs[at])
         if self.is_gated:
@@ -77,18 +80,17 @@ class Segment:
         flags = results[len(self.outputs) :]
         if halted := [check for check, flag in zip(self.checks, flags, strict=True) if flag]:
             return Halted(self.stop, halted)
-        latest = sorted((self.inputs[at], at) for at in self.copied)
-        return Done(dict(zip(self.outputs, results, strict=False)), {key.slot: inputs[at] for key, at in latest})
+        written = {self.inputs[at].slot: inputs[at] for at in self.copied}
+        return Done(dict(zip(self.outputs, results, strict=False)), written)
 
     def deferred(self, sources: Sources, slot: Slot) -> DeferredList:
         """An output as a list that XLA will make where it is needed."""
-        inputs = [sources.get(key) for key in self.inputs]
-        return DeferredList(self.name, inputs, self.copied, self.dtypes, self.outputs.index(slot))
+        return DeferredList(self.name, sources.all_of(self.inputs), self.copied, self.dtypes, self.outputs.index(slot))
 
     def _call(self, inputs: list[tf.Tensor], as_pipeline: bool) -> Tensors:
         if not self.name:  # it has nothing to do
             return ()
-        if DeferredList in map(type, inputs):
+        if self.under_xla and DeferredList in map(type, inputs):
             return xla_lists.call(self.owner, self.name, inputs, self.dtypes)
         return execution.call(self.name, inputs, len(self.dtypes), as_pipeline)
 

@@ -47,7 +47,7 @@ class Streams(Cache):
     @classmethod
     def of(cls, function: Function) -> Streams:
         """For calls from Python."""
-        return function.cached(("streams", execution.call_options()), lambda: cls(function))
+        return function.cached(("streams", function.is_seeded and execution.call_options()), lambda: cls(function))
 
     def __del__(self) -> None:
         self.release()

@@ -45,6 +45,10 @@ class Sources:
     def edit_at(self, slot: Slot, position: int) -> int:
         return sum(edit.position <= position for edit in self.edits.get(slot, ()))
 
+    def all_of(self, keys: Iterable[Input]) -> list[Operand]:
+        tensors = self.tensors
+        return [self.edits[slot][edit - 1].value if edit else tensors[slot] for slot, edit in keys]
+
     def get(self, key: Input) -> Operand:
         return self.edits[key.slot][key.edit - 1].value if key.edit else self.tensors[key.slot]
 

@@ -5,6 +5,7 @@ A walk belongs to the thread that called the function. Plans and segments are sh
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from typing import cast
@@ -19,13 +20,14 @@ from tf_dap.engine.live_call import Ending, LiveCall
 from tf_dap.engine.plan import CallEdge, Line, Plan
 from tf_dap.engine.protocols import Guard, Observer, StandIn, StepInProgress, Trap
 from tf_dap.engine.segment import Done, Failed, Halted, Outcome
+from tf_dap.engine.shortcut import Shortcut
 from tf_dap.engine.streams import Streams
 from tf_dap.engine.target import Activation, Target
 from tf_dap.graph.definition import Node
 from tf_dap.graph.functions import Function
 from tf_dap.source_map.breakpoints import NO_STOPS, Breakpoints
 from tf_dap.source_map.snapshots import NotAvailable
-from tf_dap.tf_internals import Tensors
+from tf_dap.tf_internals import Tensors, execution
 
 _log = logging.getLogger(__name__)
 
@@ -57,6 +59,20 @@ class Walk:
         if notice := self._streams.begin_walk():
             self._observer.warn(notice)
         return LiveCall(Plan.of(self._streams.function), self._streams.arguments(inputs), is_real=True)
+
+    def shortcut(self, call: LiveCall) -> Shortcut | None:
+        """For a call that has not begun, if it and each later one would be a single segment while its checks pass."""
+        cuts = self._cuts(call)
+        if self._observer.step() or not cuts.is_empty or call.sources.spent:
+            return None
+        checks = (*cuts.conditions(0, call.end), *(self._guard.checks if self._guard else ()))
+        with contextlib.suppress(NotAvailable):
+            trial, segment = call.next_segment(call.end, checks)
+            if not trial and segment.stop == call.end:
+                return Shortcut(
+                    cuts.armed, execution.call_options(), self._streams, segment, call.plan.definition.results
+                )
+        return None
 
     def results(self, call: LiveCall) -> Tensors:
         self.run(call, needs_results=True)

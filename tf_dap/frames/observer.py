@@ -25,11 +25,11 @@ from tf_dap.tf_internals import execution
 class CallObserver:
     """Shows the engine's positions as frames. A call made from the console or a condition never stops."""
 
-    def __init__(self, debugger: SteppingDebugger, below: Callable[[], Any]) -> None:
+    def __init__(self, debugger: SteppingDebugger, below: Callable[[], Any], is_silent: bool) -> None:
         """`below` gives the frame that called the graph."""
         self._debugger = debugger
         self._stepper = Stepper(debugger, below)
-        self.is_silent = debugger.is_evaluating()
+        self.is_silent = is_silent
         self.tensor_filters: TensorFilters = {}
 
     def breakpoints(self) -> Breakpoints:

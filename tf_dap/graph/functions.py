@@ -84,6 +84,7 @@ class Function(Cache):
         self.has_run = False
         self.is_broken = False  # planning it failed once
         self.idle_under: Breakpoints | None = None  # the latest breakpoints that were found to leave it alone
+        self.shortcut: Any = None  # the engine's, which this package does not know
         self._armed: tuple[Breakpoints, bool] | None = None
 
     @property
@@ -93,6 +94,7 @@ class Function(Cache):
     def release(self) -> None:
         for name in self._registered:  # a rewritten copy is a function in its own right
             self.library.remove(name)
+        self.shortcut = None
         super().release()
 
     def _proto(self) -> FunctionDef:

@@ -12,7 +12,10 @@ from typing import TypeVar
 from tf_dap.breakpoints.tracker import StatusTracker
 from tf_dap.datasets.pipelines import Pipelines
 from tf_dap.debugger import contained
+from tf_dap.engine import errors
 from tf_dap.engine.live_call import LiveCall
+from tf_dap.engine.segment import Done, Failed, Outcome
+from tf_dap.engine.shortcut import Shortcut
 from tf_dap.engine.streams import Streams
 from tf_dap.engine.walk import Walk
 from tf_dap.faults.guard import FaultGuard
@@ -22,7 +25,9 @@ from tf_dap.frames.observer import CallObserver
 from tf_dap.frames.python_frames import PythonFrames
 from tf_dap.graph.functions import Function, Library
 from tf_dap.hosts.host import Host
+from tf_dap.record.recorder import Recorder
 from tf_dap.record.tracers import Tracer
+from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.tf_internals import Tensors, callbacks, execution, hooks, variables
 from tf_dap.workers import Workers
 
@@ -47,7 +52,7 @@ class Calls:
         self._statuses = statuses
         self._tracer = tracer
         self._python_frames = python_frames
-        self._silent_calls: set[CallObserver] = set()
+        self._silent_calls: set[FrameType] = set()
         self.workers = Workers()
         self.fault_memory = FaultMemory()
         self.pipelines = Pipelines(
@@ -70,40 +75,62 @@ class Calls:
         with self._host.muted(), self._tracer.sending_to(None):
             yield
 
-    def observer(self, caller: FrameType | None) -> CallObserver:
-        recorder = self._tracer.listener
+    def observer(self, caller: FrameType, recorder: Recorder | None, is_silent: bool) -> CallObserver:
+        """For a call made from `caller`, perhaps in the middle of a trace that `recorder` follows."""
         top = recorder.top if recorder else None
-        return CallObserver(self._host, lambda: self._python_frames.of_stack(caller, top))
+        return CallObserver(self._host, lambda: self._python_frames.of_stack(caller, top), is_silent)
+
+    def session_observer(self, caller: FrameType) -> CallObserver:
+        return self.observer(caller, self._tracer.listener, is_silent=False)
 
     def fault_stops(self, observer: CallObserver) -> FaultStops:
         return FaultStops(self._host, self.fault_memory, observer.show_fault)
 
     def _call_by_name(self, name: str, inputs: Tensors, output_count: int) -> Tensors:
         function, host = self._library[name], self._host
-        if function.idle_under is not host.breakpoints() or host.is_evaluating() or host.motion() is not RUNNING:
-            return self._call(function, inputs, output_count, None)
+        armed = host.breakpoints()
+        shortcut: Shortcut | None = function.shortcut
+        is_known = function.idle_under is armed or (shortcut and shortcut.serves(armed))
+        if not is_known or host.is_evaluating() or host.motion() is not RUNNING:
+            return self._call(function, inputs, output_count)
+        if function.idle_under is not armed and shortcut:
+            if not isinstance(outcome := shortcut.attempt(inputs), Done):
+                return self._call(function, inputs, output_count, tried=(armed, outcome))
+            next(function.source_map.calls)
+            return shortcut.results(outcome)
         next(function.source_map.calls)
-        if function.is_seeded and not (streams := Streams.of(function)).needs_walk:
-            return streams.call_whole(inputs, output_count)
-        return (
-            self._call(function, inputs, output_count, None)
-            if function.is_seeded
-            else execution.call(name, inputs, output_count)
-        )
+        if function.is_seeded:
+            return Streams.of(function).call_whole(inputs, output_count)
+        return execution.call(name, inputs, output_count)
 
-    def _call(self, function: Function, inputs: Tensors, output_count: int, streams: Streams | None) -> Tensors:
-        """A call that may need a walk. tf.data's come with their iterator's `streams`."""
-        observer = self.observer(sys._getframe(1))
-        number, as_pipeline = 0 if observer.is_silent else next(function.source_map.calls), bool(streams)
-        if observer.is_silent:
-            self._silent_calls.add(observer)
+    def _call(
+        self,
+        function: Function,
+        inputs: Tensors,
+        output_count: int,
+        streams: Streams | None = None,
+        tried: tuple[Breakpoints, Outcome] | None = None,
+    ) -> Tensors:
+        """A call that may need a walk. tf.data's come with their iterator's `streams`.
+
+        `tried` is the outcome of a shortcut, with the breakpoints that it served.
+        """
+        is_silent, as_pipeline, caller = self._host.is_evaluating(), bool(streams), sys._getframe(1)
+        number, recorder = 0 if is_silent else next(function.source_map.calls), self._tracer.listener
+        if is_silent:
+            self._silent_calls.add(caller)
         try:
             with self.unheard():
+                observer = self.observer(caller, recorder, is_silent)
                 inputs = self.pipelines.instrumented_inputs(function, inputs)
-                inputs = [*map(variables.redirect, inputs)] if observer.is_silent else inputs
+                inputs = [*map(variables.redirect, inputs)] if is_silent else inputs
                 streams, walk, call = self._plan(function, inputs, observer, streams)
                 if walk and call:
                     call.call_number, call.as_pipeline = number, as_pipeline
+                    call.first_outcome = tried[1] if tried and tried[0] is observer.breakpoints() else None
+                if tried and isinstance(tried[1], Failed) and tried[1].has_begun and not (call and call.first_outcome):
+                    raise errors.without_our_names(tried[1].error)  # the breakpoints have changed meanwhile
+                if walk and call:
                     try:
                         return walk.results(call)
                     finally:
@@ -112,34 +139,36 @@ class Calls:
                 return streams.call_whole(inputs, output_count, as_pipeline)
             return execution.call(function.name, inputs, output_count, as_pipeline)
         finally:
-            self._silent_calls.discard(observer)
+            self._silent_calls.discard(caller)
 
     def _plan(
         self, function: Function, inputs: Tensors, observer: CallObserver, streams: Streams | None
     ) -> tuple[Streams | None, Walk | None, LiveCall | None]:
-        """The walk is None if the function can run whole, or must."""
-        armed, is_from_python = observer.breakpoints(), not streams
+        """The walk is None if the function can run whole, or must. This also notes how later calls can do without."""
+        armed = observer.breakpoints()
         if armed.faults and (function.is_broken or function.obstacle):
             reason = function.obstacle or "tf-dap failed to plan it"
             self._host.say_once(f"{function.source_map.name} is not checked for faults: {reason}.")
         if function.is_broken:
-            return None, None, None
+            return streams, None, None
         with contained(self._host, "planning a graph, so it runs undebugged"):
             if not function.has_run:
                 function.has_run = True
                 self._statuses.on_first_run(function)
+            is_ordinary = not (streams or observer.is_silent or function.takes_datasets)
             stand_ins = [self.pipelines.stand_in(streams)] if function.pipelines and not observer.is_silent else []
             streams = streams or (Streams.of(function) if function.is_seeded else None)
             if not Walk.is_needed(function, streams, observer, bool(armed.faults), stand_ins):
-                if is_from_python and not (observer.is_silent or function.takes_datasets):
-                    _log.debug("%s: nothing is armed", function.name)
-                    function.idle_under = armed
+                _log.debug("%s: nothing is armed", function.name)
+                function.idle_under = armed if is_ordinary else function.idle_under
                 return streams, None, None
             guard = FaultGuard(armed.faults, self.fault_stops(observer)) if armed.faults else None
             walk = Walk(streams or Streams.of(function), observer, guard, stand_ins)
-            return streams, walk, walk.begin(inputs)
+            call, function.idle_under = walk.begin(inputs), None
+            function.shortcut = walk.shortcut(call) if is_ordinary else function.shortcut
+            return streams, walk, call
         function.is_broken = True  # only an error gets here
-        return None, None, None
+        return streams, None, None
 
     def _call_users_python(self, call: Callable[[], T], on_own_thread: bool) -> T:
         """Let the debugger follow a py_function, unless the console is waiting for it and could never resume a stop."""

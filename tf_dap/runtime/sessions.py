@@ -137,7 +137,7 @@ class Sessions:
         if not (state and state.is_adopted) or self._host.is_evaluating():
             return as_usual()
         number = next(state.runs)
-        observer = self._calls.observer(sys._getframe(1))
+        observer = self._calls.session_observer(sys._getframe(1))
         observer.tensor_filters = state.tensor_filters
         if state.stops_at_next_run:
             state.stops_at_next_run = False

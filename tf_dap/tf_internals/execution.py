@@ -55,7 +55,8 @@ def _pipeline_options(serialized: bytes) -> object:
 def call_options() -> Hashable:
     """The settings under which a function is called. It has one set of kernels for each value of them."""
     current = context.context()
-    return current.device_spec.device_index or 0, *current.function_call_options.as_attrs().values()
+    options = current.function_call_options
+    return current.device_spec.device_index or 0, options.executor_type or "", options.config_proto_serialized
 
 
 def kernel_epoch() -> int:
