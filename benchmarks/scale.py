@@ -93,7 +93,7 @@ def result_of(session, program, eagerly=False, **points):
 
 
 def step_seconds(session, program, eagerly):
-    """The median over three calls; in the first, each stretch has yet to be compiled."""
+    """The median over three calls; in the first, each segment has yet to be compiled."""
     times = []
     session.start(program, "first", eagerly=eagerly)
     while not session.is_idle:

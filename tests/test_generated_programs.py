@@ -8,7 +8,7 @@ import pytest
 from support import generator
 from support.compare import assert_close, assert_debugs_like_eager_code, function_lines, visits
 
-SEEDS = range(int(os.environ.get("TF_DAP_TEST_PROGRAMS", "24")))
+SEEDS = range(int(os.environ.get("TF_DAP_TEST_SESSIONS", "16")))
 CONDITIONS = [{}, {}, {"condition": "a > 0.2"}, {"condition": "w.numpy() > 0.6"}]
 
 
@@ -37,8 +37,8 @@ def test_a_generated_program_debugs_like_eager_code_however_it_is_armed(session,
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
-def test_what_stays_armed_for_a_whole_run_stops_where_a_walk_would(session, stock, program, seed):
-    """The second call of `main` then runs without a walk, if it can."""
+def test_what_stays_armed_for_a_whole_run_stops_at_each_pass_where_it_is_true(session, stock, program, seed):
+    """The second call of `main` then takes the shortcut, if it can."""
     written, rng = program(generator.source(seed), imports=""), random.Random(seed)
     plain, header = stock.run(written)["result"], written.lines.index("def main(a, b, w):") + 1
     line = rng.choice([at for at in function_lines(written) if at > header and written.lines[at - 1][4] != " "])

@@ -278,3 +278,16 @@ def test_an_uninitialized_variable_stops_where_it_is_needed(session, v1, resourc
     assert session.value("x") == 3
     assert "not been initialized" in session.text("w")
     assert session.finish()["result"] == "raised"
+
+
+def test_a_stop_between_a_softmax_and_its_log_keeps_the_stable_form(session, program):
+    stable = program("""
+        with tf.Graph().as_default(), tf.compat.v1.Session() as sess:
+            logits = tf.compat.v1.placeholder(tf.float32, [2])
+            probabilities = tf.nn.softmax(logits * 2)
+            logs = tf.math.log(probabilities)  # @between
+            result = sess.run(-logs, {logits: [0.0, 100.0]})
+    """)
+    session.start(stable, between={"condition": "tf.executing_eagerly()"})
+    assert session.remaining("probabilities") == [("between", [0, 1])]
+    assert session.finish()["result"] == [200, 0]

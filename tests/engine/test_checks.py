@@ -151,3 +151,37 @@ def test_a_fault_in_a_loops_pass_can_be_mended_and_stepped_on_from(engine, progr
     mended = engine.run(shrinking, nan=True, on_stop=mend)
     assert mended.stops == [("fault", 1), ("next", 1)]
     assert mended.result == pytest.approx(1 + 1 / 4 + 1 / 3)
+
+
+@pytest.mark.parametrize("effect", ["pass", "tf.print(end='')"])
+def test_a_hit_count_counts_the_passes_of_a_loop(engine, program, effect):
+    from support.in_process import EveryNth
+
+    looping = program(f"""
+        @tf.function
+        def run(x):
+            for i in tf.range(10):
+                {effect}
+                x += 1  # @body
+            return x
+
+        result = run(tf.constant(0))
+    """)
+    counted = engine.run(looping, counters={"body": EveryNth(4)}, on_stop=lambda stop: stop["i"])
+    assert (counted.stops, counted.result) == ([3, 7], 10)
+
+
+def test_an_op_error_stops_after_a_nan_in_the_same_call_was_let_through(engine, program):
+    both = program("""
+        v, w = tf.Variable(0.0), tf.Variable([0.0])
+
+        @tf.function
+        def run(x, i):
+            v.assign(tf.math.log(x))  # @nan
+            w.scatter_nd_update([[i]], [1.0])  # @error
+
+        run(tf.constant(-1.0), tf.constant(9))
+    """)
+    outcome = engine.run(both, nan=True, op_errors=True)
+    assert outcome.stops == ["nan", "error"]
+    assert "does not index into" in outcome.error.message

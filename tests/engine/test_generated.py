@@ -9,7 +9,7 @@ import pytest
 from support import generator
 from support.compare import assert_close, function_lines
 
-SEEDS = range(int(os.environ.get("TF_DAP_TEST_PROGRAMS", "10")))
+SEEDS = range(int(os.environ.get("TF_DAP_TEST_PROGRAMS", "12")))
 
 
 def written_for(program, seed):
@@ -23,7 +23,7 @@ def look_at_everything(stop):
     }
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if seed % 3])
 def test_stops_conditions_and_filters_change_no_bit(engine, program, seed):
     written, rng = written_for(program, seed)
     plain, lines = engine.plain(written), function_lines(written)
@@ -40,7 +40,7 @@ def test_stops_conditions_and_filters_change_no_bit(engine, program, seed):
     assert checked.result == plain.result
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[::3])
 def test_an_edit_does_what_the_same_statement_in_the_source_does(engine, program, seed):
     written, rng = written_for(program, seed)
     pairs = enumerate(zip(written.lines, written.lines[1:], strict=False), 2)

@@ -96,3 +96,24 @@ def test_a_stop_shows_the_unseeded_draw_that_the_call_goes_on_with(engine, progr
     assert stopped.stops == [first, second]
     assert first != second
     assert total == pytest.approx(first + second)
+
+
+@pytest.mark.parametrize("made", ["data", "numbers.map(jitter)"])
+def test_a_pipeline_that_a_graph_reads_keeps_its_draws_and_leaves_nothing_behind(engine, program, made):
+    reading = program(f"""
+        import gc
+        tf.random.set_seed(3)
+
+        def jitter(x):
+            return x + tf.random.uniform([])  # @jitter
+
+        numbers = tf.data.Dataset.from_tensor_slices([1.0, 2.0])
+        total = tf.function(lambda data: {made}.reduce(0.0, tf.add))
+        jittered = numbers.map(jitter)
+        result = [total(jittered) for _ in range(8)]
+        gc.collect()
+        result.append(sum(type(found).__name__ == "InstrumentedFunction" for found in gc.get_objects()) > 3)
+    """)
+    stopped = engine.run(reading, "jitter")
+    assert (len(stopped.stops), stopped.result[-1]) == (16, False)
+    assert stopped.result == engine.plain(reading).result

@@ -10,11 +10,12 @@ import tensorflow as tf
 from tf_dap.engine.streams import Streams
 from tf_dap.graph import ops
 from tf_dap.graph.functions import Cache, Function
-from tf_dap.graph.writer import BOOL, FunctionWriter, fresh_name
+from tf_dap.graph.writer import BOOL, RESOURCE, VARIANT, FunctionWriter, fresh_name
 from tf_dap.tf_internals import Tensors, callbacks, execution
 from tf_dap.tf_internals.execution import FunctionDef
 
 _BODY = "tf_dap_body"
+_STARTS = ("MakeIterator", "MultiDeviceIteratorInit")
 
 
 class InstrumentedFunction:
@@ -39,7 +40,7 @@ class InstrumentedFunction:
     def _switched(self) -> FunctionDef:
         writer = FunctionWriter(_with_signature(self.function, self.name))
         signature = writer.proto.signature
-        switch = writer.op("VarHandleOp", [], dtype=BOOL, shape=[], shared_name=self.name)
+        switch = writer.op("VarHandleOp", [], dtype=BOOL, shape=[], shared_name=_switch_name(self.function))
         choice = writer.node(
             "If",
             [writer.op("ReadVariableOp", [switch], dtype=BOOL), *(argument.name for argument in signature.input_arg)],
@@ -53,15 +54,22 @@ class InstrumentedFunction:
         return writer.proto
 
 
-def switch(name: str, is_on: bool) -> None:
-    """Turn the instrumented function of that name on or off, in all the iterators that have it."""
+def _switch_name(function: Function) -> str:
+    return f"{function.name}_tf_dap_switch"
+
+
+def switch(function: Function, is_on: bool) -> None:
+    """Turn a function's instrumentation on or off, in all the iterators that have it."""
     with execution.eagerly(), tf.device("/device:CPU:0"):
-        handle = tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=[], shared_name=name)
+        handle = tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=[], shared_name=_switch_name(function))
         tf.raw_ops.AssignVariableOp(resource=handle, value=tf.constant(is_on))
 
 
 class IteratorState(Cache):
     """What belongs to one iterator. TensorFlow starts the seeded random streams again for each, and so does this."""
+
+    def __del__(self) -> None:
+        self.release()
 
     def streams(self, function: Function) -> Streams:
         return self.cached(("streams", function), lambda: _IteratorStreams(function, self))
@@ -80,6 +88,19 @@ def state_of(streams: Streams | None) -> IteratorState | None:
 
 def is_seeded(function: Function) -> bool:
     return any(member.is_seeded for member in (function, *function.pipelines))
+
+
+def may_leave_iterator(function: Function) -> bool:
+    """Whether an iterator over a dataset that a graph makes or is given can outlast the call."""
+
+    def search() -> bool:
+        definition = function.definition
+        if any(definition.dtypes[slot] in (RESOURCE, VARIANT) for slot in definition.results):
+            return True
+        starts = ((f.definition, n) for f in function.family for n in f.definition.nodes if n.op in _STARTS)
+        return any(not (made := own.producers[node.inputs[1]]) or "Anonymous" not in made.op for own, node in starts)
+
+    return function.cached("may leave an iterator", search)
 
 
 def has_state(function: Function) -> bool:

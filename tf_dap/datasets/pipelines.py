@@ -61,15 +61,15 @@ class Pipelines:
         breakpoints = self._debugger.breakpoints()
         return function.is_armed(breakpoints) or bool(breakpoints.faults and function.has_source)
 
-    def stand_in(self, streams: Streams | None) -> DatasetOps:
+    def stand_in(self, function: Function, streams: Streams | None) -> DatasetOps:
         """For a call of a function that makes datasets."""
-        return DatasetOps(self, instrumented.state_of(streams))
+        return DatasetOps(self, function, instrumented.state_of(streams))
 
     def instrument(self, function: Function, state: IteratorState) -> InstrumentedFunction:
         """It lasts as long as `state` if it has random streams, and else as long as the function."""
         owner = state if instrumented.is_seeded(function) else function
         made = owner.cached(("instrumented", function), lambda: self._make(function, state if owner is state else None))
-        instrumented.switch(made.name, True)
+        instrumented.switch(function, True)
         return made
 
     def for_session(self, function: Function) -> FunctionDef | None:
@@ -81,13 +81,14 @@ class Pipelines:
     def on_breakpoints_changed(self) -> None:
         for each in list(self._instrumented):
             if self._is_watched(each.function):
-                instrumented.switch(each.name, True)
+                instrumented.switch(each.function, True)
 
     def instrumented_inputs(self, function: Function, values: Tensors) -> Tensors:
         """The arguments of a graph call, with its datasets made again if they must be."""
         with contained(self._debugger, "arming a dataset"):
             if not function.is_broken and function.takes_datasets:
-                return [self._rebuilt(value, None) for value in values]
+                lasts = instrumented.may_leave_iterator(function)
+                return [self._rebuilt(value, value if lasts else None) for value in values]
         return values
 
     def _start(self, start: Recipe) -> Any:
@@ -105,7 +106,8 @@ class Pipelines:
             dataset, initial, captured, body, lambda inputs, _: self._call(body, inputs, count, state.streams(body))
         )
 
-    def _rebuilt(self, dataset: tf.Tensor, iterator: tf.Tensor | None) -> tf.Tensor:
+    def _rebuilt(self, dataset: tf.Tensor, owner: tf.Tensor | None) -> tf.Tensor:
+        """The dataset with its armed functions instrumented. Their random streams last as long as it or `owner`."""
         if not (recipe := pipelines.recipe_of(dataset)):
             return dataset
         functions = list(recipes.functions_in(recipe, self._library))
@@ -120,8 +122,8 @@ class Pipelines:
             lambda function: function.is_armed(breakpoints),
         )
         rebuilt = rebuilder.dataset(dataset)
-        # A graph may start its own iterator over it, and nothing says when that one ends.
-        pipelines.keep_alive(state, dataset if iterator is None else iterator)
+        if any(map(instrumented.is_seeded, functions)):
+            pipelines.keep_alive(state, rebuilt if owner is None else owner)
         return rebuilt
 
     def _make(self, function: Function, state: IteratorState | None) -> InstrumentedFunction:
@@ -130,14 +132,13 @@ class Pipelines:
 
         def call(inputs: Tensors) -> Tensors:
             if not (instrumented.is_seeded(function) or self._is_watched(function)):
-                instrumented.switch(name, False)
+                instrumented.switch(function, False)
                 if self._is_watched(function):  # armed again meanwhile
-                    instrumented.switch(name, True)
+                    instrumented.switch(function, True)
             count, streams = len(function.definition.results), (state_now() or shared).streams(function)
             return self._workers.run("tf.data", lambda: self._call(function, inputs, count, streams))
 
         made = InstrumentedFunction(function, call)
-        name = made.name
         self._instrumented.add(made)
         return made
 
@@ -145,10 +146,12 @@ class Pipelines:
 class DatasetOps:
     """Stands in for the dataset ops of a graph, to hand them instrumented functions."""
 
-    def __init__(self, owner: Pipelines, state: IteratorState | None) -> None:
+    def __init__(self, owner: Pipelines, root: Function, state: IteratorState | None) -> None:
         """`state` is that of the iterator whose function this graph is, if it is one."""
         self._owner = owner
+        self._root = root
         self._state = state
+        self._started: list[IteratorState] = []  # they last as long as this call
 
     def _wanted(self, node: Node, library: Library) -> list[Function]:
         if not ops.is_pipeline(node.op) or node.bodies or ops.is_dataset_loop(node.proto):
@@ -164,16 +167,18 @@ class DatasetOps:
     def run(self, node: Node, inputs: Sequence[Operand], call: LiveCall) -> Tensors:
         function = call.plan.function
         wanted, state = self._wanted(node, function.library), self._state or IteratorState()
-        if not self._state and any(map(instrumented.is_seeded, wanted)):
-            function.cached(state, lambda: state)  # nothing says when the graph's iterator ends
+        owner = state if any(map(instrumented.is_seeded, wanted)) else function
+        self._started.append(state)
+        if owner is state and not self._state and instrumented.may_leave_iterator(self._root):
+            function.cached(state, lambda: state)  # nothing says when that iterator ends
         names = {each.name: self._owner.instrument(each, state).name for each in wanted}
 
         def swapped() -> str:
             proto = one_op(call.plan.definition, node)
             ops.rename_functions(proto.node_def[0], names)
-            return function.register(proto)
+            return owner.register(proto)
 
-        made = control.run_alone(node, inputs, call, function.cached((node, *names.values()), swapped))
+        made = control.run_alone(node, inputs, call, owner.cached((node, *names.values()), swapped))
         structure = {
             "output_types": list(node.proto.attr["output_types"].list.type),
             "output_shapes": list(node.proto.attr["output_shapes"].list.shape),

@@ -11,7 +11,7 @@ from tf_dap.graph.definition import Node, Slot
 from tf_dap.graph.writer import FunctionWriter
 
 
-class Watch(NamedTuple):
+class CheckInputs(NamedTuple):
     """What a check needs from a range of positions."""
 
     tensors: Sequence[tuple[Slot, int]] = ()  # each as it is at that position
@@ -26,7 +26,7 @@ class Check(abc.ABC):
     """A segment's writes and effects wait until all of its checks have passed. Checks know nothing of each other."""
 
     @abc.abstractmethod
-    def watch(self, plan: Plan, start: int, stop: int) -> Watch:
+    def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
         """What it reads in a segment. If that is nothing, it is left out."""
 
     @abc.abstractmethod

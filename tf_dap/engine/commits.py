@@ -6,7 +6,7 @@ import bisect
 import dataclasses
 
 from tf_dap.engine.checks import Check
-from tf_dap.engine.compiler import Job, compile_job, watched_subgraph
+from tf_dap.engine.compiler import Job, compile_job, subgraph_for_checks
 from tf_dap.engine.plan import Plan
 from tf_dap.engine.segment import Segment
 from tf_dap.engine.subgraph import Input, Sources
@@ -18,45 +18,47 @@ from tf_dap.graph.writer import RESOURCE
 def end_of_effects(plan: Plan, position: int) -> int:
     """The position after the last effect before `position`, and after the collective ops that wait for that one."""
     count = bisect.bisect_left(plan.effects, position)
-    stop = plan.effects[count - 1] + 1 if count else 0
-    while stop in plan.joined and stop - 1 in plan.joined:
-        stop += 1
-    return stop
+    until = plan.effects[count - 1] + 1 if count else 0
+    while until in plan.joined and until - 1 in plan.joined:
+        until += 1
+    return until
 
 
-def reachable_stop(plan: Plan, sources: Sources, stop: int, checks: tuple[Check, ...]) -> int:
-    """The furthest position up to `stop` that one call can reach.
+def furthest_position(plan: Plan, sources: Sources, until: int, checks: tuple[Check, ...]) -> int:
+    """The furthest position up to `until` that one call can reach.
 
     A halted call returns nothing, so no check may depend on an effect in it. And a lock is free only when the last
     tensor of it is gone, so a call must end where it gives up one that we hold.
     """
-    releases = (node for node in plan.between(sources.committed, stop) if node.op == "ConsumeMutexLock")
-    stop = next((plan.index[node] + 1 for node in releases if node.inputs[0] in sources.tensors), stop)
+    releases = (node for node in plan.between(sources.committed, until) if node.op == "ConsumeMutexLock")
+    until = next((plan.index[node] + 1 for node in releases if node.inputs[0] in sources.tensors), until)
 
     def is_too_far(end: int) -> bool:
-        before_checks = watched_subgraph(plan, sources, Job(end, checks=checks, does_all=True))[0].nodes
+        before_checks = subgraph_for_checks(plan, sources, Job(end, checks=checks, does_all=True))[0].nodes
         return not before_checks.isdisjoint(plan.state.effects)
 
-    ends = sorted({end_of_effects(plan, at + 1) for at in plan.effects if sources.committed <= at < stop} - {stop})
-    if not (checks and ends and is_too_far(stop)):
-        return stop
+    ends = sorted({end_of_effects(plan, at + 1) for at in plan.effects if sources.committed <= at < until} - {until})
+    if not (checks and ends and is_too_far(until)):
+        return until
     return ends[max(bisect.bisect_left(ends, True, key=is_too_far) - 1, 0)]
 
 
-def partial_commit(plan: Plan, sources: Sources, stop: int, checks: tuple[Check, ...]) -> Segment:
-    """Does the function's work up to `stop`, and returns what could not be computed again afterwards."""
-    state, nodes = plan.state, list(plan.between(sources.committed, stop))
+def partial_commit(plan: Plan, sources: Sources, until: int, checks: tuple[Check, ...]) -> Segment:
+    """Does the function's work up to `until`, and returns what could not be computed again afterwards."""
+    state, nodes = plan.state, list(plan.between(sources.committed, until))
     effects = [node for node in nodes if node in state.effects]
     written = {variable for node in nodes for variable in state.writes.get(node, ())}
     is_unknown = not all(ops.spares_variables(node.proto) for node in effects)
     readers = (node for node, variables in state.uses.items() if is_unknown or not written.isdisjoint(variables))
-    spent = [
-        node for node in dict.fromkeys([*effects, *readers]) if plan.index[node] < stop and node not in sources.spent
+    cannot_rerun = [
+        node
+        for node in dict.fromkeys([*effects, *readers])
+        if plan.index[node] < until and node not in sources.cannot_rerun
     ]
     released = {node.inputs[0] for node in nodes if node.op == "ConsumeMutexLock"}
-    outputs = tuple(slot for node in spent for slot in outputs_to_keep(plan, node) if slot not in released)
-    segment = compile_job(plan, sources, Job(stop, outputs, checks=checks, does_all=True, is_real=True))
-    return dataclasses.replace(segment, spends=spent)
+    outputs = tuple(slot for node in cannot_rerun for slot in outputs_to_keep(plan, node) if slot not in released)
+    segment = compile_job(plan, sources, Job(until, outputs, checks=checks, does_all=True, is_real=True))
+    return dataclasses.replace(segment, used_up=cannot_rerun)
 
 
 def outputs_to_keep(plan: Plan, node: Node) -> list[Slot]:
@@ -75,7 +77,7 @@ def original(plan: Plan) -> Segment:
     return Segment(
         plan.function,
         plan.function.name,
-        len(plan.steps) + 1,
+        plan.end,
         [Input(slot) for slot in range(definition.argument_count)],
         definition.results,
         tuple(definition.dtypes[slot] for slot in definition.results),

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_dap.engine import variables
-from tf_dap.engine.checks import Check, Watch
+from tf_dap.engine.checks import Check, CheckInputs
 from tf_dap.engine.gate import CannotGate, Gate
 from tf_dap.engine.plan import Plan
 from tf_dap.engine.segment import Segment
@@ -31,33 +31,37 @@ _log = logging.getLogger(__name__)
 
 
 class Job(NamedTuple):
-    """What a segment is to do."""
+    """What a segment is to do.
 
-    stop: int  # the position at which outputs and variables are taken
+    A look sets `outputs` or `variables`, a test of conditions sets `checks`, and a commit
+    sets `does_all` and `is_real`.
+    """
+
+    until: int  # the position at which outputs and variables are taken
     outputs: tuple[Slot, ...] = ()
-    variables: tuple[Slot, ...] = ()  # whose copies must have had all writes before `stop`
+    variables: tuple[Slot, ...] = ()  # whose copies must have had all writes before `until`
     checks: tuple[Check, ...] = ()
     tries_from: int | None = None  # also run each op from here on that is no write or effect, to see if it fails
-    does_all: bool = False  # run every write and effect before `stop` that is not yet committed
+    does_all: bool = False  # run every write and effect before `until` that is not yet committed
     is_real: bool = False  # write the variables themselves, not copies
 
 
 def compile_job(plan: Plan, sources: Sources, job: Job) -> Segment:
-    """Raises NotAvailable if a tensor cannot be had, and CannotGate if real work cannot wait for the checks."""
+    """Write and register the segment for a job. It may raise NotAvailable or CannotGate."""
     return _Compiler(plan, sources, job).segment()
 
 
-def watched_subgraph(plan: Plan, sources: Sources, job: Job) -> tuple[Subgraph, dict[Check, Watch]]:
+def subgraph_for_checks(plan: Plan, sources: Sources, job: Job) -> tuple[Subgraph, dict[Check, CheckInputs]]:
     """The nodes that must run before the job's checks can."""
-    subgraph = Subgraph(plan, sources, job.stop if job.does_all else None)
-    watches = {check: watch for check in job.checks if (watch := check.watch(plan, sources.committed, job.stop))}
-    for watch in watches.values():
-        for slot, position in watch.tensors:
+    subgraph = Subgraph(plan, sources, job.until if job.does_all else None)
+    check_inputs = {check: needs for check in job.checks if (needs := check.inputs(plan, sources.committed, job.until))}
+    for needs in check_inputs.values():
+        for slot, position in needs.tensors:
             for found in _private_chain(subgraph, subgraph.resolve(slot, position))[1]:
                 subgraph.add_tensor(found)
-        subgraph.add(filter(None, (subgraph.last_write(variable, job.stop) for variable in watch.variables)))
-        subgraph.add(node for node in watch.nodes if node not in sources.spent)
-    return subgraph, watches
+        subgraph.add(filter(None, (subgraph.last_write(variable, job.until) for variable in needs.variables)))
+        subgraph.add(node for node in needs.nodes if node not in sources.cannot_rerun)
+    return subgraph, check_inputs
 
 
 def _private_chain(subgraph: Subgraph, tensor: Input | Slot) -> tuple[list[Node], list[Input | Slot]]:
@@ -81,7 +85,7 @@ class _Compiler:
         self._plan, self._sources, self._job = plan, sources, job
         self._writer = FunctionWriter.part_of(plan.definition)
         self._arguments: dict[Input, str] = {}
-        self._subgraph, self._watches = watched_subgraph(plan, sources, job)
+        self._subgraph, self._check_inputs = subgraph_for_checks(plan, sources, job)
         self._before_checks = set(self._subgraph.nodes)
         self._required = self._add_work()
         self._nodes = sorted(self._subgraph.nodes, key=plan.index.__getitem__)
@@ -91,17 +95,19 @@ class _Compiler:
     def _add_work(self) -> set[Node]:
         """Add what the job asks for. Returns the nodes that must run although no output needs them."""
         plan, job, subgraph = self._plan, self._job, self._subgraph
-        required = {node for watch in self._watches.values() for node in watch.nodes} - self._sources.spent
+        required = {node for needs in self._check_inputs.values() for node in needs.nodes} - self._sources.cannot_rerun
         if job.does_all:
             nodes = (
-                node for node in plan.between(self._sources.committed, job.stop) if node not in self._sources.spent
+                node
+                for node in plan.between(self._sources.committed, job.until)
+                if node not in self._sources.cannot_rerun
             )
             required |= {node for node in nodes if node in plan.definition.must_run or self._must_run(node)}
-        required.update(filter(None, (subgraph.last_write(variable, job.stop) for variable in job.variables)))
+        required.update(filter(None, (subgraph.last_write(variable, job.until) for variable in job.variables)))
         subgraph.add(required)
         for slot in job.outputs:
-            subgraph.add_tensor(subgraph.input_for(slot, job.stop) or slot)
-        for node in () if job.tries_from is None else plan.between(job.tries_from, job.stop):
+            subgraph.add_tensor(subgraph.input_for(slot, job.until) or slot)
+        for node in () if job.tries_from is None else plan.between(job.tries_from, job.until):
             is_wanted = any(slot in plan.used and slot not in self._sources.tensors for slot in node.outputs)
             is_wanted &= not (plan.under_xla and VARIANT in (plan.definition.dtypes[slot] for slot in node.outputs))
             if (is_wanted or self._plan.may_assert(node)) and node not in plan.state.writes:
@@ -111,12 +117,12 @@ class _Compiler:
         return required
 
     def _must_run(self, node: Node) -> bool:
-        return node in self._plan.state.writes or node in self._plan.state.effects or self._plan.may_assert(node)
+        return self._plan.state.changes(node) or self._plan.may_assert(node)
 
     def segment(self) -> Segment:
         plan, job, writer, state = self._plan, self._job, self._writer, self._plan.state
-        changes_state = job.is_real and any(node in state.writes or node in state.effects for node in self._nodes)
-        if changes_state and self._watches:
+        changes_state = job.is_real and any(map(state.changes, self._nodes))
+        if changes_state and self._check_inputs:
             self._gate = Gate(writer, self._subgraph, self._before_checks, self._argument)
         for node in self._nodes:
             if node in self._before_checks:
@@ -138,8 +144,8 @@ class _Compiler:
         real = {Input(key.slot, len(self._sources.edits.get(key.slot, ()))) for key in written if job.is_real}
         return Segment(
             plan.function,
-            self._register() if results or self._required else "",
-            job.stop,
+            self._register() if results or writer.proto.control_ret else "",
+            job.until,
             keys,
             outputs,
             tuple(dtype for _, dtype in results),
@@ -194,19 +200,18 @@ class _Compiler:
 
     def _write_checks(self) -> dict[Check, str]:
         writer, flags, awaited = self._writer, dict[Check, str](), list[str]()
-        for check, watch in self._watches.items():
-            tensors = [self._read_privately(slot, position) for slot, position in watch.tensors]
-            tensors += map(self._read_variable, watch.variables)
+        for check, needs in self._check_inputs.items():
+            tensors = [self._read_privately(slot, position) for slot, position in needs.tensors]
+            tensors += map(self._read_variable, needs.variables)
             if flag := check.write(writer, tensors):
                 flags[check] = flag
             else:
                 awaited += [writer.after(*tensor) for tensor in tensors]
-            awaited += [f"^{node.proto.name}" for node in watch.nodes if node in self._subgraph.nodes]
+            awaited += [f"^{node.proto.name}" for node in needs.nodes if node in self._subgraph.nodes]
         if self._gate:
             self._gate.open_unless(list(flags.values()), awaited)
         elif awaited:
             writer.require(writer.node("NoOp", awaited))
-            self._required.update(self._nodes[:1])
         return flags
 
     def _read_privately(self, slot: Slot, position: int) -> tuple[str, int]:
@@ -229,7 +234,7 @@ class _Compiler:
         return prefix + definition.spellings[tensor], definition.dtypes[slot]
 
     def _read_variable(self, variable: Slot) -> tuple[str, int]:
-        key = Input(variable, self._sources.edit_at(variable, self._job.stop))
+        key = Input(variable, self._sources.edit_at(variable, self._job.until))
         dtype = variables.describe(self._sources.get(key)).dtype  # type: ignore[arg-type]
         after: Iterable[str] = (f"^{node.proto.name}" for node in self._last_users.get(key, ()))
         return self._writer.op("ReadVariableOp", [self._spell(key), *after], dtype=dtype), dtype
@@ -237,8 +242,8 @@ class _Compiler:
     def _output(self, slot: Slot) -> str:
         subgraph, dtype = self._subgraph, self._plan.definition.dtypes[slot]
         if not self._gate:
-            return self._spell(subgraph.input_for(slot, self._job.stop) or slot)
-        found = subgraph.resolve(slot, self._job.stop)  # a result's Identity waits for all writes
+            return self._spell(subgraph.input_for(slot, self._job.until) or slot)
+        found = subgraph.resolve(slot, self._job.until)  # a result's Identity waits for all writes
         maker = None if isinstance(found, Input) else self._plan.definition.producers[found]
         if maker not in self._gate.waiting:
             return self._writer.op("Identity", [self._spell(found)], T=dtype)

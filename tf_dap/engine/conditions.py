@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from tf_dap.engine.checks import Check, Watch
+from tf_dap.engine.checks import Check, CheckInputs
 from tf_dap.engine.plan import Line, Plan
 from tf_dap.graph.definition import Definition, Slot
 from tf_dap.graph.writer import FunctionWriter
@@ -37,8 +37,8 @@ class Condition(Check):
     slots: list[Slot]
     test: Definition  # takes those tensors, and gives a boolean
 
-    def watch(self, plan: Plan, start: int, stop: int) -> Watch:
-        return Watch([(slot, self.position) for slot in self.slots if start <= self.position < stop])
+    def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
+        return CheckInputs([(slot, self.position) for slot in self.slots if start <= self.position < until])
 
     def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> str:
         """No op may see where its inputs come from, or the optimizer would turn `not (a < b)` into `a >= b`."""
@@ -58,7 +58,7 @@ class Condition(Check):
 
 
 def compile_condition(text: str, plan: Plan, position: int, line: Line) -> Condition | None:
-    """None if Python must evaluate it."""
+    """The check for a condition on a line, or None if Python must evaluate it."""
 
     def attempt() -> Condition | None:
         try:

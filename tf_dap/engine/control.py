@@ -10,7 +10,7 @@ from typing import Protocol
 import tensorflow as tf
 
 from tf_dap.engine import errors, xla_lists
-from tf_dap.engine.live_call import Ending, LiveCall
+from tf_dap.engine.live_call import CallResult, LiveCall
 from tf_dap.engine.plan import Plan
 from tf_dap.engine.xla_lists import DeferredList, Operand
 from tf_dap.graph import ops
@@ -30,10 +30,10 @@ class Driver(Protocol):
         """Whether there is still a reason to be inside a loop."""
 
 
-def run(node: Node, outer: LiveCall, is_real: bool, driver: Driver) -> Ending | None:
-    """None if it was left before its end, which only a run on the side can be.
+def run(node: Node, outer: LiveCall, is_real: bool, driver: Driver) -> CallResult | None:
+    """Run a node's functions. Gives None if it was left before its end, which only a run on the side can be.
 
-    Raises NotAvailable, with nothing done, if an input that decides what runs cannot be had.
+    Raises NotAvailable if an input that decides what runs cannot be had.
     """
     inputs = _inputs(node, outer)
     with tf.device(node.proto.device) if node.proto.device else contextlib.nullcontext():
@@ -47,7 +47,7 @@ def run(node: Node, outer: LiveCall, is_real: bool, driver: Driver) -> Ending | 
             body = bodies[index if 0 <= index < len(bodies) else -1]
         inner = LiveCall(body, inputs[ops.first_argument(node.op) :], is_real, outer, node)
         driver.run(inner, needs_results=False)
-        return inner.ending and inner.ending._replace(variables=_for_outer(inner.ending.variables, node, outer))
+        return inner.result and inner.result._replace(variables=_for_outer(inner.result.variables, node, outer))
 
 
 def _inputs(node: Node, outer: LiveCall) -> list[Operand]:
@@ -74,7 +74,7 @@ class _Loop:
         self._variables: dict[Slot, Operand] = {}
         self._is_edited = False
 
-    def run(self, inputs: list[Operand]) -> Ending | None:
+    def run(self, inputs: list[Operand]) -> CallResult | None:
         node, outer = self._node, self._outer
         test, body = outer.plan.bodies_of(node)
         start = inputs  # the latest values from which the loop itself would get to this pass
@@ -83,7 +83,7 @@ class _Loop:
                 if not (self._is_real or self._is_edited):
                     return None
                 if self._is_real and Unknown not in map(type, inputs):
-                    return Ending([*run_alone(node, inputs, outer)], {}, False)
+                    return CallResult([*run_alone(node, inputs, outer)], {}, False)
             if not (tested := self._call(test, inputs, iteration)):
                 return None
             inputs = self._with_variables(inputs)
@@ -100,16 +100,16 @@ class _Loop:
                     type(now) is DeferredList and now is not then for now, then in zip(inputs, start, strict=True)
                 ]
                 inputs = [lists[at] if is_changing[at] else value for at, value in enumerate(inputs)]
-        return Ending(inputs, _for_outer(self._variables, node, outer), self._is_edited)
+        return CallResult(inputs, _for_outer(self._variables, node, outer), self._is_edited)
 
-    def _call(self, plan: Plan, inputs: Sequence[Operand], iteration: int) -> Ending | None:
+    def _call(self, plan: Plan, inputs: Sequence[Operand], iteration: int) -> CallResult | None:
         inner = LiveCall(plan, inputs, self._is_real, self._outer, self._node, iteration)
         inner.is_edited_earlier = self._is_edited
         self._driver.run(inner, needs_results=True)
-        if inner.ending:
-            self._variables.update(inner.ending.variables)
-            self._is_edited |= inner.ending.is_edited
-        return inner.ending
+        if inner.result:
+            self._variables.update(inner.result.variables)
+            self._is_edited |= inner.result.is_edited
+        return inner.result
 
     def _with_variables(self, values: list[Operand]) -> list[Operand]:
         return [self._variables.get(at, value) for at, value in enumerate(values)] if self._variables else values

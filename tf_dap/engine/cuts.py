@@ -28,7 +28,7 @@ class Cuts:
                 self._always.append(at)
         self.is_empty = not (self._always or self._counters)
         """Whether a call needs no Python unless a condition is true."""
-        self._always.append(len(plan.steps) + 1)
+        self._always.append(plan.end)
         counts = len(self._always) - 1, len(self._conditions), len(self._counters)
         _log.info("%s: %d cuts, %d conditions in the graph, %d hit counts", plan.function.name, *counts)
 
@@ -60,11 +60,11 @@ class Cuts:
                     return at
         return cut
 
-    def conditions(self, start: int, stop: int) -> tuple[Condition, ...]:
-        return tuple(condition for condition in self._conditions if start <= condition.position < stop)
+    def conditions(self, start: int, until: int) -> tuple[Condition, ...]:
+        return tuple(condition for condition in self._conditions if start <= condition.position < until)
 
-    def count_passes(self, start: int, stop: int) -> None:
+    def count_passes(self, start: int, until: int) -> None:
         """Tell the hit counts of the lines that went by without Python."""
         for at, counter in self._counters:
-            if start <= at < stop:
+            if start <= at < until:
                 counter.skip(1)

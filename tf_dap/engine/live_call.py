@@ -1,4 +1,4 @@
-"""Brings one call to its end: the real work for the program's own call, and a trial run for one on the side."""
+"""Brings one call to its end. The program's own call *commits*, segment by segment. One on the side only looks."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 _UNUSED = Unknown("the graph never uses it")
 
 
-class Ending(NamedTuple):
+class CallResult(NamedTuple):
     """What a call leaves behind."""
 
     results: list[Operand]
@@ -52,14 +52,13 @@ class LiveCall(Values):
         iteration: int = 0,
     ) -> None:
         super().__init__(plan, arguments, is_real, parent, via, iteration)
-        self.end = len(plan.steps) + 1
-        """The position at which it has returned."""
-        self.ending: Ending | None = None
+        self.end = plan.end
+        self.result: CallResult | None = None
         self.quiet_until = 0  # a fault has taken the position back, and the breakpoints before here have been passed
-        self.is_edited_earlier: bool = bool(
-            parent and not is_real and (parent.is_edited_earlier and not parent.is_real)
-        )
-        self.is_inside_real_node = False
+        self.is_edited_earlier = False  # in an earlier pass of its loop
+        self.has_begun_node = False  # some of a branch or loop has really run, so that node must not run again
+        if parent and is_real:
+            parent.has_begun_node = True
         self._arguments = arguments
         self.first_outcome: Outcome | None = None
         """That of its first commit, if a shortcut has already tried that."""
@@ -84,27 +83,27 @@ class LiveCall(Values):
         """How far it must be committed before `position` can be looked at."""
         if not self.is_real or self.plan.under_xla:
             return 0
-        stop = commits.end_of_effects(self.plan, position)
-        while stop > self.sources.committed and self.plan.steps[stop - 1] in self.sources.spent:
-            stop = commits.end_of_effects(self.plan, stop - 1)
-        return stop
+        until = commits.end_of_effects(self.plan, position)
+        while until > self.sources.committed and self.plan.steps[until - 1] in self.sources.cannot_rerun:
+            until = commits.end_of_effects(self.plan, until - 1)
+        return until
 
-    def commit(self, stop: int, checks: tuple[Check, ...] = ()) -> Outcome:
-        """Make one call towards `stop`, unless a check halts it. Raises NotAvailable if a check cannot be made."""
+    def commit(self, until: int, checks: tuple[Check, ...] = ()) -> Outcome:
+        """Make one call towards `until`, unless a check halts it. Raises NotAvailable if a check cannot be made."""
         if not self.is_real:
             return self._end_on_the_side(checks)
         if self.sources.edits:
             self._store_edited_variables()
-        if stop == self.end and self.parent and self._unused_results():
-            effects_end = self.end_of_effects(stop)  # those results are looked at between the effects and the end
-            stop = effects_end if effects_end > self.sources.committed else stop
+        if until == self.end and self.parent and self._unused_results():
+            effects_end = self.end_of_effects(until)  # those results are looked at between the effects and the end
+            until = effects_end if effects_end > self.sources.committed else until
         if self.first_outcome:
             outcome, self.first_outcome = self.first_outcome, None
             return outcome
-        trial, segment = self.next_segment(stop, checks)
+        trial, segment = self.next_segment(until, checks)
         if trial and not isinstance(tried := self.run(trial), Done):
             return tried
-        if segment.stop < self.end:
+        if segment.until < self.end:
             return self._commit_part(segment)
         results = self._results_at_hand() if self.parent else {}
         if self._drawn and not self.is_edited:
@@ -117,87 +116,89 @@ class LiveCall(Values):
             self._end({**outcome.outputs, **results}, {})
         return outcome
 
-    def next_segment(self, stop: int, checks: tuple[Check, ...]) -> tuple[Job | None, Segment]:
-        """The segment that goes towards `stop`. Before it come the checks as a job, if they cannot be part of it."""
-        return self.cached((stop, checks, execution.can_switch()), lambda: self._plan_commit(stop, checks))
+    def next_segment(self, until: int, checks: tuple[Check, ...]) -> tuple[Job | None, Segment]:
+        """The segment that goes towards `until`. Before it come the checks as a job, if they cannot be part of it."""
+        return self.cached((until, checks, execution.can_switch()), lambda: self._plan_commit(until, checks))
 
-    def _plan_commit(self, stop: int, checks: tuple[Check, ...]) -> tuple[Job | None, Segment]:
+    def _plan_commit(self, until: int, checks: tuple[Check, ...]) -> tuple[Job | None, Segment]:
         plan, sources = self.plan, self.sources
-        stop = stop if plan.under_xla else commits.reachable_stop(plan, sources, stop, checks)
-        checks = tuple(check for check in checks if check.watch(plan, sources.committed, stop))
+        until = until if plan.under_xla else commits.furthest_position(plan, sources, until, checks)
+        checks = tuple(check for check in checks if check.inputs(plan, sources.committed, until))
         if checks and not plan.under_xla and execution.can_switch():
             try:
-                return None, self._real_segment(stop, checks)
+                return None, self._real_segment(until, checks)
             except CannotGate as reason:
                 _log.info("%s: checks run on the side, because %s", plan.function.name, reason)
-        return Job(stop, checks=checks) if checks else None, self._real_segment(stop, ())
+        return Job(until, checks=checks) if checks else None, self._real_segment(until, ())
 
-    def _real_segment(self, stop: int, checks: tuple[Check, ...]) -> Segment:
+    def _real_segment(self, until: int, checks: tuple[Check, ...]) -> Segment:
         plan, sources = self.plan, self.sources
-        if stop < self.end:
-            return commits.partial_commit(plan, sources, stop, checks)
-        is_untouched = not (checks or sources.committed or sources.edits or sources.spent)
+        if until < self.end:
+            return commits.partial_commit(plan, sources, until, checks)
+        is_untouched = not (checks or sources.committed or sources.edits or sources.cannot_rerun)
         is_whole = len(plan.used_results) == len(plan.definition.results) and Unknown not in map(type, self._arguments)
         if is_untouched and is_whole and plan.under_xla == plan.function.outline.jit:
             _log.debug("%s: the original does the work", plan.function.name)
             return commits.original(plan)
-        return compile_job(plan, sources, Job(stop, self._computed_results(), (), checks, does_all=True, is_real=True))
+        return compile_job(plan, sources, Job(until, self._computed_results(), (), checks, does_all=True, is_real=True))
 
     def _commit_part(self, segment: Segment) -> Outcome:
         outcome = segment.run(self.sources, self.as_pipeline)
         if isinstance(outcome, Done):
             kept = {
                 slot: outcome.outputs[slot]
-                for node in segment.spends
+                for node in segment.used_up
                 for slot in node.outputs
                 if slot in outcome.outputs
             }
-            self._keep(segment.spends, kept, segment)
+            self._keep(segment.used_up, kept, segment)
             if self.plan.takes_locks:
-                self.release_locks(segment.stop)
-            self.sources.committed = segment.stop
+                self.release_locks(segment.until)
+            self.sources.committed = segment.until
         return outcome
 
-    def release_locks(self, stop: int) -> None:
-        """Let go of the locks that the function gives up before `stop`. A lock is held while its tensor lives."""
-        for node in self.plan.between(0, stop):
+    def release_locks(self, until: int) -> None:
+        """Let go of the locks that the function gives up before `until`. A lock is held while its tensor lives."""
+        for node in self.plan.between(0, until):
             if node.op == "ConsumeMutexLock":
                 self.sources.tensors.pop(node.inputs[0], None)
 
     def keep_reads(self) -> None:
         """Before a node runs that may write any variable, take what the nodes before it have read."""
-        plan, spent = self.plan, self.sources.spent
+        plan, cannot_rerun = self.plan, self.sources.cannot_rerun
         readers = self.cached(
             ("readers", self.position),
-            lambda: [node for node in plan.state.uses if plan.index[node] < self.position and node not in spent],
+            lambda: [node for node in plan.state.uses if plan.index[node] < self.position and node not in cannot_rerun],
         )
         if readers:
             slots = [slot for node in readers for slot in commits.outputs_to_keep(plan, node)]
             self.compute(slots)
             self._keep(readers, {slot: self.operand(slot, edited=False) for slot in slots}, ("read", self.position))
 
-    def replace(self, node: Node, ending: Ending, is_real: bool) -> None:
+    def replace(self, node: Node, result: CallResult, was_run: bool, is_edit: bool) -> None:
         """Take the outcome of a node that was run apart. It will not run again."""
         self.forget_from(at := self.plan.index[node])
-        kinds = tuple(map(type, ending.results))
-        self._keep([node], dict(zip(node.outputs, ending.results, strict=True)), (node, kinds))
-        self.is_edited |= not is_real
+        kinds = tuple(map(type, result.results))
+        self._keep([node], dict(zip(node.outputs, result.results, strict=True)), (node, kinds, was_run))
+        self.is_edited |= is_edit
+        if was_run:  # all before it had been committed
+            self.sources.committed = at + 1
         self.position = at + 1
-        for slot, handle in ending.variables.items():
+        for slot, handle in result.variables.items():
             self.edit(slot, handle)
         self.position = at
 
-    def abandon(self, stop: int) -> None:
+    def abandon(self, until: int) -> None:
         """After an error amid writes. What the function read from those variables can no longer be known."""
         state = self.plan.state
-        written = {v for node in self.plan.between(self.sources.committed, stop) for v in state.writes.get(node, ())}
-        self._keep([node for node, used in state.uses.items() if not written.isdisjoint(used)], {}, ("failed", stop))
-        self.sources.committed = stop
+        written = {v for node in self.plan.between(self.sources.committed, until) for v in state.writes.get(node, ())}
+        self._keep([node for node, used in state.uses.items() if not written.isdisjoint(used)], {}, ("failed", until))
+        self.sources.committed = until
 
     def _keep(self, nodes: Sequence[Node], outputs: Mapping[Slot, Operand], change: object) -> None:
         self.sources.tensors.update(outputs)
-        self.sources.looked_up.difference_update(outputs)
-        self.sources.spent.update(nodes)
+        self.sources.from_looks.difference_update(outputs)
+        self.sources.cannot_rerun.update(nodes)
         self.note(change)
 
     def _computed_results(self) -> tuple[Slot, ...]:
@@ -209,7 +210,7 @@ class LiveCall(Values):
     def _needs_no_output(self, slot: Slot) -> bool:
         is_variable = self.is_handle(slot) and self.plan.state.argument_behind(slot) is not None
         found = self.resolve(slot, self.end)
-        is_kept = isinstance(found, Input) and (found.edit or found.slot not in self.sources.looked_up)
+        is_kept = isinstance(found, Input) and (found.edit or found.slot not in self.sources.from_looks)
         return bool(is_variable or is_kept or (self._is_xla_list(slot) and not self.is_real))
 
     def _unused_results(self) -> list[Slot]:
@@ -224,18 +225,17 @@ class LiveCall(Values):
 
     def _results_at_hand(self) -> dict[Slot, Operand]:
         """The results that the last segment does not give."""
-        results, self.position = self.plan.definition.results, self.end
-        unused = self._unused_results()
+        results, unused = self.plan.definition.results, self._unused_results()
         others = self.cached("at hand", lambda: [slot for slot in results if self._needs_no_output(slot)])
+        found: dict[Slot, Operand] = {}
+        position, self.position = self.position, self.end
         if unused:
             self.compute(unused)
-        argument_behind = self.plan.state.argument_behind
-        handles = {
-            slot: self._arguments[cast(Slot, argument_behind(slot))]
-            for slot in others
-            if self.is_handle(slot) and argument_behind(slot) is not None
-        }
-        return {**{slot: self.operand(slot) for slot in (*unused, *others) if slot not in handles}, **handles}
+        for slot in (*unused, *others):
+            argument = self.plan.state.argument_behind(slot) if self.is_handle(slot) else None
+            found[slot] = self.operand(slot) if argument is None else self._arguments[argument]
+        self.position = position
+        return found
 
     def _end_on_the_side(self, checks: tuple[Check, ...]) -> Outcome:
         written = tuple(sorted(self.plan.state.written_arguments))
@@ -253,15 +253,16 @@ class LiveCall(Values):
 
     def end_as_seen(self) -> None:
         """End a call on the side with the very tensors that looks have found. Those they cannot find are unknown."""
-        self.position = self.end
+        position, self.position = self.position, self.end
         self.compute(computed := self._computed_results())
         written = self.variables(sorted(self.plan.state.written_arguments))
         self._end({**{slot: self.operand(slot) for slot in computed}, **self._results_at_hand()}, written)
+        self.position = position
 
     def _end(self, outputs: Mapping[Slot, Operand], written: Mapping[Slot, Operand]) -> None:
         results = [outputs.get(slot, _UNUSED) for slot in self.plan.definition.results]
         edited = {slot: edits[-1].value for slot, edits in self.sources.edits.items() if self.is_handle(slot)}
-        self.ending = Ending(results, {} if self.is_real else {**edited, **written}, self.is_edited)
+        self.result = CallResult(results, {} if self.is_real else {**edited, **written}, self.is_edited)
         self.is_over = True
 
     @contextmanager

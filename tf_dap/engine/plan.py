@@ -57,6 +57,8 @@ class Plan:
         """How many ops its graph had before each node."""
         self._owners: dict[Slot, tuple[Scope, Slot]] = {}
         self._lay_out(self.root)
+        self.end = len(self.steps) + 1
+        """The position at which the function has returned."""
         self.nodes = [step for step in self.steps if isinstance(step, Node)]
         self.takes_locks = any(node.op == "MutexLock" for node in self.nodes)
         self.partners = self._partners() if function.has_collectives else []
@@ -71,8 +73,8 @@ class Plan:
         under_xla = under_xla or function.outline.jit
         return function.cached(("plan", under_xla), lambda: cls(function, under_xla))
 
-    def giving(self, results: frozenset[int]) -> Plan:
-        """The plan for a caller that uses only these results."""
+    def pruned_to(self, results: frozenset[int]) -> Plan:
+        """A copy for a caller that uses only these results."""
 
         def prune() -> Plan:
             plan = copy.copy(self)
@@ -117,9 +119,14 @@ class Plan:
             for member in self.function.library[name].family
         )
 
-    def between(self, start: int, stop: int) -> Iterator[Node]:
+    def between(self, start: int, until: int) -> Iterator[Node]:
         """The nodes that run between two positions."""
-        return (step for step in self.steps[start:stop] if isinstance(step, Node) and step in self.live)
+        return (step for step in self.steps[start:until] if isinstance(step, Node) and step in self.live)
+
+    def enterable(self, node: Node) -> list[Function]:
+        """The functions of a call, branch or loop, or none if any of them cannot be stopped in."""
+        bodies = [self.function.library[name] for name in node.bodies]
+        return [] if any(body.obstacle for body in bodies) else bodies
 
     def bodies_of(self, node: Node) -> list[Plan]:
         """The plans of a call, branch or loop, without what this function has no use for."""
@@ -155,7 +162,7 @@ class Plan:
         self.used = {definition.results[index] for index in results}
         """The tensors that a plain run computes."""
         self.live = set[Node]()
-        """The nodes that a plain run keeps, or that feed an input of a branch or loop which it drops later."""
+        """The nodes that a real segment holds. The initial value of an unused loop variable is live, but not used."""
         self._awaited = set(definition.must_run)
         self._bodies: dict[Node, list[Plan]] = {}
         wired = set(self.used)
@@ -170,7 +177,7 @@ class Plan:
         """The positions of the effects that run."""
 
     def _used_inputs(self, node: Node) -> list[Slot]:
-        if not node.bodies or node.op == "ReduceDataset" or any(self.function.library[n].obstacle for n in node.bodies):
+        if node.op == "ReduceDataset" or not self.enterable(node):
             return node.inputs
         bodies = self._bodies[node] = self._plan_bodies(node)
         first = ops.first_argument(node.op)
@@ -182,14 +189,14 @@ class Plan:
         plans = [Plan.of(self.function.library[name], under_xla) for name in node.bodies]
         wanted = frozenset(index for index, slot in enumerate(node.outputs) if slot in self.used)
         if node.op in ops.IFS or node.op in ops.CASES:
-            return [plan.giving(wanted) for plan in plans]
+            return [plan.pruned_to(wanted) for plan in plans]
         if node.op not in ops.WHILES or node in self._awaited:  # waiting for a loop waits for all of its values
             return plans
         (test, body), count = plans, len(node.inputs)
         wanted |= {0, *(index for index in range(count) if index in test.used)}
-        while not wanted.issuperset(taken := {i for i in body.giving(wanted).used if i < count}):
+        while not wanted.issuperset(taken := {i for i in body.pruned_to(wanted).used if i < count}):
             wanted |= taken
-        return [test, body.giving(wanted)]
+        return [test, body.pruned_to(wanted)]
 
     def _partners(self) -> list[tuple[Node, ...]]:
         by_device: dict[str, list[Node]] = {}

@@ -53,7 +53,7 @@ class Observer(Protocol):
         """Reports an exception of ours, and swallows it."""
 
 
-class Trap(NamedTuple):
+class FaultStop(NamedTuple):
     """A stop that a guard asks for, at a position of an activation that it has found by a run on the side."""
 
     activation: Activation
@@ -70,7 +70,7 @@ class Guard(Protocol):
     def enters(self, node: Node, plan: Plan) -> bool:
         """Whether the checks must be made inside a node's functions."""
 
-    def examine(self, call: LiveCall, outcome: Halted | Failed) -> Trap | None:
+    def examine(self, call: LiveCall, outcome: Halted | Failed) -> FaultStop | None:
         """Find what went wrong. None lets the segment run unchecked, or its error go on."""
 
     def warn_unchecked(self, call: LiveCall, reason: str) -> None:

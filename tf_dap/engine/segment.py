@@ -29,14 +29,14 @@ class Done(NamedTuple):
 class Halted(NamedTuple):
     """A check did not pass, so nothing was written and no effect ran."""
 
-    stop: int  # the position up to which it would have run
+    until: int  # the position up to which it would have run
     checks: list[Check]
 
 
 class Failed(NamedTuple):
     """An op raised an error."""
 
-    stop: int
+    until: int
     error: tf.errors.OpError
     has_begun: bool  # some writes or effects may have happened
 
@@ -50,7 +50,7 @@ class Segment:
 
     owner: Function
     name: str
-    stop: int
+    until: int
     inputs: list[Input]
     outputs: list[Slot]
     dtypes: tuple[int, ...] = ()  # of all that it returns: the outputs, and then a flag for each check
@@ -60,7 +60,7 @@ class Segment:
     checks: list[Check] = field(default_factory=list)
     changes_state: bool = False
     under_xla: bool = False
-    spends: Sequence[Node] = ()  # nodes that cannot run again afterwards
+    used_up: Sequence[Node] = ()  # nodes that cannot run again afterwards
     is_gated: bool = False  # it then takes one more variable, which is true from the gate's opening to the end
     lock: AbstractContextManager[object] = field(default_factory=nullcontext)
     _per_thread: threading.local = field(default_factory=threading.local)
@@ -76,10 +76,10 @@ class Segment:
                 results = self._call(inputs, as_pipeline)
         except tf.errors.OpError as error:
             error.__traceback__ = error.__context__ = None  # their frames hold the inputs, which may hold a lock
-            return Failed(self.stop, error, self._had_opened() if self.is_gated else self.changes_state)
+            return Failed(self.until, error, self._had_opened() if self.is_gated else self.changes_state)
         flags = results[len(self.outputs) :]
         if halted := [check for check, flag in zip(self.checks, flags, strict=True) if flag]:
-            return Halted(self.stop, halted)
+            return Halted(self.until, halted)
         written = {self.inputs[at].slot: inputs[at] for at in self.copied}
         return Done(dict(zip(self.outputs, results, strict=False)), written)
 

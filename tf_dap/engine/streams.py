@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 class Streams(Cache):
-    """Those of one function, for as long as TensorFlow would keep its kernels.
+    """The random streams of one function, and the `StandIn` for its seeded ops. They last as long as its kernels would.
 
     Uniform and normal draws count in variables, from the first call on. Any other seeded op keeps its stream in its
     kernel. A walk runs it as a function of its own, and so cannot take a stream over from the original or hand it back.
@@ -37,8 +37,9 @@ class Streams(Cache):
         self._counters: list[tf.Tensor] = []
         self._epoch = -1
         self._restarting = threading.Lock()
-        self._has_kernels = self.is_needed_in(self.function)
+        self._has_kernels = self.is_needed_in(self.function)  # some seeded op cannot count in a variable
         self._is_fresh = is_fresh
+        # Whether a call with nothing armed runs the copy with counters. It must, from the first call on, or never.
         self._can_count = (original.was_seen_made or is_fresh) and any(map(any, self._seeds))
         self._original_has_drawn = original.is_seeded and not (original.was_seen_made or is_fresh)
         self.needs_walk = is_fresh and self._has_kernels
@@ -54,12 +55,13 @@ class Streams(Cache):
 
     def arguments(self, inputs: Tensors) -> Tensors:
         """The inputs of `function`, given those of the original."""
-        if self._epoch < 0 or (self._epoch != execution.kernel_epoch() and not self._is_fresh):
-            self._restart()
+        self._restart_if_due()
         return [*inputs, *self._counters] if self._counters else inputs
 
-    def _restart(self) -> None:
+    def _restart_if_due(self) -> None:
         """Begin each stream again, as TensorFlow has with its own. `tf.random.set_seed` does that, for one."""
+        if self._epoch == execution.kernel_epoch() or (self._is_fresh and self._epoch >= 0):
+            return
         with self._restarting, execution.eagerly(), tf.device("CPU:0"):
             if self._epoch != (epoch := execution.kernel_epoch()):
                 keys = [(seed, seed2) if seed or seed2 else (secrets.randbits(63), 0) for seed, seed2 in self._seeds]
@@ -81,7 +83,7 @@ class Streams(Cache):
 
     def begin_walk(self) -> str | None:
         """Gives what to tell the user, if the walk cannot go on with the streams."""
-        self.arguments(())
+        self._restart_if_due()
         if not self._original_has_drawn:
             self.needs_walk |= self._has_kernels
             return None

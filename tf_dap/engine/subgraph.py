@@ -34,12 +34,12 @@ class Sources:
 
     tensors: dict[Slot, Operand]
     """The arguments, the results of effects, and what looks have found."""
-    looked_up: set[Slot] = field(default_factory=set)
+    from_looks: set[Slot] = field(default_factory=set)
     """Those that looks have found. The real run must compute them for itself."""
     edits: dict[Slot, list[Edit]] = field(default_factory=dict)
     committed: int = 0
     """The writes and effects before this position have really happened."""
-    spent: set[Node] = field(default_factory=set)
+    cannot_rerun: set[Node] = field(default_factory=set)
     """Nodes that would give something else if they ran again."""
 
     def edit_at(self, slot: Slot, position: int) -> int:
@@ -68,12 +68,12 @@ class Subgraph:
     def input_for(self, slot: Slot, position: int) -> Input | None:
         """What a reader at `position` is given for a slot, or None if that must be computed."""
         plan, sources = self.plan, self.sources
-        if plan.definition.dtypes[slot] == RESOURCE and plan.definition.producers[slot] in sources.spent:
+        if plan.definition.dtypes[slot] == RESOURCE and plan.definition.producers[slot] in sources.cannot_rerun:
             argument = plan.state.argument_behind(slot)
             slot = slot if argument is None else argument
         if edit := sources.edit_at(slot, position):
             return Input(slot, edit)
-        if slot not in sources.tensors or (self._runs_until is not None and slot in sources.looked_up):
+        if slot not in sources.tensors or (self._runs_until is not None and slot in sources.from_looks):
             return None
         return Input(slot)
 
@@ -130,7 +130,9 @@ class Subgraph:
         definition, sources = self.plan.definition, self.sources
         handles = (slot for slot in node.inputs if node in self.plan.state.uses and definition.dtypes[slot] == RESOURCE)
         earlier = [*node.after, *filter(None, (definition.producers[slot] for slot in handles))]
-        return [each for each in earlier if self.plan.index[each] >= sources.committed and each not in sources.spent]
+        return [
+            each for each in earlier if self.plan.index[each] >= sources.committed and each not in sources.cannot_rerun
+        ]
 
     def _producers(self, inputs: Iterable[Input | Slot]) -> Iterator[Node]:
         for found in inputs:
@@ -147,7 +149,7 @@ class Subgraph:
         is_effect = node in plan.state.effects
         if node not in plan.live and (is_effect or node in plan.state.writes):
             return f"the graph never uses it, and running its {node.op} op would change state"
-        if node in self.sources.spent:
+        if node in self.sources.cannot_rerun:
             return f"the graph did not keep it, and its {node.op} op would not give the same again"
         if is_effect and plan.index[node] >= (self._runs_until or 0):
             return f"the graph has not computed it yet, and running its {node.op} op would change state"

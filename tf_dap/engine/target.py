@@ -150,7 +150,10 @@ class Target(NamedTuple):
             elements = part = old.numpy().copy()
             for key in index[:-1]:
                 part = part[key]
-            part[index[-1]] = new.numpy()
+            try:
+                part[index[-1]] = new.numpy()
+            except (IndexError, ValueError) as error:
+                raise Refused(str(error)) from None
             new = tf.constant(elements, old.dtype)
         if new.shape != old.shape:
             raise Refused(f"the graph needs shape {old.shape.as_list()}, not {new.shape.as_list()}")

@@ -50,7 +50,7 @@ class Values(Activation):
         self.is_edited = False
         self.failure: Failed | None = None
         """Of the ops before some position, as a look found it."""
-        # All that has changed the sources so far. Calls with the same history can use the same segments.
+        # The changes of the sources so far. Calls with the same history can use the same segments.
         unknown = (slot for slot, value in enumerate(arguments) if type(value) is Unknown) if parent else ()
         self._history: tuple[object, ...] = (is_real, bool(parent), *unknown)
         self._fused: dict[Slot, tf.Tensor] = {}  # fit to show, but nothing may be computed from them
@@ -72,12 +72,12 @@ class Values(Activation):
             found = self.plan.function.cached(segment, lambda: list(filter(is_materialized, segment.outputs)))
             if fresh := [slot for slot in found if slot not in tensors]:
                 tensors.update({slot: outcome.outputs[slot] for slot in fresh})
-                self.sources.looked_up.update(fresh)
+                self.sources.from_looks.update(fresh)
                 self.note(segment)
         return outcome
 
     def note(self, change: object) -> None:
-        """Record that the sources have changed in this way."""
+        """Record a change of the sources. Each must be noted, or `cached` would give a segment made for others."""
         self._history += (change,)
 
     def _look(self, job: Job) -> Done:
@@ -139,7 +139,7 @@ class Values(Activation):
             with contextlib.suppress(NotAvailable):
                 subgraph.add_tensor(slot)
                 depth = self.plan.fusion.depth(slot)
-                batches.setdefault(depth and 1 + depth % _LOOKS_PER_BATCH, []).append(slot)
+                batches.setdefault(1 + depth % _LOOKS_PER_BATCH if depth else 0, []).append(slot)
         return [tuple(batch) for _, batch in sorted(batches.items())]
 
     def variables(self, slots: Sequence[Slot]) -> dict[Slot, Operand]:
@@ -163,7 +163,7 @@ class Values(Activation):
 
     def try_until(self, position: int) -> bool:
         """Run the ops before a position on the side, and keep what a stop there needs. False if one fails."""
-        if position <= self._tried_until or (self.failure and position >= self.failure.stop):
+        if position <= self._tried_until or (self.failure and position >= self.failure.until):
             return position <= self._tried_until
         needed = self.plan.function.cached((self.plan, "needed", position), lambda: self._needed_at(position))
         subgraph, outputs = Subgraph(self.plan, self.sources), list[Slot]()
@@ -176,7 +176,7 @@ class Values(Activation):
             self.failure = outcome
             return False
         self._tried_until = position
-        self._forget(self.sources.looked_up - needed)
+        self._forget(self.sources.from_looks - needed)
         self.note(("tried", position))
         return True
 
@@ -209,15 +209,15 @@ class Values(Activation):
 
     def forget_from(self, position: int) -> None:
         """Drop what looks have found for the nodes from a position on."""
-        found = {*self.sources.looked_up, *self._fused}
+        found = {*self.sources.from_looks, *self._fused}
         self._forget({s for s in found if self.plan.index[cast(Node, self.plan.definition.producers[s])] >= position})
         self._tried_until, self.failure = min(self._tried_until, position), None
 
     def _forget(self, slots: set[Slot]) -> None:
         for slot in slots:
             self._fused.pop(slot, None)
-            if slot in self.sources.looked_up:
-                self.sources.looked_up.remove(slot)
+            if slot in self.sources.from_looks:
+                self.sources.from_looks.remove(slot)
                 del self.sources.tensors[slot]
 
     def is_handle(self, slot: Slot) -> bool:

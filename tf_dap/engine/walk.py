@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import tensorflow as tf
 
@@ -16,9 +16,9 @@ from tf_dap.engine import control, dataset_loops, errors
 from tf_dap.engine.compiler import Job
 from tf_dap.engine.conditions import Condition
 from tf_dap.engine.cuts import Cuts
-from tf_dap.engine.live_call import Ending, LiveCall
+from tf_dap.engine.live_call import CallResult, LiveCall
 from tf_dap.engine.plan import CallEdge, Line, Plan
-from tf_dap.engine.protocols import Guard, Observer, StandIn, StepInProgress, Trap
+from tf_dap.engine.protocols import FaultStop, Guard, Observer, StandIn, StepInProgress
 from tf_dap.engine.segment import Done, Failed, Halted, Outcome
 from tf_dap.engine.shortcut import Shortcut
 from tf_dap.engine.streams import Streams
@@ -32,6 +32,13 @@ from tf_dap.tf_internals import Tensors, execution
 _log = logging.getLogger(__name__)
 
 
+class Unchecked(NamedTuple):
+    """Nothing was done, because a check needs a tensor that cannot be had."""
+
+    until: int
+    reason: str
+
+
 class Walk:
     """One call of a graph function from Python or from tf.data."""
 
@@ -42,20 +49,20 @@ class Walk:
         self._observer = observer
         self._guard = guard
         self._stand_ins = stand_ins
-        self._trap: Trap | None = None
+        self._fault_stop: FaultStop | None = None
 
     @staticmethod
     def is_needed(
         function: Function, streams: Streams | None, observer: Observer, is_guarded: bool, stand_ins: Sequence[StandIn]
     ) -> bool:
-        """False if the function can simply be called."""
+        """Whether a call must be walked. If not, the function can simply be called."""
         if function.obstacle:
             return False
         is_stood_in = (streams and streams.needs_walk) or any(each.is_needed_in(function) for each in stand_ins)
         return is_guarded or is_stood_in or _stops_in(function, observer.breakpoints(), observer.step(), 0)
 
     def begin(self, inputs: Tensors) -> LiveCall:
-        """Plan the call. If this raises, nothing has happened yet."""
+        """Plan the call. If this raises, the original can still be called in its place."""
         if notice := self._streams.begin_walk():
             self._observer.warn(notice)
         return LiveCall(Plan.of(self._streams.function), self._streams.arguments(inputs), is_real=True)
@@ -63,12 +70,12 @@ class Walk:
     def shortcut(self, call: LiveCall) -> Shortcut | None:
         """For a call that has not begun, if it and each later one would be a single segment while its checks pass."""
         cuts = self._cuts(call)
-        if self._observer.step() or not cuts.is_empty or call.sources.spent:
+        if self._observer.step() or not cuts.is_empty or call.sources.cannot_rerun:
             return None
         checks = (*cuts.conditions(0, call.end), *(self._guard.checks if self._guard else ()))
         with contextlib.suppress(NotAvailable):
             trial, segment = call.next_segment(call.end, checks)
-            if not trial and segment.stop == call.end:
+            if not trial and segment.until == call.end:
                 return Shortcut(
                     cuts.armed, execution.call_options(), self._streams, segment, call.plan.definition.results
                 )
@@ -76,14 +83,14 @@ class Walk:
 
     def results(self, call: LiveCall) -> Tensors:
         self.run(call, needs_results=True)
-        assert call.ending
-        return cast(Tensors, call.ending.results)
+        assert call.result
+        return cast(Tensors, call.result.results)
 
     def run(self, call: LiveCall, needs_results: bool) -> None:
         try:
             if failure := self._run_contained(call, needs_results):
                 raise failure
-            while call.is_real and not call.ending:  # only a fault of ours leaves it unfinished
+            while call.is_real and not call.result:  # only a fault of ours leaves it unfinished
                 self._raise_if_failed(call, call.commit(call.end))
         finally:
             if call.plan.takes_locks:
@@ -100,18 +107,22 @@ class Walk:
         """Gives the program's own error, or one of ours that the call cannot get over."""
         with self._observer.contained("running a graph, so the rest of the call ran undebugged"):
             try:
-                while (cut := self._advance(call, *self._next_cut(call), needs_results)) != call.end:
-                    if cut is not None:
-                        self._visit(call, cut)
+                while not self._go_to_next_cut(call, needs_results):
+                    pass
             except Exception as error:
-                if (
-                    isinstance(error, tf.errors.OpError)
-                    or call.is_inside_real_node
-                    or self._observer.is_interruption(error)
-                ):
+                if isinstance(error, tf.errors.OpError) or call.has_begun_node or self._observer.is_interruption(error):
                     return error
                 raise
         return None
+
+    def _go_to_next_cut(self, call: LiveCall, needs_results: bool) -> bool:
+        """Returns whether the call is over."""
+        cut, conditions = self._next_cut(call)
+        must_end = cut == call.end and (call.is_real or call.is_edited or needs_results)
+        position = self._advance(call, cut, conditions, commits_all=must_end)
+        if position is not None and position < call.end:
+            self._visit(call, position)
+        return position == call.end
 
     # Finding the next cut
 
@@ -131,8 +142,8 @@ class Walk:
 
     def _next_cut(self, call: LiveCall) -> tuple[int, tuple[Condition, ...]]:
         """The next position that needs Python, and the conditions that the graph is to test on the way."""
-        if self._trap:
-            position = _position_towards(self._trap, call)
+        if self._fault_stop:
+            position = _position_towards(self._fault_stop, call)
             return call.end if position is None else position, ()
         cuts, start = self._cuts(call), max(call.position, call.quiet_until)
         cut = cuts.first_from(start)
@@ -160,13 +171,9 @@ class Walk:
         library = call.plan.function.library
         return next((each for each in (self._streams, *self._stand_ins) if each.takes(node, library)), None)
 
-    def _bodies(self, node: Node, call: LiveCall) -> list[Function]:
-        bodies = [call.plan.function.library[name] for name in node.bodies]
-        return [] if any(body.obstacle for body in bodies) else bodies
-
     def _must_run_inside(self, node: Node, call: LiveCall) -> bool:
         """Whether a guard or a stand-in needs to be inside a node while that really runs."""
-        bodies = self._bodies(node, call)
+        bodies = call.plan.enterable(node)
         if not (bodies and call.is_real) or call.plan.under_xla or node not in call.plan.live:
             return False
         if self._guard and self._guard.enters(node, call.plan):
@@ -176,83 +183,97 @@ class Walk:
     def _is_taken_apart(self, node: Node, call: LiveCall, armed: Breakpoints) -> bool:
         if not node.bodies:
             return bool(self._stand_in_for(node, call))
-        return self._must_run_inside(node, call) or any(body.is_armed(armed) for body in self._bodies(node, call))
+        return self._must_run_inside(node, call) or any(body.is_armed(armed) for body in call.plan.enterable(node))
 
     def enters(self, node: Node, outer: LiveCall) -> bool:
-        if self._trap:
-            return _position_towards(self._trap, outer) == outer.plan.index[node]
+        if self._fault_stop:
+            return _position_towards(self._fault_stop, outer) == outer.plan.index[node]
         armed = NO_STOPS if outer.plan.index[node] < outer.quiet_until else self._armed(outer)
         depth = outer.target_at(node).depth + 1
         return any(
-            _stops_in(f, armed, self._observer.step(), depth) for f in self._bodies(node, outer)
+            _stops_in(f, armed, self._observer.step(), depth) for f in outer.plan.enterable(node)
         ) or self._must_run_inside(node, outer)
 
     # Getting there
 
     def _advance(
-        self,
-        call: LiveCall,
-        cut: int,
-        conditions: tuple[Condition, ...] = (),
-        needs_results: bool = False,
-        stop: int = 0,
+        self, call: LiveCall, cut: int, conditions: tuple[Condition, ...] = (), commits_all: bool = False
     ) -> int | None:
-        """Do the work that must precede a cut, and at least that before `stop`.
+        """Go to a cut, and run the effects before it. With `commits_all`, do the writes before it too.
 
-        Returns the cut, or an earlier one whose condition may be true, or None if a guard has set a trap.
+        Returns the position that it got to: the cut, or an earlier line whose condition may be true.
+        It is None if a fault comes first, and `_fault_stop` then says where.
         """
-        guard = self._guard if call.is_real and not self._trap else None
-        while not call.ending:
-            must_end = cut == call.end and (call.is_real or call.is_edited or needs_results)
-            goal = cut if must_end else max(stop, call.end_of_effects(cut))
-            is_look = goal <= call.sources.committed
-            if is_look and not conditions:
+        while not call.result:
+            goal = cut if commits_all else call.end_of_effects(cut)
+            has_work = goal > call.sources.committed
+            if not (has_work or conditions):
                 break
-            checks = (*conditions, *guard.checks) if guard else conditions
-            try:
-                outcome: Outcome | None = (
-                    call.run(Job(cut, checks=conditions)) if is_look else call.commit(goal, checks)
-                )
-            except NotAvailable as reason:
-                if not checks:
-                    raise
-                _log.info("%s: a check cannot be made: %s", call.plan.function.name, reason)
-                outcome, obstacle = None, str(reason)
-            if isinstance(outcome, Done):
-                conditions = () if is_look else tuple(c for c in conditions if c.position >= call.sources.committed)
-            elif (position := _first_suspect(conditions, outcome)) is not None:
-                cut, conditions = position, ()
-            elif guard and outcome and (trap := guard.examine(call, outcome)):
-                self._trap, call.quiet_until = trap, max(call.quiet_until, call.position)
-                call.position = min(call.position, cast(int, _position_towards(trap, call)))
+            outcome = self._attempt(call, goal if has_work else cut, conditions, has_work)
+            if (position := _first_suspect(conditions, outcome)) is not None:
+                cut, conditions, commits_all = position, (), False
+            elif isinstance(outcome, Done) or self._get_past(call, outcome):
+                conditions = tuple(each for each in conditions if has_work and each.position >= call.sources.committed)
+            elif self._fault_stop and call.is_real:
                 return None
-            elif guard and not (isinstance(outcome, Failed) and outcome.has_begun):
-                self._raise_if_failed(call, call.commit(outcome.stop if outcome else goal))
-                if not (isinstance(outcome, Halted) or call.is_edited):
-                    guard.warn_unchecked(call, errors.cause_of(outcome.error) if outcome else obstacle)
-                conditions = tuple(c for c in conditions if c.position >= call.sources.committed)
             else:
-                self._raise_if_failed(call, cast(Failed, outcome))
                 break
         self._move(call, cut)
         return cut
 
-    def _raise_if_failed(self, call: LiveCall, outcome: Outcome) -> None:
-        """An unedited run on the side just ends there, for the real run will meet the same error."""
+    def _guard_of(self, call: LiveCall) -> Guard | None:
+        return self._guard if call.is_real and not self._fault_stop else None
+
+    def _attempt(
+        self, call: LiveCall, until: int, conditions: tuple[Condition, ...], has_work: bool
+    ) -> Outcome | Unchecked:
+        """Make one graph call: a commit with all checks, or else only a test of the conditions."""
+        guard = self._guard_of(call)
+        checks = (*conditions, *guard.checks) if guard and has_work else conditions
+        try:
+            return call.commit(until, checks) if has_work else call.run(Job(until, checks=checks))
+        except NotAvailable as reason:
+            if not checks:
+                raise
+            _log.info("%s: a check cannot be made: %s", call.plan.function.name, reason)
+            return Unchecked(until, str(reason))
+
+    def _get_past(self, call: LiveCall, outcome: Halted | Failed | Unchecked) -> bool:
+        """Deal with a commit that did not go through. True if its work has now been done after all."""
+        guard = self._guard_of(call)
+        if guard and not isinstance(outcome, Unchecked) and (fault_stop := guard.examine(call, outcome)):
+            self._fault_stop, call.quiet_until = fault_stop, max(call.quiet_until, call.position)
+            call.position = min(call.position, cast(int, _position_towards(fault_stop, call)))
+            return False
+        if not guard or (isinstance(outcome, Failed) and outcome.has_begun):
+            self._raise_if_failed(call, outcome)
+            return False
+        others = tuple(each for each in guard.checks if isinstance(outcome, Halted) and each not in outcome.checks)
+        again = call.commit(outcome.until, others)
+        if others and not isinstance(again, Done):
+            return self._get_past(call, again)
+        self._raise_if_failed(call, again)
+        if not (isinstance(outcome, Halted) or call.is_edited):
+            reason = errors.cause_of(outcome.error) if isinstance(outcome, Failed) else outcome.reason
+            guard.warn_unchecked(call, reason)
+        return True
+
+    def _raise_if_failed(self, call: LiveCall, outcome: Outcome | Unchecked) -> None:
+        """Raise an op's error. An unedited run on the side just ends there, for the real run will meet it too."""
         if isinstance(outcome, Failed) and (call.is_real or call.is_edited or call.is_edited_earlier):
             raise errors.as_the_users(outcome.error, call)
 
     def _move(self, call: LiveCall, position: int) -> None:
-        if not self._trap:
+        if not self._fault_stop:
             self._cuts(call).count_passes(max(call.position, call.quiet_until), position)
         call.position = position
 
     # At a cut
 
     def _visit(self, call: LiveCall, cut: int) -> None:
-        if self._trap and _path(self._trap.activation) == _path(call):
-            trap, self._trap = self._trap, None
-            trap.show(call)
+        if self._fault_stop and _path(self._fault_stop.activation) == _path(call):
+            fault_stop, self._fault_stop = self._fault_stop, None
+            fault_stop.show(call)
             return
         plan, step, observer = call.plan, call.plan.steps[cut], self._observer
         if isinstance(step, Line):
@@ -261,7 +282,7 @@ class Walk:
             return
         node = step.call if isinstance(step, CallEdge) else step
         target, is_over = call.target_at(node), not isinstance(step, CallEdge) or step.is_end
-        if plan.is_instruction(node) and not (isinstance(step, CallEdge) and is_over) and not self._trap:
+        if plan.is_instruction(node) and not (isinstance(step, CallEdge) and is_over) and not self._fault_stop:
             observer.before_op(node, target)
         if isinstance(step, Node) and not self._run_apart(node, call):
             return
@@ -273,9 +294,9 @@ class Walk:
             observer.after_op(node, target)
 
     def _run_apart(self, node: Node, call: LiveCall) -> bool:
-        """Enter a node, or have a stand-in run it, if either is wanted. False if a trap comes first."""
+        """Enter a node, or have a stand-in run it, if either is wanted. Returns False if a fault comes first."""
         plan, stand_in = call.plan, None if node.bodies else self._stand_in_for(node, call)
-        if (node in call.sources.spent and not plan.under_xla) or not (
+        if (node in call.sources.cannot_rerun and not plan.under_xla) or not (
             stand_in or (node.bodies and self.enters(node, call))
         ):
             return True
@@ -284,31 +305,30 @@ class Walk:
         is_effect = call.is_real and not plan.under_xla and node in plan.live and node in plan.state.effects
         is_real = bool(node.bodies) and (is_effect or self._must_run_inside(node, call))
         if is_real:
-            if self._advance(call, call.position, stop=call.position) is None:
+            if self._advance(call, call.position, commits_all=True) is None:
                 return False
             call.keep_reads()
         try:
-            call.is_inside_real_node = is_real
             if stand_in:
                 call.compute(node.inputs)
                 outputs = stand_in.run(node, [call.value(slot) for slot in node.inputs], call)
-                ending: Ending | None = Ending([*outputs], {}, False)
+                result: CallResult | None = CallResult([*outputs], {}, False)
             elif node.op == "ReduceDataset":
-                ending = self._dataset_loop(node, call) if is_real else None
+                result = self._dataset_loop(node, call) if is_real else None
             else:
-                ending = control.run(node, call, is_real, self)
+                result = control.run(node, call, is_real, self)
         except NotAvailable as reason:
-            ending = None
+            if call.has_begun_node:
+                raise
+            result = None
             if call.is_reached():
                 self._observer.warn(f"Cannot stop inside {node.name}, because of one of its inputs: {reason}.")
-        call.is_inside_real_node = False
-        if ending and (is_real or stand_in or ending.is_edited):
-            call.replace(node, ending, is_real or bool(stand_in))
-        if ending and is_real:
-            call.sources.committed = call.position + 1
+        call.has_begun_node = False
+        if result and (is_real or stand_in or result.is_edited):
+            call.replace(node, result, was_run=is_real, is_edit=not (is_real or stand_in))
         return True
 
-    def _dataset_loop(self, node: Node, call: LiveCall) -> Ending:
+    def _dataset_loop(self, node: Node, call: LiveCall) -> CallResult:
         call.compute(node.operands)
         dataset, *rest = map(call.value, node.operands)
         body, size = call.plan.function.library[node.bodies[0]], len(node.outputs)
@@ -320,7 +340,7 @@ class Walk:
             inner.as_pipeline = True
             return walk.results(inner)
 
-        return Ending([*dataset_loops.reduce(dataset, rest[:size], rest[size:], body, run_body)], {}, False)
+        return CallResult([*dataset_loops.reduce(dataset, rest[:size], rest[size:], body, run_body)], {}, False)
 
 
 def _stops_in(function: Function, armed: Breakpoints, step: StepInProgress | None, depth: int) -> bool:
@@ -330,11 +350,11 @@ def _stops_in(function: Function, armed: Breakpoints, step: StepInProgress | Non
     return step.goes_by_op(depth) or any(step.ends_at(e) for each in function.family for e in each.source_map.events)
 
 
-def _first_suspect(conditions: tuple[Condition, ...], outcome: Outcome | None) -> int | None:
+def _first_suspect(conditions: tuple[Condition, ...], outcome: Outcome | Unchecked) -> int | None:
     """The position of the first condition that Python must evaluate, given how a segment went."""
     if isinstance(outcome, Halted):
         return next((condition.position for condition in conditions if condition in outcome.checks), None)
-    is_untested = outcome is None or (isinstance(outcome, Failed) and not outcome.has_begun)
+    is_untested = isinstance(outcome, Unchecked) or (isinstance(outcome, Failed) and not outcome.has_begun)
     return conditions[0].position if conditions and is_untested else None
 
 
@@ -345,9 +365,9 @@ def _path(activation: Activation) -> tuple[tuple[Node, str, int], ...]:
     return *_path(activation.parent), (activation.via, activation.plan.function.name, activation.iteration)
 
 
-def _position_towards(trap: Trap, call: LiveCall) -> int | None:
-    """Where in this call the trap is, or the node that leads to it. None if it is in another pass or function."""
-    here, there = _path(call), _path(trap.activation)
+def _position_towards(fault_stop: FaultStop, call: LiveCall) -> int | None:
+    """Where in this call a fault's stop is, or the node that leads to it. None if it is elsewhere."""
+    here, there = _path(call), _path(fault_stop.activation)
     if there[: len(here)] != here:
         return None
-    return call.plan.index[there[len(here)][0]] if there[len(here) :] else trap.position
+    return call.plan.index[there[len(here)][0]] if there[len(here) :] else fault_stop.position

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_dap.engine.checks import Check, Watch
+from tf_dap.engine.checks import Check, CheckInputs
 from tf_dap.engine.plan import Plan
 from tf_dap.faults import norms
 from tf_dap.graph import ops
@@ -25,8 +25,8 @@ def written_values(plan: Plan, node: Node) -> list[Slot]:
     return [slot for slot in operands if can_be_nan(definition.dtypes[slot]) and slot not in definition.references]
 
 
-def _results(plan: Plan, stop: int) -> list[tuple[Slot, int]]:
-    return [(plan.definition.results[index], stop) for index in sorted(plan.used_results) if stop > len(plan.steps)]
+def _results(plan: Plan, until: int) -> list[tuple[Slot, int]]:
+    return [(plan.definition.results[index], until) for index in sorted(plan.used_results) if until == plan.end]
 
 
 def _written_inside(plan: Plan, nodes: Sequence[Node]) -> list[Slot]:
@@ -37,16 +37,18 @@ def _written_inside(plan: Plan, nodes: Sequence[Node]) -> list[Slot]:
 class _AllFinite(Check):
     """Halts if a NaN or Inf is about to be written or returned. It tests one sum, which may also just overflow."""
 
-    def watch(self, plan: Plan, start: int, stop: int) -> Watch:
-        definition, nodes = plan.definition, list(plan.between(start, stop))
-        divisors, tensors = set(norms.divided_by(plan)), _results(plan, stop)
+    def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
+        definition, nodes = plan.definition, list(plan.between(start, until))
+        divisors, tensors = set(norms.divided_by(plan)), _results(plan, until)
         for node in nodes:
             # Inside a list or an optional, a value can no longer be tested.
             packs = not node.bodies and any(definition.dtypes[slot] == VARIANT for slot in node.outputs)
             read = node.inputs if packs else [*written_values(plan, node), *divisors.intersection(node.outputs)]
             tensors += [(slot, plan.index[node]) for slot in read]
         floats = (pair for pair in tensors if can_be_nan(definition.dtypes[pair[0]]))
-        return Watch([pair for pair in floats if not definition.is_constant(pair[0])], _written_inside(plan, nodes))
+        return CheckInputs(
+            [pair for pair in floats if not definition.is_constant(pair[0])], _written_inside(plan, nodes)
+        )
 
     def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> str | None:
         flat, axis, sums = writer.constant([-1], INT32), writer.constant(0, INT32), []
@@ -67,13 +69,13 @@ class _AllFinite(Check):
 class _NothingFails(Check):
     """Holds writes and effects back until all else has run, so that a failing op can be found by running again."""
 
-    def watch(self, plan: Plan, start: int, stop: int) -> Watch:
-        state, nodes = plan.state, list(plan.between(start, stop))
-        changing = [node for node in nodes if node in state.writes or node in state.effects]
+    def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
+        state, nodes = plan.state, list(plan.between(start, until))
+        changing = [node for node in nodes if state.changes(node)]
         tensors = [(slot, plan.index[node]) for node in changing for slot in node.inputs if slot in plan.used]
-        values = [pair for pair in (*tensors, *_results(plan, stop)) if plan.state.argument_behind(pair[0]) is None]
+        values = [pair for pair in (*tensors, *_results(plan, until)) if plan.state.argument_behind(pair[0]) is None]
         asserting = [node for node in nodes if plan.may_assert(node) and node not in changing]
-        return Watch(values, _written_inside(plan, nodes), asserting) if changing else Watch()
+        return CheckInputs(values, _written_inside(plan, nodes), asserting) if changing else CheckInputs()
 
     def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> None:
         return None

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_dap.engine.checks import Check
 from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.plan import Plan
-from tf_dap.engine.protocols import Trap
+from tf_dap.engine.protocols import FaultStop
 from tf_dap.engine.segment import Failed, Halted
 from tf_dap.faults import investigation, norms
 from tf_dap.faults.checks import ALL_FINITE, NOTHING_FAILS
@@ -28,7 +28,9 @@ class FaultGuard:
     def __init__(self, filters: FaultFilters, stops: FaultStops) -> None:
         self._filters = filters
         self._stops = stops
-        self.checks: tuple[Check, ...] = (ALL_FINITE,) * filters.nan + (NOTHING_FAILS,) * filters.op_errors
+        self.checks: tuple[Check, ...] = tuple(
+            check for check, is_on in ((ALL_FINITE, filters.nan), (NOTHING_FAILS, filters.op_errors)) if is_on
+        )
         self._bad_values: investigation.BadValues | None = None
         self._shown: object = None  # the outcome that the user has just continued from
 
@@ -47,36 +49,36 @@ class FaultGuard:
             with self._stops.contained():
                 self._bad_values.on_return(call)
 
-    def examine(self, call: LiveCall, outcome: Halted | Failed) -> Trap | None:
-        situation = call, type(outcome), outcome.stop, call.is_edited, sum(map(len, call.sources.edits.values()))
+    def examine(self, call: LiveCall, outcome: Halted | Failed) -> FaultStop | None:
+        situation = call, type(outcome), outcome.until, call.is_edited, sum(map(len, call.sources.edits.values()))
         if situation == self._shown:
             return None
         with self._stops.contained():
-            fault = self._error(call, outcome) if isinstance(outcome, Failed) else self._bad_value(call, outcome.stop)
+            fault = self._error(call, outcome) if isinstance(outcome, Failed) else self._bad_value(call, outcome.until)
             _log.info("%s: %s, and the fault is %s", call.plan.function.name, outcome, fault and fault.node.name)
             if fault:
                 self._shown, self._bad_values = situation, None
-                return self._stop(fault, call, can_go_back=isinstance(outcome, Halted) or not outcome.has_begun)
+                return self._show(fault, call, can_go_back=isinstance(outcome, Halted) or not outcome.has_begun)
         return None
 
-    def _bad_value(self, call: LiveCall, stop: int) -> Fault | None:
+    def _bad_value(self, call: LiveCall, until: int) -> Fault | None:
         self._bad_values = self._bad_values or investigation.BadValues(self._stops.variables_are_damaged)
-        return next(filter(self._stops.wants, self._bad_values.before(call, stop)), None)
+        return next(filter(self._stops.wants, self._bad_values.before(call, until)), None)
 
     def _error(self, call: LiveCall, failed: Failed) -> Fault | None:
         if not self._filters.op_errors:
             return None
-        fault = None if failed.has_begun else investigation.failing_op(call, failed.stop)
-        fault = fault or investigation.named_op(call, failed.stop, failed.error)
+        fault = None if failed.has_begun else investigation.failing_op(call, failed.until)
+        fault = fault or investigation.named_op(call, failed.until, failed.error)
         if failed.has_begun:
-            call.abandon(failed.stop)
+            call.abandon(failed.until)
         if isinstance(failed.error, tf.errors.OutOfRangeError) and not (fault and _is_lookup(fault.node)):
             return None
         if not fault:
             self._stops.warn(f"Could not find the op behind this {type(failed.error).__name__}: {failed.error.message}")
         return fault if fault and self._stops.wants(fault) else None
 
-    def _stop(self, fault: Fault, call: LiveCall, can_go_back: bool) -> Trap | None:
+    def _show(self, fault: Fault, call: LiveCall, can_go_back: bool) -> FaultStop | None:
         """Have the walk go to the fault. If that is in a part of the call which is over, show it as it was."""
         if fault.gradient:
             fault.forward = investigation.forward_pass(fault.target, fault.gradient.source_map)
@@ -88,7 +90,9 @@ class FaultGuard:
             self._stops.show_as_it_was(fault)
             return None
         fault.describe()  # while the tensors that were examined are still at hand
-        return Trap(activation, activation.plan.index[node], lambda live: self._stops.show(fault, live.target_at(node)))
+        return FaultStop(
+            activation, activation.plan.index[node], lambda live: self._stops.show(fault, live.target_at(node))
+        )
 
 
 def _is_lookup(node: Node) -> bool:

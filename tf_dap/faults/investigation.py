@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from tf_dap.engine import control
-from tf_dap.engine.live_call import Ending, LiveCall
+from tf_dap.engine.live_call import CallResult, LiveCall
 from tf_dap.engine.target import Activation, Target
 from tf_dap.engine.xla_lists import Operand
 from tf_dap.faults import fault as faults
@@ -30,11 +30,8 @@ class _Replay:
         """`visit` returns whether to go on."""
         self._visit = visit
 
-    def node(self, node: Node, outer: LiveCall) -> Ending | None:
-        library = outer.plan.function.library
-        if node.op == "ReduceDataset" or any(library[name].obstacle for name in node.bodies):
-            return None
-        if node in outer.sources.spent or node in outer.plan.state.effects:
+    def node(self, node: Node, outer: LiveCall) -> CallResult | None:
+        if not outer.plan.enterable(node) or node in outer.sources.cannot_rerun or node in outer.plan.state.effects:
             return None
         with outer.standing_at(node), contextlib.suppress(NotAvailable):
             return control.run(node, outer, False, self)
@@ -57,31 +54,33 @@ class BadValues:
         self._examined: dict[LiveCall, int] = {}
         self._found: list[Fault] = []
 
-    def before(self, call: LiveCall, stop: int) -> list[Fault]:
-        """The faults whose values the steps before `stop` would write or return, earliest first."""
+    def before(self, call: LiveCall, until: int) -> list[Fault]:
+        """The faults whose values the steps before `until` would write or return, earliest first."""
         if call.parent:
-            self.before(call.parent, call.parent.position)
+            self.before(call.parent, call.parent.position)  # only to learn where this call's inputs went bad
         self._found = []
-        self._examine(call, stop)
+        self._examine(call, until)
         return sorted(self._found, key=lambda fault: fault.order)
 
     def on_return(self, call: LiveCall) -> None:
         """Whoever gets a real call's results must be able to learn where they went bad."""
-        if self._examined.pop(call, None) is not None and call.ending:
-            for slot, tensor in zip(call.plan.definition.results, call.ending.results, strict=True):
+        if self._examined.pop(call, None) is not None and call.result:
+            for slot, tensor in zip(call.plan.definition.results, call.result.results, strict=True):
                 self._origins.hand_on(call, slot, tensor)
             self._origins.forget(call)
 
-    def _examine(self, call: LiveCall, stop: int) -> None:
+    def _examine(self, call: LiveCall, until: int) -> None:
         plan = call.plan
-        nodes = [node for node in plan.between(self._examined.get(call, 0), stop) if node.op != "Const"]
-        self._examined[call] = stop
-        position, call.position = call.position, stop
+        nodes = [node for node in plan.between(self._examined.get(call, 0), until) if node.op != "Const"]
+        self._examined[call] = until
+        position, call.position = call.position, until
         try:
             call.compute([slot for node in nodes for slot in node.outputs if slot in plan.used])
             self._origins.examine(call, nodes)
-            sinks = [slot for node in plan.between(call.sources.committed, stop) for slot in written_values(plan, node)]
-            sinks += plan.definition.results if stop == call.end and not call.parent else []
+            sinks = [
+                slot for node in plan.between(call.sources.committed, until) for slot in written_values(plan, node)
+            ]
+            sinks += plan.definition.results if until == call.end and not call.parent else []
             self._found += faults.of_bad_values(self._origins, call, sinks, norms.divided_by(plan))
         finally:
             call.position = position
@@ -94,18 +93,18 @@ class BadValues:
             return True
 
         assert isinstance(outer, LiveCall)
-        ending = _Replay(examine).node(node, outer)
-        return ending and ending.results
+        result = _Replay(examine).node(node, outer)
+        return result and result.results
 
 
-def failing_op(call: LiveCall, stop: int) -> Fault | None:
-    """The first op before `stop` that fails on the side, found by bisection. It may be inside a branch or loop."""
-    if call.try_until(stop):
+def failing_op(call: LiveCall, until: int) -> Fault | None:
+    """The first op before `until` that fails on the side, found by bisection. It may be inside a branch or loop."""
+    if call.try_until(until):
         return None
     good = 0
-    while stop - good > 1:
-        middle = (good + stop) // 2
-        good, stop = (middle, stop) if call.try_until(middle) else (good, middle)
+    while until - good > 1:
+        middle = (good + until) // 2
+        good, until = (middle, until) if call.try_until(middle) else (good, middle)
     node, inside = call.plan.steps[good], list[Fault | None]()
     assert call.failure and isinstance(node, Node)
     error = call.failure.error
@@ -119,12 +118,14 @@ def failing_op(call: LiveCall, stop: int) -> Fault | None:
     return next(filter(None, inside), None) or faults.of_error(error, call, node)
 
 
-def named_op(call: LiveCall, stop: int, error: tf.errors.OpError) -> Fault | None:
+def named_op(call: LiveCall, until: int, error: tf.errors.OpError) -> Fault | None:
     """The op that an error names. That is all there is to go by when a write or an effect fails."""
     names, state = faults.failed_node_names(error.message), call.plan.state
-    nodes = [node for node in call.plan.between(call.sources.committed, stop) if node in call.plan.scopes]
-    changing = [node for node in nodes if node in state.writes or node in state.effects]
-    named = [node for node in (*changing, *nodes) if faults.is_named(node, names)] or changing * (len(changing) == 1)
+    nodes = [node for node in call.plan.between(call.sources.committed, until) if node in call.plan.scopes]
+    changing = [node for node in nodes if state.changes(node)]
+    named = [node for node in (*changing, *nodes) if faults.is_named(node, names)]
+    if not named and len(changing) == 1:
+        named = changing
     return faults.of_error(error, call, named[0]) if named else None
 
 

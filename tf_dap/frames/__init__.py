@@ -1,1 +1,1 @@
-"""Shows tape events to a debugger as frames, and carries its steps through them."""
+"""Shows the source map's events to a debugger as frames, and carries its steps through them."""

@@ -31,6 +31,10 @@ class StateUse:
     def of(cls, function: Function) -> StateUse:
         return function.cached("state", lambda: cls(function.definition, function.library))
 
+    def changes(self, node: Node) -> bool:
+        """Whether a node writes a variable or has an effect."""
+        return node in self.writes or node in self.effects
+
     def argument_behind(self, slot: Slot) -> Slot | None:
         """The argument that a tensor is, however many calls, branches and loops have handed it on unchanged."""
         while node := self._definition.producers[slot]:
@@ -40,7 +44,7 @@ class StateUse:
             if not node.bodies or node.op == "ReduceDataset":
                 return None
             index, is_loop = slot - node.outputs.start, node.op in ops.WHILES
-            bodies = [self._library[name] for name in node.bodies[is_loop:]]
+            bodies = [self._library[name] for name in (node.bodies[1:] if is_loop else node.bodies)]
             given, *others = {StateUse.of(body).argument_behind(body.definition.results[index]) for body in bodies}
             if others or given is None or (is_loop and given != index):
                 return None

@@ -42,9 +42,9 @@ class VariableLog:
             if graph is not None:
                 keys.append((_NUMBERED.sub("", name) + where, kind))
             is_routine = _NUMBERED.sub("", last) == "Variable" or scope in names  # unnamed, or an optimizer's slot
-            twin = None if is_routine else next((seen[key] for key in keys if key in seen), None)
+            earlier = None if is_routine else next((seen[key] for key in keys if key in seen), None)
             names.add(name)
             seen.update({key: name for key in keys if key not in seen})
             flag = "trainable" if variable.trainable else "not trainable"
-            rows.append([name, kind, flag, where, f"a duplicate of {twin}?" if twin else ""])
+            rows.append([name, kind, flag, where, f"a duplicate of {earlier}?" if earlier else ""])
         return sorted(rows, key=lambda row: not row[-1])

@@ -150,13 +150,17 @@ class Calls:
             reason = function.obstacle or "tf-dap failed to plan it"
             self._host.say_once(f"{function.source_map.name} is not checked for faults: {reason}.")
         if function.is_broken:
+            with contextlib.suppress(Exception):  # its draws must go on from its counters, if it has any
+                streams = streams or (Streams.of(function) if function.is_seeded else None)
             return streams, None, None
         with contained(self._host, "planning a graph, so it runs undebugged"):
             if not function.has_run:
                 function.has_run = True
                 self._statuses.on_first_run(function)
             is_ordinary = not (streams or observer.is_silent or function.takes_datasets)
-            stand_ins = [self.pipelines.stand_in(streams)] if function.pipelines and not observer.is_silent else []
+            stand_ins = (
+                [self.pipelines.stand_in(function, streams)] if function.pipelines and not observer.is_silent else []
+            )
             streams = streams or (Streams.of(function) if function.is_seeded else None)
             if not Walk.is_needed(function, streams, observer, bool(armed.faults), stand_ins):
                 _log.debug("%s: nothing is armed", function.name)

@@ -33,8 +33,8 @@ from tf_dap.record.source_maps import has_source_map, source_map_of
 from tf_dap.record.tracers import best_tracer
 from tf_dap.runtime.calls import Calls
 from tf_dap.runtime.imports import when_imported
+from tf_dap.runtime.options import Options
 from tf_dap.runtime.sessions import Sessions
-from tf_dap.runtime.start import Options
 from tf_dap.source_map.snapshots import Ref
 from tf_dap.tf_internals import generated_code, graphs, hooks, keras_graphs, replicas
 from tf_dap.values import tensors

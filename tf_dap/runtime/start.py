@@ -13,21 +13,13 @@ from tf_dap.hosts.debugpy import required as debugpy_names
 from tf_dap.hosts.host import Host
 from tf_dap.hosts.pycharm import required as pycharm_names
 from tf_dap.runtime.imports import import_quickly, when_imported
+from tf_dap.runtime.options import Options as Options
 from tf_dap.tf_internals import required as tensorflow_names
 
 if TYPE_CHECKING:
     from tf_dap.runtime.core import Runtime
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Options:
-    """What the launch configuration or the command line asks of the runtime."""
-
-    stop_while_tracing: bool = False
-    live_datasets: bool = False
-    log_file: str | None = None
 
 
 @dataclass

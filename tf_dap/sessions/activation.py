@@ -142,4 +142,4 @@ class ProbedActivation(Activation):
         if ref.is_variable:
             raise Refused("it is a variable, which only the session can assign")
         if target.scope.slot_of(ref) not in self._arrived[-1].returns:
-            raise Refused("it is a constant, comes from outside this branch or loop, or has no more use in this run")
+            raise Refused("it is a constant, is fused away, comes from outside this branch or loop, or has no more use")

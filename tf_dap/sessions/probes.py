@@ -19,6 +19,8 @@ from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.source_map.events import Call, Event, Kind
 from tf_dap.source_map.snapshots import Ref, RefFinder
 
+_STABILIZED = {("Softmax", "Log"), ("Add", "Log"), ("AddV2", "Log"), ("Exp", "Sub")}
+
 
 class Purpose(enum.Enum):
     """Why a probe calls Python."""
@@ -49,6 +51,14 @@ def is_probed(function: Function, armed: Breakpoints) -> bool:
     return not function.obstacle and (function.has_source or function.is_armed(armed) or armed.faults.nan)
 
 
+def _inside_stable_ops(plan: Plan) -> set[Slot]:
+    """The tensors inside what the optimizer turns into LogSoftmax, Log1p and Expm1. A probe there would prevent it."""
+    producers = plan.definition.producers
+    pairs = ((producers[node.inputs[0]], node) for node in plan.live if node.op in ("Log", "Sub"))
+    inner = (maker.outputs[0] for maker, user in pairs if maker and (maker.op, user.op) in _STABILIZED)
+    return {slot for slot in inner if not plan.fusion.is_materialized(slot)}
+
+
 def _outer_refs(function: Function) -> set[Ref]:
     """The tensors of enclosing graphs that a stop in a function can show."""
     finder, source_map = RefFinder(), function.source_map
@@ -70,7 +80,9 @@ class Layout:
         self._last_use = {slot: at for node, at in plan.index.items() if node in plan.live for slot in node.inputs}
         self._last_use.update(dict.fromkeys(plan.definition.results, len(plan.steps)))
         self._used = {*self._last_use, *(slot for node in plan.index for slot in node.inputs)}
+        self._fused = _inside_stable_ops(plan)
         self._shown = self._shown_slots()
+        self._shown.update(slot for inner in self._fused for slot in self._inputs_of(inner))
 
     def steps(self) -> Iterator[Node | Probe]:
         plan, faults = self.plan, self._armed.faults
@@ -113,10 +125,10 @@ class Layout:
             yield from self._taps(region.loops, at + 1)
 
     def can_tap(self, slot: Slot) -> bool:
-        """Handles mean nothing outside the session, and a variable may not have been initialized."""
+        """Whether a probe may take a tensor. A handle means nothing outside, and a variable may be uninitialized."""
         definition = self.plan.definition
         node = definition.producers[slot]
-        if definition.dtypes[slot] in (tf.resource, tf.variant) or slot in definition.references:
+        if definition.dtypes[slot] in (tf.resource, tf.variant) or slot in definition.references or slot in self._fused:
             return False
         return not (
             node and (node not in self.plan.live or node.op == "Const" or node.op.endswith(("Enter", "NextIteration")))
@@ -137,6 +149,10 @@ class Layout:
             return False
         is_source = node.stateful or node.bodies or node.op in ops.DATAFLOW_CONTROL
         return bool(is_source or self._armed.faults.nan or not definition.references.isdisjoint(node.inputs))
+
+    def _inputs_of(self, slot: Slot) -> list[Slot]:
+        node = self.plan.definition.producers[slot]
+        return node.inputs if node else []
 
     def _shown_slots(self) -> set[Slot | None]:
         plan, finder = self.plan, RefFinder()

@@ -1,0 +1,14 @@
+"""The settings with which the runtime starts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the launch configuration or the command line asks of the runtime."""
+
+    stop_while_tracing: bool = False
+    live_datasets: bool = False
+    log_file: str | None = None
