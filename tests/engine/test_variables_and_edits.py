@@ -1,5 +1,6 @@
 """At a stop, Python finds variables as eager code would, though nothing has been written."""
 
+import itertools
 import threading
 
 import pytest
@@ -110,3 +111,72 @@ def test_threads_lose_no_update_under_a_filter(engine, program):
         result = total
     """)
     assert engine.run(threaded, nan=True).result == 400
+
+
+def at_stop(number, statement):
+    """An `on_stop` that runs a statement at one stop, counted from 1."""
+    count = itertools.count(1)
+    return lambda stop: next(count) == number and stop.run(statement)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_an_assignment_after_a_passes_last_write_reaches_the_next_pass(engine, program, jit):
+    summing = program(f"""
+        total = tf.Variable(1.0)
+
+        @tf.function(jit_compile={jit})
+        def run(x):
+            for _ in tf.range(3):
+                total.assign_add(x)
+                if total > 0:
+                    x = x + 1  # @edit
+            return x
+
+        result = [run(tf.constant(2.0)), total]
+    """)
+    assert engine.run(summing, "edit", on_stop=at_stop(1, "total.assign(100.0)")).result == [5, 107]
+
+
+@pytest.mark.parametrize(
+    ("mark", "statement", "expected"),
+    [
+        ("read", "scale.assign(2.0)", [[2, 4, 16], 2]),
+        ("write", "scale.assign(2.0)", [[2, 8, 24], 2]),
+        ("write", "x = x + 1", [[2, 5, 10], 1]),
+    ],
+)
+def test_under_xla_an_edit_leaves_what_earlier_passes_put_in_an_array(engine, program, mark, statement, expected):
+    filling = program("""
+        scale = tf.Variable(1.0)
+
+        @tf.function(jit_compile=True)
+        def run(x):
+            array = tf.TensorArray(tf.float32, 3, clear_after_read=False)
+            for i in tf.range(3):
+                array = array.write(i, x * scale)  # @write
+                x = x + array.read(i)  # @read
+            return array.stack()
+
+        result = [run(tf.constant(2.0)), scale]
+    """)
+    assert engine.run(filling, mark, on_stop=at_stop(2, statement)).result == expected
+
+
+def test_the_call_that_initializes_a_variable_stops_and_has_no_fault(engine, program):
+    lazy = program("""
+        made = []
+
+        @tf.function
+        def run(x):
+            if not made:
+                made.append(tf.Variable(x * 2))
+            made[0].assign_add(x)
+            y = made[0] * x
+            return y  # @last
+
+        result = [run(tf.constant(2.0)), made[0]]
+    """)
+    stopped = engine.run(lazy, "last", on_stop=lambda stop: stop["y"])
+    assert (stopped.stops, stopped.result) == ([12], [12, 6])
+    filtered = engine.run(lazy, nan=True, op_errors=True)
+    assert (filtered.stops, filtered.said, filtered.result) == ([], [], [12, 6])

@@ -77,7 +77,7 @@ class _Loop:
     def run(self, inputs: list[Operand]) -> CallResult | None:
         node, outer = self._node, self._outer
         test, body = outer.plan.bodies_of(node)
-        start = inputs  # the latest values from which the loop itself would get to this pass
+        start = self._kept(inputs)  # the latest values from which the loop itself would get to this pass
         for iteration in itertools.count():
             if not self._driver.enters(node, outer):
                 if not (self._is_real or self._is_edited):
@@ -93,7 +93,7 @@ class _Loop:
                 return None
             inputs = self._with_variables(passed.results)
             if passed.is_edited:
-                start = inputs
+                start = self._kept(inputs)
             elif DeferredList in map(type, inputs):
                 lists = xla_lists.after_passes(outer.plan.function, outer.plan.definition, node, start, iteration + 1)
                 is_changing = [
@@ -110,6 +110,9 @@ class _Loop:
             self._variables.update(inner.result.variables)
             self._is_edited |= inner.result.is_edited
         return inner.result
+
+    def _kept(self, values: list[Operand]) -> list[Operand]:
+        return xla_lists.with_copies(values) if self._outer.plan.under_xla else values
 
     def _with_variables(self, values: list[Operand]) -> list[Operand]:
         return [self._variables.get(at, value) for at, value in enumerate(values)] if self._variables else values

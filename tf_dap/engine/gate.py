@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
+
+import tensorflow as tf
 
 from tf_dap.engine import variables
 from tf_dap.engine.subgraph import Input, Subgraph
@@ -38,6 +41,8 @@ class Gate:
         effects = (node for node in subgraph.nodes if node in state.effects)
         if early and not all(ops.spares_variables(node.proto) for node in effects):
             raise CannotGate("an effect might use a variable that is being worked on as a copy")
+        if any(variables.read(cast(tf.Tensor, subgraph.sources.get(key))) is None for key in early):
+            raise CannotGate("a variable that would be copied is not initialized")
         self._filled: dict[Input, str] = {}
         self.copies = {key: self._copy_variable(key) for key in sorted(early)}
         self.waiting: set[Node] = set()

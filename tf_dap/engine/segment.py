@@ -54,9 +54,7 @@ class Segment:
     inputs: list[Input]
     outputs: list[Slot]
     dtypes: tuple[int, ...] = ()  # of all that it returns: the outputs, and then a flag for each check
-    copied: list[int] = field(
-        default_factory=list
-    )  # the inputs that are variables which it must not really write, by edit
+    copied: Sequence[int] = ()  # the inputs that are variables which it must not really write
     checks: list[Check] = field(default_factory=list)
     changes_state: bool = False
     under_xla: bool = False
@@ -80,12 +78,14 @@ class Segment:
         flags = results[len(self.outputs) :]
         if halted := [check for check, flag in zip(self.checks, flags, strict=True) if flag]:
             return Halted(self.until, halted)
-        written = {self.inputs[at].slot: inputs[at] for at in self.copied}
+        copies = ((*self.inputs[at], inputs[at]) for at in self.copied)
+        written = {slot: copy for slot, edit, copy in copies if edit == sources.edit_at(slot, self.until)}
         return Done(dict(zip(self.outputs, results, strict=False)), written)
 
     def deferred(self, sources: Sources, slot: Slot) -> DeferredList:
         """An output as a list that XLA will make where it is needed."""
-        return DeferredList(self.name, sources.all_of(self.inputs), self.copied, self.dtypes, self.outputs.index(slot))
+        inputs = xla_lists.with_copies(sources.all_of(self.inputs))
+        return DeferredList(self.name, inputs, self.dtypes, self.outputs.index(slot))
 
     def _call(self, inputs: list[tf.Tensor], as_pipeline: bool) -> Tensors:
         if not self.name:  # it has nothing to do

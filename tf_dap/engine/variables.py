@@ -26,7 +26,10 @@ def read(handle: tf.Tensor) -> tf.Tensor | None:
             value: tf.Tensor = tf.raw_ops.ReadVariableOp(resource=handle, dtype=describe(handle).dtype)
     except tf.errors.FailedPreconditionError:
         return None
-    return value
+    is_blank = value.shape.as_list() == [0] and not tf.raw_ops.VarIsInitializedOp(
+        resource=handle
+    )  # reading may not fail
+    return None if is_blank else value
 
 
 def assign(handle: tf.Tensor, value: tf.Tensor | None) -> None:

@@ -6,7 +6,7 @@ Such a list is handed on as the call that makes it. That call is then compiled i
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import tensorflow as tf
 
@@ -23,20 +23,25 @@ class DeferredList(NamedTuple):
     """One output of a call that has not been made."""
 
     function: str
-    inputs: Sequence[Operand]
-    written: Sequence[int]  # the inputs that are variables which it writes, so that each run needs copies
+    inputs: Sequence[Operand]  # its variables are copies, which nothing writes
     dtypes: tuple[int, ...]  # of all its outputs
     output: int
 
 
 Operand: TypeAlias = "tf.Tensor | DeferredList | Unknown"
+_Key: TypeAlias = tuple[str, int]  # a call's function, and the id of its inputs
+
+
+def with_copies(values: Sequence[Operand]) -> list[Operand]:
+    """The values as they are now, whatever is later written to the variables among them."""
+    return [variables.copy(cast(tf.Tensor, value)) if variables.is_variable(value) else value for value in values]
 
 
 def call(owner: Function, name: str, inputs: Sequence[Operand], dtypes: tuple[int, ...]) -> Sequence[tf.Tensor]:
     """Call a function under XLA, together with the calls that make its lists."""
     tensors: list[tf.Tensor] = []
-    calls: dict[tuple[str, int], _Call] = {}
-    _flatten(DeferredList(name, inputs, (), dtypes, 0), tensors, calls)
+    calls: dict[_Key, _Call] = {}
+    _add_call((name, id(inputs)), inputs, dtypes, tensors, calls)
 
     def compose() -> str:
         writer, nodes = FunctionWriter.part_of(owner.definition), list[str]()
@@ -73,8 +78,7 @@ def after_passes(
 
     name = owner.cached(("cut short", loop), cut_short)
     given = [inputs[0], tf.constant(passes, tf.as_dtype(dtypes[1])), *inputs[2:]]
-    written = [at for at, value in enumerate(given) if variables.is_variable(value)]
-    return [DeferredList(name, given, written, dtypes, at) for at in range(len(dtypes))]
+    return [DeferredList(name, given, dtypes, at) for at in range(len(dtypes))]
 
 
 def shown(owner: Function, deferred: DeferredList, element_dtype: int) -> tf.Tensor:
@@ -99,23 +103,23 @@ class _Call(NamedTuple):
     dtypes: tuple[int, ...]
 
 
-def _flatten(deferred: DeferredList, tensors: list[tf.Tensor], calls: dict[tuple[str, int], _Call]) -> tuple[int, int]:
-    """Add the call that makes a list, once, after those that make its own. Gives the numbers of the call and output."""
-    key = deferred.function, id(deferred.inputs)
-    if key not in calls:
-        inputs: list[int | tuple[int, int]] = []
-        own: list[tf.Tensor] = []
-        for at, value in enumerate(deferred.inputs):
-            if isinstance(value, Unknown):
-                raise NotAvailable(value.reason)
-            if isinstance(value, DeferredList):
-                inputs.append(_flatten(value, tensors, calls))
-            else:
-                own.append(variables.copy(value) if at in deferred.written else value)
-                inputs.append(value.dtype.as_datatype_enum)
-        tensors += own
-        calls[key] = _Call(deferred.function, tuple(inputs), deferred.dtypes)
-    return list(calls).index(key), deferred.output
+def _add_call(
+    key: _Key, inputs: Sequence[Operand], dtypes: tuple[int, ...], tensors: list[tf.Tensor], calls: dict[_Key, _Call]
+) -> None:
+    """Add a call after those that make its lists, each once. Its tensors go to the end of `tensors`."""
+    sources: list[int | tuple[int, int]] = []
+    for value in inputs:
+        if isinstance(value, Unknown):
+            raise NotAvailable(value.reason)
+        if isinstance(value, DeferredList):
+            if (maker := (value.function, id(value.inputs))) not in calls:
+                # Fresh copies: the call may write them, and XLA takes no variable twice.
+                _add_call(maker, with_copies(value.inputs), value.dtypes, tensors, calls)
+            sources.append((list(calls).index(maker), value.output))
+        else:
+            sources.append(value.dtype.as_datatype_enum)
+    tensors += [value for value in inputs if isinstance(value, tf.Tensor)]
+    calls[key] = _Call(key[0], tuple(sources), dtypes)
 
 
 def _unshared(owner: Function, name: str) -> str:
