@@ -185,3 +185,18 @@ def test_an_op_error_stops_after_a_nan_in_the_same_call_was_let_through(engine, 
     outcome = engine.run(both, nan=True, op_errors=True)
     assert outcome.stops == ["nan", "error"]
     assert "does not index into" in outcome.error.message
+
+
+def test_a_nan_from_the_last_pass_of_a_loop_with_effects_stops_once(engine, program):
+    rooting = program("""
+        @tf.function
+        def run(numbers):
+            total = 0.0
+            for _ in tf.range(2):
+                total = tf.sqrt(next(numbers))  # @root
+            return total
+
+        result = tf.math.is_nan(run(iter(tf.data.Dataset.from_tensor_slices([4.0, -1.0]))))
+    """)
+    stopped = engine.run(rooting, nan=True, on_stop=lambda stop: stop.mark)
+    assert (stopped.stops, stopped.result) == (["root"], True)

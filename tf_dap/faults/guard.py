@@ -51,9 +51,11 @@ class FaultGuard:
 
     def examine(self, call: LiveCall, outcome: Halted | Failed) -> FaultStop | None:
         situation = call, type(outcome), outcome.until, call.is_edited, sum(map(len, call.sources.edits.values()))
-        if situation == self._shown:
-            return None
         with self._stops.contained():
+            if situation == self._shown:
+                if call.parent and isinstance(outcome, Halted):  # its caller must know where the results went bad
+                    self._bad_value(call, outcome.until)
+                return None
             fault = self._error(call, outcome) if isinstance(outcome, Failed) else self._bad_value(call, outcome.until)
             _log.info("%s: %s, and the fault is %s", call.plan.function.name, outcome, fault and fault.node.name)
             if fault:
