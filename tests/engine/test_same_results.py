@@ -206,3 +206,17 @@ def test_a_keras_model_ends_with_the_weights_of_a_plain_run(engine, program, pac
     plain = engine.plain(training).result
     assert engine.run(training, "gate", on_stop=lambda stop: stop["shifted"]).result == plain
     assert engine.run(training, gate=NEVER.format("shifted"), nan=True, op_errors=True).result == plain
+
+
+def test_a_sum_adds_its_terms_in_the_order_that_the_optimizer_gives_the_original(engine, program):
+    summing = program("""
+        @tf.function
+        def run(a, b, c):
+            tf.print(end="")
+            total = c + b + a
+            return total  # @last
+
+        result = run(tf.constant(1e8), tf.constant(-1e8), tf.constant(1.0))
+    """)
+    stopped = engine.run(summing, "last", on_stop=lambda stop: stop["total"])
+    assert [stopped.result] == stopped.stops == [engine.plain(summing).result] == [1]

@@ -161,7 +161,8 @@ class _Compiler:
     def _argument(self, key: Input) -> str:
         if key not in self._arguments:
             definition, proto, index = self._plan.definition, self._writer.proto, len(self._arguments)
-            self._arguments[key] = self._writer.argument(definition.dtypes[key.slot])
+            node_name = definition.spellings[key.slot].partition(":")[0]
+            self._arguments[key] = self._writer.argument(definition.dtypes[key.slot], node_name)
             producer, shape = definition.producers[key.slot], self._plan.shape_of(key.slot)
             if producer is None and key.slot in definition.proto.arg_attr:
                 proto.arg_attr[index].CopyFrom(definition.proto.arg_attr[key.slot])

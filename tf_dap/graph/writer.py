@@ -38,8 +38,9 @@ class FunctionWriter:
         execution.copy_context(source.proto, writer.proto)
         return writer
 
-    def argument(self, dtype: int) -> str:
-        name = f"tf_dap_input_{len(self.proto.signature.input_arg)}"
+    def argument(self, dtype: int, stands_for: str = "") -> str:
+        """Its name sorts as that of the node it stands for, because the optimizer orders the terms of a sum by name."""
+        name = f"{stands_for}{'-' * bool(stands_for)}tf_dap_input_{len(self.proto.signature.input_arg)}"
         self.proto.signature.input_arg.add(name=name, type=dtype)
         return name
 
