@@ -66,6 +66,10 @@ class _Writer:
         x, y = self._rng.choices(_NAMES, k=2)
         return self._rng.choice([f"tf.sin({x}) + {y} * 0.5", f"tf.tanh({x} * {y}) + 0.3", f"{x} * 0.7 - w"])
 
+    def _in_order(self):
+        """Passes that run in parallel race for their draws, so that two plain runs can differ."""
+        return ["tf.autograph.experimental.set_loop_options(parallel_iterations=1)"] * self._features.draws
+
     def _condition(self):
         simple = [f"{name} > {self._number() / 2 + 0.0017:.4f}" for name in self._rng.sample(_NAMES, 2)]
         return self._rng.choice([simple[0], simple[0], " and ".join(simple), f"not {simple[0]} or {simple[1]}"])
@@ -120,12 +124,12 @@ class _Writer:
                 first, second = (_indented(self._block(depth - 1, loop, False)) for _ in range(2))
                 return [f"if {self._condition()}:", *first, "else:", *second]
             case "while":
-                body = _indented([f"i{n} += 1", *self._block(depth - 1, "graph", False)])
+                body = _indented([*self._in_order(), f"i{n} += 1", *self._block(depth - 1, "graph", False)])
                 return [f"i{n} = tf.constant(0)", f"while i{n} < {rng.randint(0, 3)}:", *body]
             case "for":
                 return [
                     f"for j{n} in tf.range({rng.randint(1, 3)}):",
-                    *_indented(self._block(depth - 1, "graph", False)),
+                    *_indented([*self._in_order(), *self._block(depth - 1, "graph", False)]),
                 ]
             case "python for":
                 return [f"for k{n} in range(2):", *_indented(self._block(depth - 1, "python", False))]
