@@ -180,3 +180,41 @@ def test_the_call_that_initializes_a_variable_stops_and_has_no_fault(engine, pro
     assert (stopped.stops, stopped.result) == ([12], [12, 6])
     filtered = engine.run(lazy, nan=True, op_errors=True)
     assert (filtered.stops, filtered.said, filtered.result) == ([], [], [12, 6])
+
+
+@pytest.mark.parametrize("decorator", ["", "@tf.function", "@tf.function(jit_compile=True)"])
+def test_an_edit_reaches_only_the_gradients_of_later_ops(engine, program, decorator):
+    source = f"""
+        {decorator}
+        def forward(x):
+            h = tf.exp(x)
+            early = h * h
+            return early + 10 * h * h  # @edit
+
+        @tf.function
+        def run(x):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                loss = forward(x)
+            return loss, tape.gradient(loss, x)
+
+        result = run(tf.constant(0.0))
+    """
+    if "jit" in decorator:
+        source = source.replace("@tf.function\n", decorator + "\n")
+    edited = engine.run(program(source), "edit", on_stop=lambda stop: stop.run("h = h + 2"))
+    assert edited.result == [1 + 10 * 9, 2 + 10 * 6]
+
+
+def test_an_edit_inside_a_custom_gradient_takes_effect(engine, program):
+    source = """
+        @tf.custom_gradient
+        def square(x):
+            def gradient(upstream):
+                return upstream * 2 * x  # @edit
+            return x * x, gradient
+
+        run = tf.function(lambda x: tf.gradients(square(x), x)[0])
+        result = run(tf.constant(1.0))
+    """
+    assert engine.run(program(source), "edit", on_stop=lambda stop: stop.run("x = x + 2")).result == 6

@@ -161,8 +161,8 @@ class _Compiler:
     def _argument(self, key: Input) -> str:
         if key not in self._arguments:
             definition, proto, index = self._plan.definition, self._writer.proto, len(self._arguments)
-            node_name = definition.spellings[key.slot].partition(":")[0]
-            self._arguments[key] = self._writer.argument(definition.dtypes[key.slot], node_name)
+            stands_for = definition.spellings[key.slot].replace(":", "-")
+            self._arguments[key] = self._writer.argument(definition.dtypes[key.slot], stands_for)
             producer, shape = definition.producers[key.slot], self._plan.shape_of(key.slot)
             if producer is None and key.slot in definition.proto.arg_attr:
                 proto.arg_attr[index].CopyFrom(definition.proto.arg_attr[key.slot])
@@ -236,7 +236,7 @@ class _Compiler:
 
     def _read_variable(self, variable: Slot) -> tuple[str, int]:
         key = Input(variable, self._sources.edit_at(variable, self._job.until))
-        dtype = variables.describe(self._sources.get(key)).dtype  # type: ignore[arg-type]
+        dtype = variables.describe(self._sources.handle(key)).dtype
         after: Iterable[str] = (f"^{node.proto.name}" for node in self._last_users.get(key, ()))
         return self._writer.op("ReadVariableOp", [self._spell(key), *after], dtype=dtype), dtype
 

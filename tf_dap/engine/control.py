@@ -112,7 +112,7 @@ class _Loop:
         return inner.result
 
     def _kept(self, values: list[Operand]) -> list[Operand]:
-        return xla_lists.with_copies(values) if self._outer.plan.under_xla else values
+        return xla_lists.with_copies(values) if DeferredList in map(type, values) else values
 
     def _with_variables(self, values: list[Operand]) -> list[Operand]:
         return [self._variables.get(at, value) for at, value in enumerate(values)] if self._variables else values

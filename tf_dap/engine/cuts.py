@@ -26,7 +26,7 @@ class Cuts:
         for at, step in enumerate(plan.steps):
             if at not in plan.joined and self._needs_python(plan, at, step, is_taken_apart):
                 self._always.append(at)
-        self.is_empty = not (self._always or self._counters)
+        self.has_only_conditions = not (self._always or self._counters)
         """Whether a call needs no Python unless a condition is true."""
         self._always.append(plan.end)
         counts = len(self._always) - 1, len(self._conditions), len(self._counters)

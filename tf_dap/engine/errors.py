@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_dap.engine.target import Activation, Target
 from tf_dap.tf_internals import execution
 
-_OUR_NAMES = re.compile(r"_tf_dap_\d+|tf_dap_call\d+/")
+_OUR_NAMES = re.compile(r"_tf_dap_\d+|[\w./>-]+/tf_dap_call/")
 
 
 def without_our_names(error: tf.errors.OpError) -> tf.errors.OpError:
@@ -20,7 +20,7 @@ def without_our_names(error: tf.errors.OpError) -> tf.errors.OpError:
 def as_the_users(error: tf.errors.OpError, activation: Activation) -> tf.errors.OpError:
     """Name the running functions, outermost first. TensorFlow then adds where the op was defined."""
     root = activation.plan.root
-    scope = next((each for each in root.with_callees() if each.prefix and each.prefix in error.message), root)
+    scope = max((each for each in root.with_callees() if each.prefix in error.message), key=lambda each: each.depth)
     names = [_OUR_NAMES.sub("", target.scope.function.name) for target in reversed(Target(activation, scope).chain())]
     own = _OUR_NAMES.sub("", root.function.name)
     tags = " ".join(map(execution.function_tag, names))

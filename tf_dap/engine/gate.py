@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import cast
-
-import tensorflow as tf
 
 from tf_dap.engine import variables
 from tf_dap.engine.subgraph import Input, Subgraph
@@ -41,7 +38,7 @@ class Gate:
         effects = (node for node in subgraph.nodes if node in state.effects)
         if early and not all(ops.spares_variables(node.proto) for node in effects):
             raise CannotGate("an effect might use a variable that is being worked on as a copy")
-        if any(variables.read(cast(tf.Tensor, subgraph.sources.get(key))) is None for key in early):
+        if any(variables.read(subgraph.sources.handle(key)) is None for key in early):
             raise CannotGate("a variable that would be copied is not initialized")
         self._filled: dict[Input, str] = {}
         self.copies = {key: self._copy_variable(key) for key in sorted(early)}
@@ -54,7 +51,7 @@ class Gate:
         return [key for key in self._subgraph.inputs_of(node) if isinstance(key, Input) and key.slot in written]
 
     def _describe(self, key: Input) -> handles.Description:
-        return variables.describe(self._subgraph.sources.get(key))  # type: ignore[arg-type]
+        return variables.describe(self._subgraph.sources.handle(key))
 
     def _copy_variable(self, key: Input) -> str:
         writer, (_, device, dtype, shape) = self._writer, self._describe(key)
@@ -108,7 +105,9 @@ class Gate:
 
     def _follow(self, key: Input, after: list[str]) -> None:
         subgraph, writer, dtype = self._subgraph, self._writer, self._describe(key).dtype
-        writes = self._writes_by_variable[key]
+        writes = [
+            node for node in subgraph.plan.writes[key.slot] if node in subgraph.nodes and key in self._written_by(node)
+        ]
         if all(write.op in _ACCUMULATIONS for write in writes):  # done again, so that no other thread's sum is lost
             for write in writes:
                 amount = subgraph.inputs_of(write)[1]
@@ -120,13 +119,3 @@ class Gate:
         else:
             value = writer.op("ReadVariableOp", [self.copies[key], *after], dtype=dtype)
             writer.require(writer.node("AssignVariableOp", [self._argument(key), value], dtype=dtype))
-
-    @functools.cached_property
-    def _writes_by_variable(self) -> dict[Input, list[Node]]:
-        found: dict[Input, list[Node]] = {}
-        for node in sorted(
-            self._subgraph.nodes.intersection(self._state.writes), key=self._subgraph.plan.index.__getitem__
-        ):
-            for key in self._written_by(node):
-                found.setdefault(key, []).append(node)
-        return found

@@ -107,6 +107,24 @@ class Plan:
     def ref_of(self, slot: Slot, scope: Scope) -> Ref:
         return Ref(scope.function.source_map.serial, self.name_of(slot), slot)
 
+    def forward_read(self, node: Node, slot: Slot) -> tuple[Slot, int] | None:
+        """For an input of a gradient op: the slot and position at which the forward op had that tensor.
+
+        An eager tape keeps what each op had, so an edit after an op does not reach its gradient.
+        """
+        scope, site = self.scopes.get(node), self.sites.get(node)
+        gradient = scope and scope.function.source_map.gradient_at(self.op_numbers[node])
+        if not gradient or (site and site.ops_before >= gradient.positions.start):  # the user wrote this gradient
+            return None
+        while self._owners[slot][0].function.source_map is not gradient.source_map:
+            if not ((maker := self.definition.producers[slot]) and maker.op == "Identity"):
+                return None
+            slot = maker.inputs[0]
+        forward, maker = self._owners[slot][0].nodes.get(gradient.name), self.definition.producers[slot]
+        return (
+            (slot, self.index[forward]) if forward and (not maker or self.index[maker] <= self.index[forward]) else None
+        )
+
     def is_instruction(self, node: Node) -> bool:
         """Whether the user would count a node as an op that runs. A constant is only an operand."""
         return node in self.scopes and node.op != "Const" and (node in self.live or bool(node.bodies))
@@ -175,6 +193,11 @@ class Plan:
                 self.used.update(self._used_inputs(node))
         self.effects = [self.index[node] for node in self.nodes if node in self.live and node in self.state.effects]
         """The positions of the effects that run."""
+        self.writes: dict[Slot, list[Node]] = {}
+        """For each variable, the writes that run."""
+        for node in filter(self.live.__contains__, self.nodes):
+            for variable in self.state.writes.get(node, ()):
+                self.writes.setdefault(variable, []).append(node)
 
     def _used_inputs(self, node: Node) -> list[Slot]:
         if node.op == "ReduceDataset" or not self.enterable(node):

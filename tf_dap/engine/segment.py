@@ -64,7 +64,7 @@ class Segment:
     _per_thread: threading.local = field(default_factory=threading.local)
 
     def run(self, sources: Sources, as_pipeline: bool) -> Outcome:
-        inputs = cast(list[tf.Tensor], sources.all_of(self.inputs))
+        inputs = cast(list[tf.Tensor], [*map(sources.get, self.inputs)])
         for at in self.copied:
             inputs[at] = variables.copy(inputs[at])
         if self.is_gated:
@@ -84,7 +84,7 @@ class Segment:
 
     def deferred(self, sources: Sources, slot: Slot) -> DeferredList:
         """An output as a list that XLA will make where it is needed."""
-        inputs = xla_lists.with_copies(sources.all_of(self.inputs))
+        inputs = xla_lists.with_copies([*map(sources.get, self.inputs)])
         return DeferredList(self.name, inputs, self.dtypes, self.outputs.index(slot))
 
     def _call(self, inputs: list[tf.Tensor], as_pipeline: bool) -> Tensors:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+import tensorflow as tf
 
 from tf_dap.engine.plan import Plan
 from tf_dap.engine.xla_lists import Operand
@@ -45,12 +47,11 @@ class Sources:
     def edit_at(self, slot: Slot, position: int) -> int:
         return sum(edit.position <= position for edit in self.edits.get(slot, ()))
 
-    def all_of(self, keys: Iterable[Input]) -> list[Operand]:
-        tensors = self.tensors
-        return [self.edits[slot][edit - 1].value if edit else tensors[slot] for slot, edit in keys]
-
     def get(self, key: Input) -> Operand:
         return self.edits[key.slot][key.edit - 1].value if key.edit else self.tensors[key.slot]
+
+    def handle(self, variable: Input) -> tf.Tensor:
+        return cast(tf.Tensor, self.get(variable))
 
 
 class Subgraph:
@@ -94,12 +95,14 @@ class Subgraph:
             if variables and self.plan.definition.dtypes[slot] == RESOURCE:
                 argument = state.argument_behind(slot)
                 slot = argument if argument is not None and argument in variables else slot
-            found.append(self.input_for(slot, at) or slot)
+            is_edited = self.sources.edits and isinstance(given := self.resolve(slot, at), Input) and given.edit
+            slot, read_at = (is_edited and self.plan.forward_read(node, slot)) or (slot, at)
+            found.append(self.input_for(slot, read_at) or slot)
         return found
 
     def last_write(self, variable: Slot, position: int) -> Node | None:
         """The latest write before a position that the variable's handle there has not yet had."""
-        writes = _writes_by_variable(self.plan).get(variable, [])
+        writes = self.plan.writes.get(variable, [])
         at = bisect.bisect_left(writes, position, key=self.plan.index.__getitem__)
         edit = self.sources.edit_at(variable, position)
         since = max(self.sources.committed, self.sources.edits[variable][edit - 1].position if edit else 0)
@@ -154,14 +157,3 @@ class Subgraph:
         if is_effect and plan.index[node] >= (self._runs_until or 0):
             return f"the graph has not computed it yet, and running its {node.op} op would change state"
         return None
-
-
-def _writes_by_variable(plan: Plan) -> dict[Slot, list[Node]]:
-    def find() -> dict[Slot, list[Node]]:
-        found: dict[Slot, list[Node]] = {}
-        for node in plan.between(0, len(plan.steps)):
-            for variable in plan.state.writes.get(node, ()):
-                found.setdefault(variable, []).append(node)
-        return found
-
-    return plan.function.cached(("writes", plan), find)

@@ -70,7 +70,7 @@ class Walk:
     def shortcut(self, call: LiveCall) -> Shortcut | None:
         """For a call that has not begun, if it and each later one would be a single segment while its checks pass."""
         cuts = self._cuts(call)
-        if self._observer.step() or not cuts.is_empty or call.sources.cannot_rerun:
+        if self._observer.step() or not cuts.has_only_conditions or call.sources.cannot_rerun:
             return None
         checks = (*cuts.conditions(0, call.end), *(self._guard.checks if self._guard else ()))
         with contextlib.suppress(NotAvailable):

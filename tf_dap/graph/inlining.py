@@ -5,7 +5,6 @@ The optimizer fuses and prunes across such calls, so the engine must see across 
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -58,7 +57,7 @@ class Scope:
 
 def inline(function: Function) -> tuple[Definition, Scope]:
     """The function's definition without the calls that TensorFlow would inline, and its outermost scope."""
-    root = _scope_tree(Scope(function), itertools.count(), function.outline.jit)
+    root = _scope_tree(Scope(function), function.outline.jit)
     source = function.definition
     if not root.callees:
         root.slots, root.nodes = list(range(len(source.dtypes))), {node.name: node for node in source.nodes}
@@ -77,14 +76,15 @@ def inline(function: Function) -> tuple[Definition, Scope]:
     return definition, root
 
 
-def _scope_tree(scope: Scope, serials: Iterator[int], under_xla: bool) -> Scope:
+def _scope_tree(scope: Scope, under_xla: bool) -> Scope:
     library = scope.function.library
     for node in scope.function.definition.nodes:
         if node.op in ops.CALLS and library.inlines_calls:
             callee = library[node.bodies[0]]
             if not callee.obstacle and (under_xla or execution.is_inlined(node.proto, callee.definition.proto)):
-                inner = Scope(callee, scope, scope.depth + 1, f"tf_dap_call{next(serials)}/")
-                scope.callees[node] = _scope_tree(inner, serials, under_xla)
+                # It starts as TensorFlow's own prefix does, because the optimizer orders the terms of a sum by name.
+                inner = Scope(callee, scope, scope.depth + 1, f"{scope.prefix}{node.proto.name}/tf_dap_call/")
+                scope.callees[node] = _scope_tree(inner, under_xla)
     return scope
 
 
