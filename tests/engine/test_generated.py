@@ -52,7 +52,10 @@ def test_an_edit_does_what_the_same_statement_in_the_source_does(engine, program
     ]
     line, name = rng.choice(places)
     edit = rng.choice([f"{name} = {name} + 0.25", f"{name} = {name} + 0.25", "w.assign_add(0.25)"])
-    edited = engine.run(written, line, on_stop=lambda stop: stop.run(edit))
+    # A draw that the graph prunes has no value to add to. The statement is then pruned too.
+    edited = engine.run(
+        written, line, on_stop=lambda stop: stop[re.match(r"\w+", edit)[0]] == "unknown" or stop.run(edit)
+    )
     lines = list(written.lines)
     lines.insert(line - 1, re.match(r" +", lines[line - 1])[0] + edit)
     assert_close(edited.result, engine.plain(program("\n".join(lines), name="edited.py", imports="")).result)

@@ -218,3 +218,23 @@ def test_an_edit_inside_a_custom_gradient_takes_effect(engine, program):
         result = run(tf.constant(1.0))
     """
     assert engine.run(program(source), "edit", on_stop=lambda stop: stop.run("x = x + 2")).result == 6
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_an_edit_in_a_branch_when_only_the_other_writes_a_variable(engine, program, jit):
+    source = f"""
+        total = tf.Variable(1.0)
+
+        @tf.function(jit_compile={jit})
+        def run(x):
+            total.assign_add(1.0)
+            if x > 0:
+                x = x * 2  # @edit
+            else:
+                total.assign_add(x)
+            total.assign_add(x)
+            return total + 0
+
+        result = run(tf.constant(1.0)), total
+    """
+    assert engine.run(program(source), "edit", on_stop=lambda stop: stop.run("x = x + 2")).result == [8, 8]

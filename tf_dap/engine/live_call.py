@@ -18,7 +18,7 @@ from tf_dap.engine.plan import Plan
 from tf_dap.engine.segment import Done, Outcome, Segment
 from tf_dap.engine.subgraph import Input
 from tf_dap.engine.values import Values
-from tf_dap.engine.xla_lists import Operand
+from tf_dap.engine.xla_lists import Operand, with_copies
 from tf_dap.graph.definition import Node, Slot
 from tf_dap.graph.writer import VARIANT
 from tf_dap.source_map.snapshots import NotAvailable, Unknown
@@ -178,13 +178,20 @@ class LiveCall(Values):
     def replace(self, node: Node, result: CallResult, was_run: bool, is_edit: bool) -> None:
         """Take the outcome of a node that was run apart. It will not run again."""
         self.forget_from(at := self.plan.index[node])
+        # What only another branch writes stays as it is, but later ops can no longer wait for this node to say so.
+        spared = (
+            {}
+            if was_run
+            else self.variables(sorted(self.plan.state.writes.get(node, frozenset()) - {*result.variables}))
+        )
+        written = {**dict(zip(spared, with_copies([*spared.values()]), strict=True)), **result.variables}
         kinds = tuple(map(type, result.results))
         self._keep([node], dict(zip(node.outputs, result.results, strict=True)), (node, kinds, was_run))
         self.is_edited |= is_edit
         if was_run:  # all before it had been committed
             self.sources.committed = at + 1
         self.position = at + 1
-        for slot, handle in result.variables.items():
+        for slot, handle in written.items():
             self.edit(slot, handle)
         self.position = at
 
