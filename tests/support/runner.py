@@ -73,4 +73,4 @@ def run(path, eagerly):
 builtins.encoded, builtins.visit = encoded, visit
 while True:
     outcome = outcome  # the session waits here
-    outcome = run(*job)
+    outcome, job = run(*job), None  # with no debugger left to give another, the next pass ends the process

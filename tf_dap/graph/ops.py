@@ -103,6 +103,13 @@ def changes_only_variables(op: str) -> bool:
     return writes_variable(op) or op in _OTHER_WRITES or op in DRAWS_FROM_VARIABLE.values()
 
 
+def touches_only_variables(op: str, is_stateful: bool) -> bool:
+    """Whether running an op again, on copies of its variables, leaves no trace."""
+    is_per_run = op.startswith(("TensorArray", "Stack", "Ref")) or op in ASSERTIONS | CALLS | IFS | CASES | WHILES
+    is_read = (op in READS and not op.startswith("Lookup")) or op == "IsVariableInitialized"
+    return op not in PYTHON_CALLS and (not is_stateful or is_per_run or is_read or changes_only_variables(op))
+
+
 def spares_variables(node: NodeDef) -> bool:
     """Whether an effect is known to neither read nor write any variable or table."""
     return node.op == "PrintV2" or is_draw(node) or is_collective(node.op)

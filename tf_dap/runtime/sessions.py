@@ -134,6 +134,9 @@ class Sessions:
 
     def _run(self, session: Any, request: Callable[[], sessions.Request], as_usual: Callable[[], Any]) -> Any:
         state = self._sessions.get(session)
+        if state and state.copy.armed_runs:
+            with self._calls.unheard(), contained(self._host, "looking at a Session.run"):
+                state.copy.note_run(request())
         if not (state and state.is_adopted) or self._host.is_evaluating():
             return as_usual()
         number = next(state.runs)

@@ -32,7 +32,7 @@ class ProbedActivation(Activation):
         self._regions = clone.layout.regions
         self._read_variable = read_variable
         self._arrived: list[Probe] = []
-        self._edited_at: dict[Slot, int] = {}
+        self.edited_at: dict[Slot, int] = {}
 
     def arrive(self, probe: Probe, tensors: Tensors) -> None:
         while self.begins_new_pass(probe):
@@ -120,12 +120,12 @@ class ProbedActivation(Activation):
             or not plan.definition.references.isdisjoint(node.inputs)
         ):
             return f"the run has not given it, and its {node.op} op can run only in the session"
-        if any(self._edited_at.get(slot, -1) > at for slot in node.inputs):
+        if any(self.edited_at.get(slot, -1) > at for slot in node.inputs):
             return "you have since changed a tensor that it came from"
         return None
 
     def edit(self, slot: Slot, tensor: tf.Tensor) -> None:
-        self.tensors[slot], self._edited_at[slot] = tensor, self.position
+        self.tensors[slot], self.edited_at[slot] = tensor, self.position
 
     def tensor(self, ref: Ref, target: Target) -> tf.Tensor:
         if ref.is_variable:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tf_dap.engine.plan import Plan
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Node, Slot
+from tf_dap.graph.writer import BOOL
 from tf_dap.sessions.probes import Layout, Probe, is_probed
 from tf_dap.sessions.regions import Loops, Region
 from tf_dap.sessions.substitutes import Route, Substitutes
@@ -53,9 +54,10 @@ class Clone:
             else:
                 self._add_node(step)
 
-    def request(self, asked: sessions.Request) -> sessions.Request:
-        """The same run, of the clones."""
-        return asked._replace(fetches=[*map(self._spell, self._plan.definition.results)], targets=[self._barriers[()]])
+    def request(self, asked: sessions.Request, more: Sequence[Slot]) -> sessions.Request:
+        """The same run, of the clones, with more fetches after the user's."""
+        fetches = [*map(self._spell, (*self._plan.definition.results, *more))]
+        return asked._replace(fetches=fetches, targets=[self._barriers[()]])
 
     def _name(self, node: Node) -> str:
         if node not in self._names:
@@ -102,7 +104,7 @@ class Clone:
         if node.op in ("Variable", "VariableV2") and not copy.attr["shared_name"].s:
             copy.attr["shared_name"].s = node.name.encode()
         if self.parent is None:
-            self._substitutes.apply(copy, (node.proto.name,))
+            self.nodes += self._substitutes.apply(copy, (node.proto.name,))
         self.nodes.append(copy)
         if self.parent is None:
             self._probe_bodies(node, copy)
@@ -162,7 +164,14 @@ class Clone:
 
     def _barrier(self, inputs: list[str]) -> str:
         """A ControlTrigger runs even when its inputs are dead, so waiting for one cannot silence an op."""
-        return str(self._new_node("NoOp" if self.parent else "ControlTrigger", inputs).name)
+        if self.parent:
+            return str(self._new_node("NoOp", inputs).name)
+        # The optimizer drops a control edge if another path implies it, unless that path goes through a Merge.
+        token = self._new_node("Const", [f"^{self._new_node('ControlTrigger', inputs).name}"], dtype=BOOL)
+        token.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(True))
+        merge = self._new_node("Merge", [token.name], T=BOOL)
+        merge.attr["N"].i = 1
+        return str(merge.name)
 
     def _anchors(self, region: Region) -> list[str]:
         """Nodes that are all alive exactly when the region is."""
@@ -170,15 +179,13 @@ class Clone:
         for condition in sorted((c for c in region.conditions if c.loops == region.loops), key=lambda c: c.source):
             source = self._spell(condition.source)
             if condition.side is not None:
-                switch = self._new_node("Switch", [source, source])
-                taken = self._new_node("Identity", [f"{switch.name}:{condition.side}"])
-                switch.attr["T"].type = taken.attr["T"].type = tf.bool.as_datatype_enum
-                source = taken.name
+                switch = self._new_node("Switch", [source, source], T=BOOL)
+                source = self._new_node("Identity", [f"{switch.name}:{condition.side}"], T=BOOL).name
             anchors.append(source.partition(":")[0])
         return anchors
 
-    def _new_node(self, op: str, inputs: Sequence[str] = ()) -> NodeDef:
-        self.nodes.append(sessions.NodeDef(name=f"{self.prefix}tf_dap_probe/{len(self.nodes)}", op=op, input=inputs))
+    def _new_node(self, op: str, inputs: Sequence[str] = (), **dtypes: int) -> NodeDef:
+        self.nodes.append(sessions.node(f"{self.prefix}tf_dap_probe/{len(self.nodes)}", op, inputs, **dtypes))
         return self.nodes[-1]
 
 

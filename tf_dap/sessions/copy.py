@@ -11,7 +11,7 @@ import tensorflow as tf
 from tf_dap.graph import ops
 from tf_dap.graph.functions import Function, Library
 from tf_dap.sessions.clones import is_shared
-from tf_dap.sessions.functions import GraphLibrary
+from tf_dap.sessions.functions import GraphLibrary, needed_ops
 from tf_dap.sessions.substitutes import Substitutes
 from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.tf_internals import sessions
@@ -30,13 +30,16 @@ class GraphCopy:
         self._graph = graph
         self._functions: set[str] = set()
         self._reads: set[str] = set()
+        self._writing: dict[tuple[str, ...], bool] = {}
+        self.armed_runs: dict[object, bool] = {}
+        """Those in progress, and whether each has had the variables to itself."""
 
     def catch_up(self) -> None:
         added = self._graph.get_operations()[self.op_count :]
         nodes = [op.node_def for op in added]
-        for op, node in zip(added, nodes, strict=True):
+        for op, node in zip(added, nodes.copy(), strict=True):
             if not (ops.is_seeded(node) and is_shared(node, (tensor.op.node_def for tensor in op.inputs))):
-                self.substitutes.apply(node, (node.name,))
+                nodes += self.substitutes.apply(node, (node.name,))
         self.add(nodes)
         self.op_count += len(added)
 
@@ -49,6 +52,28 @@ class GraphCopy:
         self._functions.update(functions)
         self.substitutes.new_functions.clear()
 
+    def shape_of(self, tensor: str) -> tf.TensorShape:
+        return self._graph.get_tensor_by_name(tensor).shape
+
+    def note_run(self, request: sessions.Request) -> None:
+        """A run begins while armed ones are in progress, on another thread or in the console."""
+        key = *request.feeds, "", *request.fetches, *request.targets
+        if key not in self._writing:
+            roots = [
+                self._graph.get_operation_by_name(name.partition(":")[0]) for name in key[len(request.feeds) + 1 :]
+            ]
+            needed = [op.node_def for op in needed_ops(roots, request.feeds)]
+            inner = {
+                op
+                for node in needed
+                for name in ops.bodies(node)
+                for f in self.library[name].family
+                for op in f.outline.op_types
+            }
+            self._writing[key] = any(map(ops.changes_only_variables, {*inner, *(node.op for node in needed)}))
+        if self._writing[key]:
+            self.armed_runs.update(dict.fromkeys(self.armed_runs.copy(), False))
+
     def read_variable(self, session: Any, name: str) -> tf.Tensor:
         """As it is now, by a run of its own."""
         holder = self._graph.get_operation_by_name(name)
@@ -59,12 +84,8 @@ class GraphCopy:
         read = f"tf_dap_read/{holder.name}"
         with self.lock:
             if read not in self._reads:
-                is_resource = holder.type == "VarHandleOp"
-                node = sessions.NodeDef(
-                    name=read, op="ReadVariableOp" if is_resource else "Identity", input=[holder.name]
-                )
-                node.attr["dtype" if is_resource else "T"].CopyFrom(holder.node_def.attr["dtype"])
-                self.add([node])
+                op, attribute = ("ReadVariableOp", "dtype") if holder.type == "VarHandleOp" else ("Identity", "T")
+                self.add([sessions.node(read, op, [holder.name], **{attribute: holder.node_def.attr["dtype"].type})])
                 self._reads.add(read)
         try:
             (array,) = self.stand_in.run(session, sessions.Request({}, [f"{read}:0"], []))

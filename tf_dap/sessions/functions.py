@@ -89,7 +89,7 @@ class RunFunction(Function):
         graph = library.graph
         self._feeds = [graph.get_tensor_by_name(name) for name in request.feeds]
         roots = [graph.get_tensor_by_name(name).op for name in request.fetches if name not in request.feeds]
-        needed = _needed_ops([*roots, *map(graph.get_operation_by_name, request.targets)], request.feeds.keys())
+        needed = needed_ops([*roots, *map(graph.get_operation_by_name, request.targets)], request.feeds.keys())
         self._needed, self._fetches = {op.name for op in needed}, request.fetches
         # A run that trains on a loss need not compute it, yet the user would say that its line runs.
         positions = sorted(map(sessions.position, needed))
@@ -116,7 +116,7 @@ class RunFunction(Function):
         return definition
 
 
-def _needed_ops(
+def needed_ops(
     roots: list[tf.Operation], fed: Collection[str], known: Collection[tf.Operation] = ()
 ) -> set[tf.Operation]:
     needed = set()
@@ -137,7 +137,7 @@ def _overlap(positions: list[int], span: range) -> bool:
 def _computable(wanted: list[tf.Operation], needed: set[tf.Operation], fed: Collection[str]) -> set[tf.Operation]:
     """Those of the wanted ops and their inputs that the run leaves out, but that follow from what it computes."""
     found: set[tf.Operation] = set()
-    for op in sorted(_needed_ops(wanted, fed, needed), key=sessions.position):
+    for op in sorted(needed_ops(wanted, fed, needed), key=sessions.position):
         is_plain = not (op.op_def.is_stateful or op.type in DATAFLOW_CONTROL or op.type.startswith("Placeholder"))
         sources = [*(tensor.op for tensor in op.inputs if tensor.name not in fed), *op.control_inputs]
         if is_plain and all(source in needed or source in found for source in sources):

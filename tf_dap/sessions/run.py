@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import logging
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Protocol
+from typing import Protocol
 
 import tensorflow as tf
 
@@ -20,10 +21,12 @@ from tf_dap.sessions.clones import Clone
 from tf_dap.sessions.copy import GraphCopy
 from tf_dap.sessions.functions import RunFunction
 from tf_dap.sessions.probes import Probe, Purpose
+from tf_dap.sessions.rerun import CannotRerun, Rerun
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.tf_internals import Tensors, execution, sessions
 
-Start = Callable[[Callable[[], Any]], Future[Any]]
+_log = logging.getLogger(__name__)
+Start = Callable[[Callable[[], list[object]]], Future[list[object]]]
 
 
 class SessionObserver(Observer, Protocol):
@@ -51,6 +54,11 @@ class ProbedRun:
             self._clone = Clone(Plan.of(function), armed, copy.substitutes, self._hand_over)
             copy.add(self._clone.nodes)
             self._clone.nodes.clear()
+            try:
+                self._rerun: Rerun | None = Rerun(Plan.of(function), self._clone.layout.regions, copy)
+            except CannotRerun as reason:
+                _log.info("The probed run's results stand, because %s", reason)
+                self._rerun = None
 
     def _hand_over(self, clone: Clone, probe: Probe, tensors: Tensors) -> Tensors:
         reply: Future[Tensors] = Future()
@@ -59,48 +67,76 @@ class ProbedRun:
 
     def run(
         self,
-        session: Any,
+        session: sessions.Session,
         request: sessions.Request,
         observer: SessionObserver,
         start: Start,
         watch: Watch | None,
         number: int,
-    ) -> Any:
+    ) -> list[object]:
+        armed_runs, rerun, count = self._copy.armed_runs, self._rerun, len(request.fetches)
+        is_alone = not armed_runs
+        with self._lock, execution.eagerly():
+            armed_runs[self] = is_alone
+            try:
+                rerun = rerun if rerun and is_alone and rerun.save_variables(session) else None
+                asked = self._clone.request(request, rerun.wanted if rerun else ())
+                outcome = start(lambda: self._copy.stand_in.run(session, asked))
+                is_edited = self._serve_until(outcome, session, observer, watch, number)
+                if rerun and armed_runs[self] and not is_edited:
+                    with observer.contained("repeating a Session.run without its probes"):
+                        results = rerun.run(session, request, outcome.result()[count:])
+                        if armed_runs[self]:
+                            rerun.store_variables(session)
+                            return results
+                return outcome.result()[:count]
+            finally:
+                del armed_runs[self]
+
+    def _serve_until(
+        self,
+        outcome: Future[list[object]],
+        session: sessions.Session,
+        observer: SessionObserver,
+        watch: Watch | None,
+        number: int,
+    ) -> bool:
+        """Serve the probes until the run has ended, and raise its error. Returns whether the user edited a tensor."""
         activations: dict[Clone, ProbedActivation] = {}
         read = functools.partial(self._copy.read_variable, session)
-        with self._lock, execution.eagerly():
-            outcome = start(lambda: self._copy.stand_in.run(session, self._clone.request(request)))
-            outcome.add_done_callback(lambda _: self._inbox.put(None))
-            interruption: BaseException | None = None
-            while True:
-                reply = None
-                try:
-                    if (call := self._inbox.get()) is None:
-                        break
-                    clone, probe, tensors, reply = call
-                    if interruption:
-                        raise interruption
-                    if clone not in activations:
-                        activations[clone] = ProbedActivation(
-                            clone, activations[clone.parent] if clone.parent else None, read
-                        )
-                        activations[clone].call_number = number
-                    reply.set_result(_serve(probe, tensors, activations[clone], observer, watch))
-                    if probe.purpose is Purpose.EXIT:
-                        del activations[clone]
-                except BaseException as error:  # the run must end before the caller hears of it
-                    interruption = error
-                    if reply and not reply.done():
-                        reply.set_exception(StopIteration("the run was interrupted"))
-            if interruption:
-                raise interruption
+        outcome.add_done_callback(lambda _: self._inbox.put(None))
+        interruption: BaseException | None = None
+        is_edited = False
+        while True:
+            reply = None
             try:
-                return outcome.result()
-            except tf.errors.OpError as error:
-                execution.reword(error, error.message.replace(self._clone.prefix, ""))
-                if watch:
-                    watch.failed(error, list(activations.values()))
-                raise
+                if (call := self._inbox.get()) is None:
+                    break
+                clone, probe, tensors, reply = call
+                if interruption:
+                    raise interruption
+                if clone not in activations:
+                    activations[clone] = ProbedActivation(
+                        clone, activations[clone.parent] if clone.parent else None, read
+                    )
+                    activations[clone].call_number = number
+                reply.set_result(_serve(probe, tensors, activations[clone], observer, watch))
+                if probe.purpose is Purpose.EXIT:
+                    is_edited |= bool(activations.pop(clone).edited_at)
+            except BaseException as error:  # the run must end before the caller hears of it
+                interruption = error
+                if reply and not reply.done():
+                    reply.set_exception(StopIteration("the run was interrupted"))
+        if interruption:
+            raise interruption
+        try:
+            outcome.result()
+        except tf.errors.OpError as error:
+            execution.reword(error, error.message.replace(self._clone.prefix, ""))
+            if watch:
+                watch.failed(error, list(activations.values()))
+            raise
+        return is_edited
 
 
 def _serve(

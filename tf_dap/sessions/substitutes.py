@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from tf_dap.graph import ops
 from tf_dap.graph.definition import argument_dtypes
 from tf_dap.graph.functions import Cache, Function, Library
-from tf_dap.tf_internals import execution
+from tf_dap.tf_internals import execution, sessions
 from tf_dap.tf_internals.callbacks import Callback
 from tf_dap.tf_internals.execution import FunctionDef, NodeDef
 
@@ -27,24 +27,28 @@ class Substitutes(Cache):
         self.new_functions: list[FunctionDef] = []
         """FunctionDefs that the graph has yet to be given."""
 
-    def apply(self, node: NodeDef, route: Route) -> None:
-        """Changes the NodeDef. `route` is its original name, after those of the nodes that call its function."""
+    def apply(self, node: NodeDef, route: Route) -> list[NodeDef]:
+        """Changes the NodeDef, and gives those that it now needs.
+
+        `route` is its original name, after those of the nodes that call its function.
+        """
         if ops.is_seeded(node) and not ops.is_pipeline(node.op):
-            self._share_kernel(node, route)
+            return self._share_kernel(node, route)
         for attribute in ops.function_attributes(node):
             function = self._library[attribute.name]
             if "Dataset" in node.op:
                 attribute.name = self.cached((route, function), functools.partial(self._instrumented, function))
             elif ops.bodies(node) or node.op == "OneShotIterator":
                 attribute.name = self.cached((route, function), functools.partial(self._rewritten, function, route))
+        return []
 
     def apply_within(self, proto: FunctionDef, route: Route, names: Sequence[str]) -> None:
         """Changes the nodes of a FunctionDef that have these names."""
         respelled, wanted = {}, set(names)
-        for node in proto.node_def:
+        for node in list(proto.node_def):
             if node.name in wanted:
                 op, outputs = node.op, self._library.signature_of(node.op).output_arg
-                self.apply(node, (*route, node.name))
+                proto.node_def.extend(self.apply(node, (*route, node.name)))
                 if node.op != op:
                     respelled.update(
                         {f"{node.name}:{o.name}:0": f"{node.name}:output:{i}" for i, o in enumerate(outputs)}
@@ -69,7 +73,7 @@ class Substitutes(Cache):
         self.new_functions.append(proto)
         return str(proto.signature.name)
 
-    def _share_kernel(self, node: NodeDef, route: Route) -> None:
+    def _share_kernel(self, node: NodeDef, route: Route) -> list[NodeDef]:
         signature = execution.signature_of(node.op)
         inputs, outputs = (
             argument_dtypes(node, signature, signature.input_arg),
@@ -80,11 +84,16 @@ class Substitutes(Cache):
             ("callback", route),
             lambda: Callback(lambda given: execution.call(kernel, given, len(outputs)), outputs),
         )
-        sources = list(node.input)
-        del node.input[:]
-        node.attr.clear()
-        callback.describe(node, zip(sources, inputs, strict=False))
-        node.input.extend(sources[len(inputs) :])
+        call = NodeDef(name=node.name, device=node.device)
+        callback.describe(call, zip(node.input, inputs, strict=False))
+        call.input.extend(node.input[len(inputs) :])
+        if node.op not in ops.DRAWS_FROM_VARIABLE:
+            node.CopyFrom(call)
+            return []
+        call.name += "/tf_dap_draw"  # the Reshape tells the optimizer its shape, on which some rewrites depend
+        drawn = f"{call.name}:output:0" if route[1:] else call.name
+        node.CopyFrom(sessions.node(node.name, "Reshape", [drawn, node.input[0]], T=outputs[0], Tshape=inputs[0]))
+        return [call]
 
     def __del__(self) -> None:
         self.release()

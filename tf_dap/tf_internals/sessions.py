@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
-from tensorflow.core.protobuf import config_pb2, rewriter_config_pb2
+from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.client import session as sessions
 from tensorflow.python.framework import c_api_util, ops
@@ -110,6 +110,12 @@ def _name(output: Any) -> str:
     return f"{c_api.TF_OperationName(output.oper)}:{output.index}"
 
 
+def node(name: str, op: str, inputs: Iterable[str] = (), **dtypes: int) -> Any:
+    """A NodeDef. The keywords are its attributes that hold a dtype."""
+    attributes = {key: tf.compat.v1.AttrValue(type=dtype) for key, dtype in dtypes.items()}
+    return NodeDef(name=name, op=op, input=inputs, attr=attributes)
+
+
 def tensor_name(spelling: str) -> str:
     return spelling if ":" in spelling else f"{spelling}:0"
 
@@ -179,11 +185,7 @@ class StandInGraph:
 
     def adopt(self, session: Session) -> None:
         """Move a session to this graph. Do so before its first run, as its variables do not come along."""
-        config = config_pb2.ConfigProto()
-        config.CopyFrom(session._config)
-        # It takes a path through a ControlTrigger to make a branch's own control edge redundant.
-        config.graph_options.rewrite_options.dependency_optimization = rewriter_config_pb2.RewriterConfig.OFF
-        options = c_api.TF_NewSessionOptions(target=session._target, config=config)
+        options = c_api.TF_NewSessionOptions(target=session._target, config=session._config)
         try:
             with self._graph._c_graph.get() as c_graph:
                 unused, session._session = session._session, c_api.TF_NewSessionRef(c_graph, options)

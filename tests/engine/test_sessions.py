@@ -1,0 +1,63 @@
+"""A TensorFlow 1 session gives a plain run's bits, idle or armed."""
+
+import pytest
+
+TRAINING = """
+    import numpy as np
+    import tensorflow.compat.v1 as tf
+
+    rng, calls = np.random.RandomState(0), []
+    batch = rng.randn(8, 16).astype("f")
+    with tf.Graph().as_default(), tf.Session() as session:
+        tf.set_random_seed(1)
+        fed = tf.placeholder(tf.float32, [None, 16])
+        x = {source}
+        w = tf.get_variable("w", initializer=rng.randn(16, 4).astype("f"), use_resource={resource})
+        h = tf.nn.relu(tf.matmul(x, w))
+        h = {middle}
+        g = h * 1.7
+        k = g * 0.3 + tf.sin(h) + h + h / 3.0  # @stop
+        mean, variance = tf.nn.moments(k, [1], keep_dims=True)
+        loss = -tf.reduce_mean(tf.log(tf.nn.softmax((k - mean) / tf.sqrt(variance + 1e-3))))
+        train = tf.train.AdamOptimizer(0.01).minimize(loss)
+        session.run(tf.global_variables_initializer())
+        result = [session.run([loss, train], {{fed: batch}})[0] for _ in range(3)], session.run(w), len(calls)
+"""
+ITERATOR = "tf.data.make_one_shot_iterator(tf.data.Dataset.from_tensors(batch).repeat()).get_next()"
+
+
+@pytest.mark.parametrize(
+    ("source", "middle", "resource"),
+    [
+        ("fed", "tf.nn.dropout(h, rate=0.2)", False),
+        (ITERATOR, "tf.nn.dropout(h, rate=0.2)", True),
+        ("fed", "h * tf.numpy_function(lambda: calls.append(1) or np.float32(2), [], tf.float32)", True),
+        ("fed", "tf.while_loop(lambda i, h: i < 2, lambda i, h: (i + 1, tf.tanh(h) * 1.1), (0, h))[1]", True),
+        ("fed", "tf.Print(h, [], 'once')", False),
+    ],
+)
+def test_training_changes_no_bit(engine, program, capfd, source, middle, resource):
+    training = program(TRAINING.format(source=source, middle=middle, resource=resource), imports="")
+    plain, stopped = engine.plain(training), engine.run(training, "stop")
+    assert plain.result
+    assert stopped.stops == ["stop"] * 3
+    assert stopped.result == plain.result
+    assert engine.run(training).result == plain.result
+    assert capfd.readouterr().err.count("once") in (0, 9)
+
+
+@pytest.mark.parametrize(("statement", "total"), [("pass", 3), ("step = step + 10", 13), ("session.run('jump')", 102)])
+def test_what_is_done_at_a_stop_is_kept(engine, program, statement, total):
+    source = """
+        import tensorflow.compat.v1 as tf
+
+        with tf.Graph().as_default(), tf.Session() as session:
+            total = tf.get_variable("total", initializer=1.0)
+            jump, x = tf.group(total.assign(100.0), name="jump"), tf.placeholder(tf.float32, [])
+            step = tf.identity(x)
+            add = total.assign_add(step)  # @stop
+            session.run(total.initializer)
+            result = session.run(add, {x: 2.0}), session.run(total)
+    """
+    outcome = engine.run(program(source, imports=""), "stop", on_stop=lambda stop: stop.run(statement))
+    assert outcome.result == [total, total]
