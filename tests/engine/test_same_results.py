@@ -220,3 +220,37 @@ def test_a_sum_adds_its_terms_in_the_order_that_the_optimizer_gives_the_original
     """)
     stopped = engine.run(summing, "last", on_stop=lambda stop: stop["total"])
     assert [stopped.result] == stopped.stops == [engine.plain(summing).result] == [1]
+
+
+NESTED_PRINTS = """
+    @tf.function
+    def inner(x, y):
+        tf.print("", end="")
+        return x + y + x * y + tf.sin(x)  # @inner
+
+    @tf.function
+    def run(x):
+        inner(x, x)
+        return x + inner(x * 0.1, x) + inner(x * 2, tf.sin(x)) + x * 3 + x
+
+    result = run(np.random.RandomState(0).randn(64).astype("f"))
+"""
+
+
+def test_a_sum_keeps_its_order_across_calls_with_effects(engine, program):
+    nested = program(NESTED_PRINTS)
+    assert engine.run(nested, "inner").result == engine.run(nested, nan=True).result == engine.plain(nested).result
+
+
+def test_a_stop_shows_no_rewrite_that_an_unknown_shape_rules_out(engine, program):
+    source = """
+        @tf.function
+        def run(x):
+            c = tf.function(tf.sin, jit_compile=True)(x)
+            out = tf.math.log(1.0 + tf.square(c) * 1e-9) * 1e8
+            return out  # @last
+
+        result = run(tf.constant(1.0))
+    """
+    stopped = engine.run(program(source), "last", on_stop=lambda stop: stop["out"])
+    assert stopped.stops == [stopped.result] == [engine.plain(program(source)).result]

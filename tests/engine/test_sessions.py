@@ -61,3 +61,58 @@ def test_what_is_done_at_a_stop_is_kept(engine, program, statement, total):
     """
     outcome = engine.run(program(source, imports=""), "stop", on_stop=lambda stop: stop.run(statement))
     assert outcome.result == [total, total]
+
+
+STATE = {
+    "a run that began earlier": """
+        import threading
+        total, queue = tf.get_variable("total", initializer=0.0), tf.FIFOQueue(1, tf.float32, [])
+        begun = threading.Event()
+        with tf.control_dependencies([tf.numpy_function(lambda: begun.set() or 0, [], tf.int64)]):
+            other = threading.Thread(target=session.run, args=[total.assign_add(queue.dequeue(), True)])
+        with tf.control_dependencies([queue.enqueue(100.0)]):
+            add = total.assign_add(x, True)  # @stop
+        session.run(total.initializer)
+        other.start(), begun.wait(), session.run(add, {x: 1.0}), other.join()
+        result = session.run(total)
+    """,
+    "a table with inputs": """
+        table, key = tf.lookup.experimental.DenseHashTable(tf.int64, tf.float32, 0.0, -1, -2), tf.constant(1, tf.int64)
+        found = table.lookup(key) + x  # @stop
+        session.run(table.insert(key, 100.0))
+        result = session.run(found, {x: 1.0})
+    """,
+    "two handles of one variable": """
+        first, second = (tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="v") for _ in range(2))
+        with tf.control_dependencies([tf.raw_ops.AssignAddVariableOp(resource=first, value=100.0)]):
+            add = tf.raw_ops.AssignAddVariableOp(resource=second, value=x)  # @stop
+        session.run(tf.raw_ops.AssignVariableOp(resource=first, value=0.0))
+        session.run(add, {x: 1.0})
+        result = session.run(tf.raw_ops.ReadVariableOp(resource=first, dtype=tf.float32))
+    """,
+    "a session handle": """
+        y = x + 100  # @stop
+        result = session.run(tf.get_session_handle(y), {x: 1.0}).eval()
+    """,
+    "a write in a branch": """
+        total = tf.get_variable("total", initializer=100.0)
+        def add():
+            written = total.assign_add(x)  # @stop
+            return tf.identity(written)
+        tf.disable_control_flow_v2()
+        chosen = tf.cond(x > 0, add, lambda: x)
+        tf.enable_control_flow_v2()
+        session.run(total.initializer)
+        result = session.run(chosen, {x: 1.0})
+    """,
+}
+
+
+@pytest.mark.parametrize("kind", STATE)
+def test_no_state_is_lost(engine, program, kind):
+    opening = """
+    import tensorflow.compat.v1 as tf
+    with tf.Graph().as_default(), tf.Session(config=tf.ConfigProto(inter_op_parallelism_threads=4)) as session:
+        x = tf.placeholder(tf.float32, [])"""
+    outcome = engine.run(program(opening + STATE[kind], imports=""), "stop")
+    assert (outcome.stops, outcome.result) == (["stop"], 101)

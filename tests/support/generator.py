@@ -117,7 +117,10 @@ class _Writer:
                 taped = ["with tf.GradientTape() as tape:", f"    loss{n} = tf.sin(w * {target})"]
                 return [*taped, f"{target} = tape.gradient(loss{n}, w)"]
             case "call":
-                return [f"{target} = {rng.choice(self._callable)}({rng.choice(_NAMES)}, {rng.choice(_NAMES)}, w)"]
+                call = f"{rng.choice(self._callable)}({rng.choice(_NAMES)}, {rng.choice(_NAMES)}, w)"
+                return [
+                    f"{target} = (a + {call} + b + c) * 0.3" if features.rewrites and n % 2 else f"{target} = {call}"
+                ]
             case "if":
                 return [f"if {self._condition()}:", *_indented(self._block(depth - 1, loop, False))]
             case "if else":

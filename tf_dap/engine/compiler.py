@@ -90,6 +90,7 @@ class _Compiler:
         self._required = self._add_work()
         self._nodes = sorted(self._subgraph.nodes, key=plan.index.__getitem__)
         self._last_users: dict[Input, list[Node]] = {}  # of each variable: its last write, and the reads since
+        self._stand_ins: dict[Node, str] = {}
         self._gate: Gate | None = None
 
     def _add_work(self) -> set[Node]:
@@ -133,6 +134,7 @@ class _Compiler:
                 self._copy(node)
         returned = {plan.definition.through_identities(slot) for slot in job.outputs}
         outputs = [*job.outputs, *(slot for slot in plan.fusion.needed_outside(self._nodes) if slot not in returned)]
+        outputs += plan.fusion.read_past_a_control_input(self._nodes)
         results = [(self._output(slot), plan.definition.dtypes[slot]) for slot in outputs]
         results += [(flag, BOOL) for flag in flags.values()]
         if self._gate:
@@ -166,7 +168,7 @@ class _Compiler:
             producer, shape = definition.producers[key.slot], self._plan.shape_of(key.slot)
             if producer is None and key.slot in definition.proto.arg_attr:
                 proto.arg_attr[index].CopyFrom(definition.proto.arg_attr[key.slot])
-            elif producer and producer.op not in ops.PYTHON_CALLS and shape is not None:
+            elif producer and not ops.hides_shapes(producer.proto) and shape is not None:
                 execution.set_argument_shape(proto, index, tf.TensorShape(shape))
         return self._arguments[key]
 
@@ -180,11 +182,23 @@ class _Compiler:
         waits_for = [*subgraph.control_inputs(node), *self._order_uses(node, inputs)]
         waits_for = [earlier for earlier in dict.fromkeys(waits_for) if earlier in subgraph.nodes]
         after = [f"^{earlier.proto.name}" for earlier in waits_for]
+        if not (node.stateful or self._plan.under_xla):
+            left_out = (each for each in node.after if each not in waits_for and (each.after or each.op != "NoOp"))
+            after += map(self._stand_in, left_out)
         after += self._gate.control_inputs(node, inputs, waits_for) if self._gate else []
         copy = self._writer.copy(node.proto, [*map(self._spell, inputs), *after])
         self._writer.proto.signature.is_stateful |= node.stateful
         if node in self._required or (node.stateful and not node.bodies and node in self._plan.definition.must_run):
             self._writer.require(copy)
+
+    def _stand_in(self, earlier: Node) -> str:
+        """A control input in the place of a node that is not here. Some rewrites spare an op that has one."""
+        if earlier not in self._stand_ins:
+            name = self._writer.node(
+                "GuaranteeConst", [self._writer.constant(True, BOOL)], T=BOOL
+            ).name  # it is stateful
+            self._stand_ins[earlier] = f"^{name}"
+        return self._stand_ins[earlier]
 
     def _order_uses(self, node: Node, inputs: Sequence[Input | Slot]) -> list[Node]:
         """The earlier users of its variables that a node must wait for. The control edges between may be left out."""

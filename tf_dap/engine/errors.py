@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_dap.engine.target import Activation, Target
 from tf_dap.tf_internals import execution
 
-_OUR_NAMES = re.compile(r"_tf_dap_\d+|[\w./>-]+/tf_dap_call/")
+_OUR_NAMES = re.compile(r"_tf_dap_\d+|(?<=\{\{node )\S+/tf_dap_call/|tf_dap_call/")
 
 
 def without_our_names(error: tf.errors.OpError) -> tf.errors.OpError:

@@ -31,6 +31,7 @@ class Fusion:
         self._same_node: dict[Node, Node] = {}
         self._users: dict[Slot, set[Node]] = {}
         self._foldable: set[Slot] = set()
+        self._shapeless: set[Slot] = set()  # to the optimizer. As a segment's argument, one would gain a shape.
         self._known: dict[Slot, bool] = {}
         self._merge_equal_nodes(nodes)
         self._results = set(map(self._merged, results))
@@ -43,6 +44,8 @@ class Fusion:
         first_of: dict[Hashable, Node] = {}
         for node in nodes:
             inputs = tuple(map(self._merged, node.inputs))
+            if ops.hides_shapes(node.proto) or not self._shapeless.isdisjoint(node.inputs):
+                self._shapeless.update(node.outputs)
             if node.op in _PASSING_ON:
                 self._same_slot[node.outputs[0]] = inputs[0]
                 continue
@@ -65,7 +68,7 @@ class Fusion:
         if self._under_xla:  # it copies a cheap op into each of its users
             return node.op.startswith(_NEVER_FUSED_BY_XLA)
         if slot not in self._known:
-            self._known[slot] = self._spreads(self._merged(slot))
+            self._known[slot] = slot not in self._shapeless and self._spreads(self._merged(slot))
         return self._known[slot]
 
     def _leaves(self, slot: Slot) -> bool:
@@ -110,6 +113,17 @@ class Fusion:
                 node = self._definition.producers[slot]
                 todo.extend(node.inputs if node and not self.is_materialized(slot) else ())
         return set(filter(self.is_materialized, seen))
+
+    def read_past_a_control_input(self, nodes: Collection[Node]) -> list[Slot]:
+        """The identities among these nodes that have a control input, each once for every reader that is left out.
+
+        The optimizer keeps such an Identity or not by how many readers it has, and orders a sum by its name.
+        """
+        inside = set(nodes)
+        waiting = {node.outputs[0] for node in nodes if node.op == "Identity" and node.after}
+        floats = {slot for slot in waiting if self._definition.dtypes[slot] not in (RESOURCE, VARIANT)}
+        others = (node for node in self._order if node not in inside) if floats and not self._under_xla else ()
+        return [slot for node in others for slot in node.inputs if slot in floats]
 
     def needed_outside(self, nodes: Collection[Node]) -> list[Slot]:
         """The outputs of these nodes that others take. A function of only these must return them, to fuse as before."""

@@ -101,7 +101,7 @@ def _write(
     own = spellings[scope] = [*arguments, *(scope.prefix + name for name in source.spellings[len(arguments) :])]
     for node, callee in scope.callees.items():
         for index, slot in enumerate(node.outputs):
-            own[slot] = f"{callee.prefix}tf_dap_out{index}:output:0"
+            own[slot] = f"{_edge(callee, 'output', index)}:output:0"
     for node in source.nodes:
         after = [f"^{scope.prefix}{earlier.proto.name}" for earlier in node.after]
         after += start if node.op in ops.CALLS or not (node.inputs or after) else []
@@ -123,12 +123,17 @@ def _write_call(
     start = [f"^{prefix}tf_dap_start"] if after else []
     for index, slot in enumerate(call.inputs):
         passed = writer.node("Identity", [spellings[scope][slot], *start], T=source.dtypes[index])
-        passed.name = f"{prefix}tf_dap_in{index}"
+        passed.name = _edge(callee, "input", index)
     _write(
-        writer, callee, [f"{prefix}tf_dap_in{i}:output:0" for i in range(len(call.inputs))], start, device, spellings
+        writer,
+        callee,
+        [f"{_edge(callee, 'input', i)}:output:0" for i in range(len(call.inputs))],
+        start,
+        device,
+        spellings,
     )
     for index, slot in enumerate(source.results):
-        writer.node("Identity", [spellings[callee][slot]], T=source.dtypes[slot]).name = f"{prefix}tf_dap_out{index}"
+        writer.node("Identity", [spellings[callee][slot]], T=source.dtypes[slot]).name = _edge(callee, "output", index)
     required = [f"^{prefix}{name}" for name in sorted(source.proto.control_ret.values())]
     writer.node("NoOp", required or start).name = scope.prefix + call.proto.name  # for those that wait for the call
 
@@ -145,8 +150,9 @@ def _find_nodes(scope: Scope, by_name: dict[str, Node]) -> None:
     for own in scope.function.definition.nodes:
         node = by_name[scope.prefix + own.proto.name]
         if callee := scope.callees.get(own):
-            callee.entry = [by_name[f"{callee.prefix}tf_dap_{end}"] for end in ("start", *_ends("in", own.inputs))]
-            callee.exit = [*(by_name[f"{callee.prefix}tf_dap_{end}"] for end in _ends("out", own.outputs)), node]
+            callee.entry = [by_name[f"{callee.prefix}tf_dap_start"]]
+            callee.entry += (by_name[_edge(callee, "input", index)] for index in range(len(own.inputs)))
+            callee.exit = [*(by_name[_edge(callee, "output", index)] for index in range(len(own.outputs))), node]
             first = scope.slots[own.outputs[0]] if own.outputs else 0
             inputs, outputs = [scope.slots[slot] for slot in own.inputs], range(first, first + len(own.outputs))
             node = callee.call = replace(own, inputs=inputs, outputs=outputs, after=[])
@@ -154,5 +160,6 @@ def _find_nodes(scope: Scope, by_name: dict[str, Node]) -> None:
         scope.nodes[own.name] = node
 
 
-def _ends(kind: str, slots: list[Slot] | range) -> list[str]:
-    return [f"{kind}{index}" for index in range(len(slots))]
+def _edge(callee: Scope, side: str, index: int) -> str:
+    """The name of an Identity that leads into or out of a call. It sorts as TensorFlow's own does."""
+    return f"Func/{callee.prefix}{side}/_{index:04}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tf_dap.tf_internals.execution import NameAttrList, NodeDef
+from tf_dap.tf_internals.execution import NameAttrList, NodeDef, must_compile
 
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 IFS = frozenset({"If", "StatelessIf"})
@@ -108,6 +108,11 @@ def touches_only_variables(op: str, is_stateful: bool) -> bool:
     is_per_run = op.startswith(("TensorArray", "Stack", "Ref")) or op in ASSERTIONS | CALLS | IFS | CASES | WHILES
     is_read = (op in READS and not op.startswith("Lookup")) or op == "IsVariableInitialized"
     return op not in PYTHON_CALLS and (not is_stateful or is_per_run or is_read or changes_only_variables(op))
+
+
+def hides_shapes(node: NodeDef) -> bool:
+    """Whether the optimizer cannot tell the shapes of a node's outputs, although tracing may have known them."""
+    return node.op in PYTHON_CALLS or must_compile(node)
 
 
 def spares_variables(node: NodeDef) -> bool:

@@ -28,6 +28,7 @@ from tf_dap.sessions.copy import GraphCopy
 from tf_dap.sessions.functions import RunFunction
 from tf_dap.sessions.run import ProbedRun
 from tf_dap.sessions.tensor_filters import TensorFilters
+from tf_dap.sessions.writers import RunKey
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.tf_internals import graphs, sessions
 from tf_dap.tf_internals.execution import FunctionDef
@@ -41,7 +42,7 @@ class _Session:
 
     copy: GraphCopy
     is_adopted: bool = False
-    functions: dict[tuple[Any, ...], RunFunction] = field(default_factory=dict)
+    functions: dict[RunKey, RunFunction] = field(default_factory=dict)
     runs: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     tensor_filters: TensorFilters = field(default_factory=dict)
     stops_at_next_run: bool = False
@@ -134,13 +135,14 @@ class Sessions:
 
     def _run(self, session: Any, request: Callable[[], sessions.Request], as_usual: Callable[[], Any]) -> Any:
         state = self._sessions.get(session)
-        if state and state.copy.armed_runs:
-            with self._calls.unheard(), contained(self._host, "looking at a Session.run"):
-                state.copy.note_run(request())
-        if not (state and state.is_adopted) or self._host.is_evaluating():
+        if not (state and state.is_adopted):
             return as_usual()
+        with state.copy.writers.running(RunKey.of(asked := request())):
+            return as_usual() if self._host.is_evaluating() else self._debug(session, state, asked, as_usual)
+
+    def _debug(self, session: Any, state: _Session, request: sessions.Request, as_usual: Callable[[], Any]) -> Any:
         number = next(state.runs)
-        observer = self._calls.session_observer(sys._getframe(1))
+        observer = self._calls.session_observer(sys._getframe(2))
         observer.tensor_filters = state.tensor_filters
         if state.stops_at_next_run:
             state.stops_at_next_run = False
@@ -148,11 +150,11 @@ class Sessions:
         armed = observer.breakpoints()
         if armed.lines or armed.names or armed.faults or state.tensor_filters or observer.step():
             with self._calls.unheard():
-                if planned := self._plan(session, state, request, observer):
+                if run := self._plan(session, state, request, observer):
                     watch = SessionWatch(armed.faults, self._calls.fault_stops(observer)) if armed.faults else None
                     start = functools.partial(self._calls.workers.start, "Session.run")
                     try:
-                        return planned[0].run(session, planned[1], observer, start, watch, number)
+                        return run.run(session, request, observer, start, watch, number)
                     finally:
                         observer.finish()
         return as_usual()
@@ -166,15 +168,13 @@ class Sessions:
             with self._calls.unheard(), self._host.evaluating():
                 self._host.stop(cast(Any, caller), None)
 
-    def _plan(
-        self, session: Any, state: _Session, request: Callable[[], sessions.Request], observer: CallObserver
-    ) -> tuple[ProbedRun, sessions.Request] | None:
+    def _plan(self, session: Any, state: _Session, asked: sessions.Request, observer: CallObserver) -> ProbedRun | None:
         function = None
         with contained(self._host, "planning a Session.run, so it runs undebugged"):
-            asked, armed, step = request(), observer.breakpoints(), observer.step()
+            armed, step = observer.breakpoints(), observer.step()
             if state.tensor_filters:
                 armed = Breakpoints(armed.lines, armed.names | {"*"}, armed.faults)
-            key = tuple(asked.feeds), tuple(asked.fetches), tuple(asked.targets)
+            key = RunKey.of(asked)
             if not (function := state.functions.get(key)):
                 function = state.functions[key] = RunFunction(state.copy.library, source_map_of(session.graph), asked)
                 self._statuses.on_first_run(function)
@@ -184,7 +184,7 @@ class Sessions:
             if not (armed.faults or function.holds(armed) or (step and any(map(step.ends_at, events)))):
                 return None
             variant = "probed", armed.names, armed.faults.nan, armed.faults.op_errors
-            return function.cached(variant, lambda: ProbedRun(function, armed, state.copy)), asked
+            return function.cached(variant, lambda: ProbedRun(function, armed, state.copy))
         if function:
             function.is_broken = True
         return None

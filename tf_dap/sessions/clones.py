@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_dap.engine.plan import Plan
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Node, Slot
-from tf_dap.graph.writer import BOOL
+from tf_dap.graph.writer import BOOL, RESOURCE
 from tf_dap.sessions.probes import Layout, Probe, is_probed
 from tf_dap.sessions.regions import Loops, Region
 from tf_dap.sessions.substitutes import Route, Substitutes
@@ -189,10 +189,16 @@ class Clone:
         return self.nodes[-1]
 
 
+def holds_state(node: NodeDef) -> bool:
+    """Whether a node gives the handle of a variable, table or queue that outlives the run."""
+    outputs = execution.signature_of(node.op).output_arg if "shared_name" in node.attr else ()
+    return any(output.is_ref or output.type == RESOURCE for output in outputs)
+
+
 def is_shared(node: NodeDef, inputs: Iterable[NodeDef | None]) -> bool:
     """Whether clones use the original node: it waits for nothing, and may keep state in its kernel."""
     if any(source.startswith("^") for source in node.input):
         return False
-    if ops.is_seeded(node):
+    if ops.is_seeded(node) or holds_state(node):
         return all(source and source.op == "Const" and not source.input for source in inputs)
     return not node.input and ("shared_name" in node.attr or node.op in ("Const", "Placeholder", "PlaceholderV2"))

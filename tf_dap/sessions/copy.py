@@ -11,8 +11,9 @@ import tensorflow as tf
 from tf_dap.graph import ops
 from tf_dap.graph.functions import Function, Library
 from tf_dap.sessions.clones import is_shared
-from tf_dap.sessions.functions import GraphLibrary, needed_ops
+from tf_dap.sessions.functions import GraphLibrary
 from tf_dap.sessions.substitutes import Substitutes
+from tf_dap.sessions.writers import Writers
 from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.tf_internals import sessions
 from tf_dap.tf_internals.execution import FunctionDef, NodeDef
@@ -30,9 +31,7 @@ class GraphCopy:
         self._graph = graph
         self._functions: set[str] = set()
         self._reads: set[str] = set()
-        self._writing: dict[tuple[str, ...], bool] = {}
-        self.armed_runs: dict[object, bool] = {}
-        """Those in progress, and whether each has had the variables to itself."""
+        self.writers = Writers(self.library)
 
     def catch_up(self) -> None:
         added = self._graph.get_operations()[self.op_count :]
@@ -54,25 +53,6 @@ class GraphCopy:
 
     def shape_of(self, tensor: str) -> tf.TensorShape:
         return self._graph.get_tensor_by_name(tensor).shape
-
-    def note_run(self, request: sessions.Request) -> None:
-        """A run begins while armed ones are in progress, on another thread or in the console."""
-        key = *request.feeds, "", *request.fetches, *request.targets
-        if key not in self._writing:
-            roots = [
-                self._graph.get_operation_by_name(name.partition(":")[0]) for name in key[len(request.feeds) + 1 :]
-            ]
-            needed = [op.node_def for op in needed_ops(roots, request.feeds)]
-            inner = {
-                op
-                for node in needed
-                for name in ops.bodies(node)
-                for f in self.library[name].family
-                for op in f.outline.op_types
-            }
-            self._writing[key] = any(map(ops.changes_only_variables, {*inner, *(node.op for node in needed)}))
-        if self._writing[key]:
-            self.armed_runs.update(dict.fromkeys(self.armed_runs.copy(), False))
 
     def read_variable(self, session: Any, name: str) -> tf.Tensor:
         """As it is now, by a run of its own."""

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tf_dap.engine.plan import Plan
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Node, Slot
-from tf_dap.sessions.clones import is_shared
+from tf_dap.sessions.clones import holds_state, is_shared
 from tf_dap.sessions.copy import GraphCopy
 from tf_dap.sessions.regions import Region, Regions
 from tf_dap.tf_internals import sessions
@@ -42,7 +42,7 @@ class Rerun:
         variables = [node for node in live if node.op in sessions.VARIABLE_OPS]
         writes = any(map(ops.changes_only_variables, (op for f in plan.function.family for op in f.outline.op_types)))
         self._effects = {node for node in live if not self._is_repeatable(node)}
-        self._cloned = {node for node in live if node in self._effects or not is_shared(node.proto, ())}
+        self._cloned = {node for node in live if node in self._effects or not self._is_shared(node)}
         self._cloned.update(variables if writes else ())
         for node in self._effects:
             if regions.of_node[node] != Region() or node.bodies:
@@ -84,8 +84,11 @@ class Rerun:
         if node.bodies:
             inner = {op for name in node.bodies for f in library[name].descendants() for op in f.outline.op_types}
             return all(ops.touches_only_variables(op, library.signature_of(op).is_stateful) for op in inner)
-        holds_state = not node.inputs and "shared_name" in node.proto.attr
-        return holds_state or node.op == "Print" or ops.touches_only_variables(node.op, node.stateful)
+        return holds_state(node.proto) or node.op == "Print" or ops.touches_only_variables(node.op, node.stateful)
+
+    def _is_shared(self, node: Node) -> bool:
+        producers = map(self._plan.definition.producers.__getitem__, node.inputs)
+        return is_shared(node.proto, (producer.proto if producer else None for producer in producers))
 
     def _name(self, node: Node) -> str:
         return node.name + self._suffix * (node in self._cloned)
@@ -136,7 +139,7 @@ class Rerun:
         elif node.op == "Print":
             clone.attr["first_n"].i = 0
         elif node.op in sessions.VARIABLE_OPS:
-            clone.attr["shared_name"].s = name.encode()
+            clone.attr["shared_name"].s = (clone.attr["shared_name"].s or node.name.encode()) + self._suffix.encode()
             self._saves.append(self._assignment(name, node.name, node))
             self._stores.append(self._assignment(node.name, name, node))
 

@@ -22,6 +22,7 @@ from tf_dap.sessions.copy import GraphCopy
 from tf_dap.sessions.functions import RunFunction
 from tf_dap.sessions.probes import Probe, Purpose
 from tf_dap.sessions.rerun import CannotRerun, Rerun
+from tf_dap.sessions.writers import RunKey
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.tf_internals import Tensors, execution, sessions
 
@@ -74,24 +75,20 @@ class ProbedRun:
         watch: Watch | None,
         number: int,
     ) -> list[object]:
-        armed_runs, rerun, count = self._copy.armed_runs, self._rerun, len(request.fetches)
-        is_alone = not armed_runs
-        with self._lock, execution.eagerly():
-            armed_runs[self] = is_alone
-            try:
-                rerun = rerun if rerun and is_alone and rerun.save_variables(session) else None
-                asked = self._clone.request(request, rerun.wanted if rerun else ())
-                outcome = start(lambda: self._copy.stand_in.run(session, asked))
-                is_edited = self._serve_until(outcome, session, observer, watch, number)
-                if rerun and armed_runs[self] and not is_edited:
-                    with observer.contained("repeating a Session.run without its probes"):
-                        results = rerun.run(session, request, outcome.result()[count:])
-                        if armed_runs[self]:
+        writers, rerun, count = self._copy.writers, self._rerun, len(request.fetches)
+        with self._lock, execution.eagerly(), writers.others_beside(RunKey.of(request)) as others:
+            rerun = rerun if rerun and rerun.save_variables(session) else None
+            asked = self._clone.request(request, rerun.wanted if rerun else ())
+            outcome = start(lambda: self._copy.stand_in.run(session, asked))
+            is_edited = self._serve_until(outcome, session, observer, watch, number)
+            if rerun and not (is_edited or writers.are_among(others)):
+                with observer.contained("repeating a Session.run without its probes"):
+                    results = rerun.run(session, request, outcome.result()[count:])
+                    with writers.lock:  # or another thread's update could be lost
+                        if not writers.are_among(others):
                             rerun.store_variables(session)
                             return results
-                return outcome.result()[:count]
-            finally:
-                del armed_runs[self]
+            return outcome.result()[:count]
 
     def _serve_until(
         self,

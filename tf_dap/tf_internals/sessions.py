@@ -201,10 +201,10 @@ class StandInGraph:
         options.inter_op_thread_pool = -1
         feeds = {self._output(name): value for name, value in request.feeds.items()}
         targets = [self._graph.get_operation_by_name(name)._c_op for name in request.targets]
+        fetches = list(dict.fromkeys(request.fetches))  # a session handle cannot be fetched twice
         with _buffer(options.SerializeToString()) as serialized:
-            return list(
-                _run(session, serialized, feeds, [*map(self._output, request.fetches)], targets, request.metadata)
-            )
+            results = _run(session, serialized, feeds, [*map(self._output, fetches)], targets, request.metadata)
+        return [*map(dict(zip(fetches, results, strict=True)).get, request.fetches)]
 
     def _output(self, name: str) -> Any:
         return self._graph.get_tensor_by_name(name)._as_tf_output()
