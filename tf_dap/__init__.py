@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from tf_dap.wrapper import DebugWrapperSession
 
 __version__ = "0.1.0"
-__all__ = ["DebugWrapperSession", "disable", "enable", "listen"]
+__all__ = ["DebugWrapperSession", "disable", "enable", "listen", "tfd"]
 
 
 def enable(*, nan: bool = False, op_errors: bool = False) -> None:
@@ -41,6 +41,20 @@ def listen(
     from tf_dap import api
 
     return api.listen(address, wait_for_client, allow_remote)
+
+
+class _Helpers:
+    """The console's `tfd`, for a program that has a `tfd` of its own. It serves the frame being evaluated in."""
+
+    def __getattr__(self, name: str) -> Any:
+        from tf_dap.frames.graph_frame import GraphFrame, evaluating
+
+        if evaluating.frame is None:
+            raise AttributeError(f"tf_dap.tfd.{name} works only in an expression at a stop in a graph")
+        return getattr(GraphFrame.console_helpers(evaluating.frame), name)
+
+
+tfd = _Helpers()
 
 
 def load_ipython_extension(shell: object) -> None:

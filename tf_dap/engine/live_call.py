@@ -277,7 +277,7 @@ class LiveCall(Values):
         overlay = Overlay(self)
         outer, self._before_look = self._before_look, overlay.notice_assignments
         try:
-            with handles.redirected(overlay.handle_for):
+            with handles.redirected(lambda real, _: overlay.handle_for(real)):
                 yield
         finally:
             self._before_look = outer

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
 
@@ -14,7 +14,10 @@ from tf_dap.engine.plan import Plan
 from tf_dap.graph.definition import Node, Slot
 from tf_dap.graph.inlining import Scope
 from tf_dap.source_map.events import Call, Event
-from tf_dap.source_map.snapshots import NotAvailable, Ref, Refused
+from tf_dap.source_map.snapshots import Items, NotAvailable, Ref, Refused, Snapshot, Unknown, live_or_snapshot
+from tf_dap.tf_internals import layer_calls
+
+T = TypeVar("T")
 
 
 class Activation(abc.ABC):
@@ -29,6 +32,8 @@ class Activation(abc.ABC):
         self.position = 0
         self.depth: int = parent.depth + parent.plan.scopes[via].depth + 1 if parent and via else 0
         self.call_number: int = parent.call_number if parent else 0
+        self.console_names: dict[tuple[Scope, Call], dict[str, object]] = {}
+        """What the user has named in the console, for each frame that began in this activation."""
         self.is_over = False  # it is only being looked back at, so an edit would reach nothing
 
     @abc.abstractmethod
@@ -129,7 +134,32 @@ class Target(NamedTuple):
         return found
 
     def tensor(self, ref: Ref) -> tf.Tensor:
-        return self.activation.tensor(ref, self)
+        return layer_calls.with_mask(self.activation.tensor(ref, self), ref.mask and self._mask(ref.mask))
+
+    def _mask(self, snapshot: Snapshot) -> object:
+        if type(snapshot) is Items:
+            return [*map(self._mask, snapshot.flat())]
+        try:
+            return self.activation.tensor(snapshot, self) if type(snapshot) is Ref else live_or_snapshot(snapshot)
+        except NotAvailable as reason:
+            return Unknown(f"its mask is not available: {reason}")
+
+    def events(self) -> list[Event]:
+        """The recorded lines of the outermost function, and of all that it runs."""
+        outermost = self.chain()[-1].scope.function
+        return [event for function in outermost.family for event in function.source_map.events]
+
+    def cached(self, make: Callable[[list[Event]], T]) -> T:
+        """What is made only once from those."""
+        return self.chain()[-1].scope.function.cached(make, lambda: make(self.events()))
+
+    def console_names(self, call: Call) -> dict[str, object]:
+        """Those of one frame. A branch or a loop's body belongs to the frame around it."""
+        caller = self.caller()
+        site = caller and caller[0].activation.plan.sites[caller[1]]
+        if caller and site and self.activation.is_block_of(call, site.call):
+            return caller[0].console_names(site.call)
+        return self.activation.console_names.setdefault((self.scope, call), {})
 
     def is_reached(self) -> bool:
         return self.activation.is_reached()

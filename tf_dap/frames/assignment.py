@@ -110,6 +110,8 @@ def _part(snapshot: Snapshot, link: Link) -> Snapshot:
         return snapshot.attributes.get(link.key, ABSENT)
     if type(snapshot) is not Items:
         return ABSENT
+    if link.is_attribute and link.key in snapshot.attributes:
+        return snapshot.attributes[link.key]
     entries, key = snapshot.entries(), link.key
     if link.is_attribute and key in (fields := getattr(snapshot.kind, "_fields", ())):
         key = fields.index(key)

@@ -22,7 +22,8 @@ def prepared(frame: GraphFrame, source: str, say: Callable[[str], None]) -> Iter
     names = dict(before)
     targets = names[_TARGETS] = _Targets(frame, before, say)
     try:
-        yield _redirect_assignments(source), names
+        with frame.as_on_the_line():
+            yield _redirect_assignments(source), names
         del names[_TARGETS]
         for name, value in names.items():  # bound by `import`, `def` or `:=`
             if value is not before.get(name, ABSENT) and name != "__builtins__":

@@ -3,18 +3,34 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
-import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from typing import Any, Protocol
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import Any, ClassVar, Protocol, TypeVar
 
+from tf_dap.frames import stale
+from tf_dap.frames.draws import Draws
 from tf_dap.frames.restore import Restorer
 from tf_dap.frames.shadow import ShadowFrame
-from tf_dap.source_map.events import Event
-from tf_dap.source_map.snapshots import ABSENT, Ref, cell_value
+from tf_dap.record.frameworks import is_framework_module
+from tf_dap.source_map.events import Call, Event
+from tf_dap.source_map.snapshots import ABSENT, Ref, cell_value, live_or_snapshot
 
-_ALWAYS_AT_HAND = {"tf": "tensorflow", "np": "numpy", "tfd": None}
+T = TypeVar("T")
+_ALWAYS_AT_HAND = {"tf": "tensorflow", "np": "numpy", "tf_dap": "tf_dap", "tfd": None}
+
+
+class _Evaluating(threading.local):
+    """The frame in which one thread is evaluating an expression."""
+
+    frame: GraphFrame | None = None
+
+
+evaluating = _Evaluating()
 
 
 class Execution(Protocol):
@@ -29,6 +45,9 @@ class Execution(Protocol):
     def replace(self, ref: Ref, tensor: Any) -> None: ...
     def facts(self, event: Event) -> Mapping[str, str]: ...
     def is_reached(self) -> bool: ...
+    def events(self) -> list[Event]: ...
+    def cached(self, make: Callable[[list[Event]], T]) -> T: ...
+    def console_names(self, call: Call) -> dict[str, object]: ...
 
 
 class GraphFrame(ShadowFrame):
@@ -39,7 +58,9 @@ class GraphFrame(ShadowFrame):
 
     op_name: str | None = None
     """Of the op that the stop is about, if it is about one."""
-    console_helpers: Callable[[GraphFrame], object] | None = None
+    # These need TensorFlow, so the runtime sets them.
+    console_helpers: ClassVar[Callable[[GraphFrame], object]]
+    enter_layer_call: ClassVar[Callable[[Mapping[str, object]], AbstractContextManager[None]]]
 
     def __init__(
         self, event: Event, execution: Execution, below: Callable[[], Any], top: GraphFrame | None = None
@@ -51,10 +72,13 @@ class GraphFrame(ShadowFrame):
         """The graph that holds the op which runs next. It can be library code that this frame has called."""
         self._below = below
         self._top = top
-        self._restorer = Restorer(execution.tensor)
+        self._restorer = Restorer(execution.tensor, event.moment)
         self._restored: dict[str, Any] = {}
-        self.extras: dict[str, Any] = {}
+
+    @functools.cached_property
+    def extras(self) -> dict[str, Any]:
         """Names made in the console."""
+        return self.execution.console_names(self.event.call)
 
     @functools.cached_property
     def _callers(self) -> list[GraphFrame]:
@@ -86,29 +110,60 @@ class GraphFrame(ShadowFrame):
     def facts(self) -> Mapping[str, str]:
         return self.execution.facts(self.event)
 
+    def stale_values(self) -> dict[str, str]:
+        """What the graph took from Python when it was traced, and would not get if it were traced again."""
+        return stale.rows(self.execution.events()) | self.execution.cached(Draws.among).rows
+
     def note(self, expression: str) -> str | None:
         """What there is to say about a name, attribute or item, beyond its value."""
         try:
-            path = ast.unparse(ast.parse(expression.strip()))
-            self.lookup(re.split(r"[.\[]", path)[0])
-        except (SyntaxError, KeyError):
+            node = ast.parse(expression.strip(), mode="eval").body
+            if isinstance(node, ast.Name) and (drawn := self.execution.cached(Draws.among).note(self.event, node.id)):
+                return drawn
+            if any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node)):
+                return None
+            root = node.value if isinstance(node, ast.Attribute | ast.Subscript) else node
+            owner = eval(compile(ast.Expression(root), "<note>", "eval"), self.event.call.globals, self.f_locals)
+        except Exception:
             return None
-        return self._restorer.notes.get(path)
+        return self._restorer.note(ast.unparse(node), owner, getattr(node, "attr", ""))
 
     def refresh(self) -> None:
         """Forget the values that were shown. The console may have changed one, or a copy that it was handed."""
         for frame in self.stack():
             frame._restored.clear()
-            frame._restorer.notes.clear()
+            frame._restorer = Restorer(frame.execution.tensor, frame.event.moment)
+
+    @contextlib.contextmanager
+    def as_on_the_line(self, names: Iterable[str] | None = None) -> Iterator[None]:
+        """Around evaluating an expression. `names` are those in it, if they are known and speed matters."""
+        outer, evaluating.frame = evaluating.frame, self
+        try:
+            if names is not None and not any(map(self._may_be_called, names)):
+                yield
+                return
+            event, restorer = self.event, self._restorer
+            guard = stale.refused_in_calls(event.moment, restorer.present) if event.moment else contextlib.nullcontext()
+            with GraphFrame.enter_layer_call(restorer.restore(event.layer_call, "") or {}), guard:
+                yield
+        finally:
+            evaluating.frame = outer
+
+    def _may_be_called(self, name: str) -> bool:
+        """False for a tensor, a number, a module or an attribute's name, which run no code of the program's."""
+        event = self.event
+        found = event.locals.get(name, event.call.globals.get(name, self.extras.get(name)))
+        if issubclass(type(found := live_or_snapshot(found)), ModuleType):
+            return not is_framework_module(vars(found).get("__name__"))
+        return type(found) not in (Ref, type(None), bool, int, float, str)
 
     def lookup(self, name: str) -> Any:
+        if name in self.event.locals or (name in self.event.globals and name not in self.extras):
+            return self._restore(name)
         if name in self.extras:
             return self.extras[name]
-        if name in self.event.locals or name in self.event.globals:
-            return self._restore(name)
         if name in _ALWAYS_AT_HAND and name not in self.event.call.globals:
-            helpers = GraphFrame.console_helpers
-            return sys.modules[module] if (module := _ALWAYS_AT_HAND[name]) else helpers and helpers(self)
+            return sys.modules[module] if (module := _ALWAYS_AT_HAND[name]) else GraphFrame.console_helpers(self)
         raise KeyError(name)
 
     def namespace(self) -> dict[str, Any]:

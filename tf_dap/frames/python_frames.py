@@ -21,13 +21,15 @@ AnyFrame: TypeAlias = FrameType | ShadowFrame
 class _Locals(MutableMapping[str, Any]):
     """A Python frame's names, read and written through the functions given."""
 
-    def __init__(self, read: Callable[[], Mapping[str, Any]], write: Callable[[str, Any], None]) -> None:
+    def __init__(
+        self, read: Callable[[], Mapping[str, Any]], write: Callable[[str, Any], None], extras: dict[str, Any]
+    ) -> None:
         self._read = read
         self._write = write
-        self._extras: dict[str, Any] = {}  # what the console and the debugger add
+        self._extras = extras  # what the console and the debugger add
 
     def __getitem__(self, name: str) -> Any:
-        return self._extras[name] if name in self._extras else self._read()[name]
+        return {**self._extras, **self._read()}[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter({**self._read(), **self._extras})
@@ -54,9 +56,9 @@ class PythonFrame(ShadowFrame):
         self._globals = frame.f_globals
         self._back = back
         if traced:
-            self._locals = _Locals(lambda: _restored(traced.values()), traced.assign)
+            self._locals = _Locals(lambda: _restored(traced.values()), traced.assign, traced.console_names)
         else:
-            self._locals = _Locals(lambda: locals_of(frame), lambda *pair: assign_local(frame, *pair))
+            self._locals = _Locals(lambda: locals_of(frame), lambda *pair: assign_local(frame, *pair), {})
 
     @property
     def f_back(self) -> AnyFrame | None:

@@ -2,35 +2,67 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import itertools
 import operator
 import reprlib
 import sys
 from collections.abc import Callable, Mapping
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
-from typing import Any
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
+from tf_dap.frames import rebuild
+from tf_dap.frames.rebuild import StandIn
 from tf_dap.record.frameworks import is_framework_module
 from tf_dap.source_map import snapshots
+from tf_dap.source_map.history import History, Moment
 from tf_dap.source_map.snapshots import ABSENT, Constant, Handle, Instance, Items, NotAvailable, Ref, Snapshot, Unknown
 
-_PLAIN = (bool, int, float, complex, str, bytes, range)
-_NOT_COPIED = ("__del__", "__dict__", "__weakref__", "__slots__", "__class__", "__abstractmethods__")
+_CALLABLES = (FunctionType, MethodType, functools.partial)
+_AS_NOW = "as Python has it now"
+
+
+class _Note(NamedTuple):
+    """What to say beside a value. Python's present one is made into text only if it is asked for."""
+
+    text: str
+    now: object = ABSENT
+
+    def __str__(self) -> str:
+        return self.text if self.now is ABSENT else f"{self.text}; Python now has {reprlib.repr(self.now)}"
 
 
 class Restorer:
-    """Restores the snapshots of one frame. `tensor` gives the value of each symbolic tensor."""
+    """Restores the snapshots of one frame. `tensor` gives the value of each symbolic tensor.
 
-    def __init__(self, tensor: Callable[[Ref], Any]) -> None:
-        self._tensor = tensor
-        self.notes: dict[str, str] = {}
-        """What to say beside a value, by expression, such as `self.rate`."""
+    An object that is not as it was on the line, or that leads to one that is not, is given as a copy of the same class.
+    So its methods and properties see the graph's values too, and the program's own object is never touched.
+    """
+
+    def __init__(self, tensor: Callable[[Ref], Any], moment: Moment | None = None) -> None:
+        self._tensor, self._moment = tensor, moment
+        self._notes: dict[str | tuple[int, str], _Note] = {}  # by expression, or by an object's id and attribute
         self._rebuilding: dict[Handle, object] = {}  # for the objects that refer back to themselves
+        self._copies: dict[int, Any] = {}  # by the id of the original
+        self._originals: dict[int, tuple[object, object]] = {}  # a copy and its original, by the id of the copy
+        self._unfilled: list[Callable[[], object]] = []  # a model's layers can form a chain too long to recurse
+        self._needs_copy: dict[History, bool] = {}
+        self.present: dict[int, set[str]] = {}
+        """By the id of a copy, the attributes that it has from Python's present, as no traced code names them."""
+
+    def note(self, expression: str, owner: object = ABSENT, attribute: str = "") -> str | None:
+        """What there is to say about a value. A property usually keeps its value under its name with an underscore."""
+        keys = expression, (id(owner), attribute), (id(owner), f"_{attribute}")
+        return next((str(self._notes[key]) for key in keys if key in self._notes), None)
 
     def restore(self, snapshot: Snapshot, path: str, now: Any = ABSENT) -> Any:
         """The value for a snapshot. `now` is what Python has at `path` today, and is the result if nothing differs."""
+        value = self._restore(snapshot, path, now)
+        while self._unfilled:
+            self._unfilled.pop()()
+        return value
+
+    def _restore(self, snapshot: Snapshot, path: str, now: Any = ABSENT) -> Any:
         if type(snapshot) is Ref:
             try:
                 return self._tensor(snapshot)
@@ -46,180 +78,197 @@ class Restorer:
             if (value := snapshot.handle.get()) is ABSENT:
                 value = snapshot.remake() if snapshot.remake else Unknown("Python has freed this tensor")
         else:
-            value = now if _is_same(snapshot, now) else snapshot
-        if now is not ABSENT and value is not now and not snapshots.has_tensors(snapshot):
-            self.notes[path] = f"in the graph; Python now has {reprlib.repr(now)}"
+            value = now if snapshots.is_same(snapshot, now) else _unshared(snapshot)
+        is_pythons = not (type(value) is Unknown or snapshots.has_tensors(snapshot))
+        if is_pythons and now is not ABSENT and not self._stands_for(value, now):
+            self._notes[path] = _Note("in the graph", now)
         return value
 
+    def _stands_for(self, value: object, now: object) -> bool:
+        return value is now or self._originals.get(id(value), (None, ABSENT))[1] is now
+
     def _items(self, snapshot: Items, path: str, now: Any) -> Any:
-        is_dict = issubclass(snapshot.kind, dict)
+        is_dict, is_like = issubclass(snapshot.kind, dict), isinstance(now, snapshot.kind)
         current: Mapping[Any, Any] = {}
-        if isinstance(now, snapshot.kind):
-            flat = list(itertools.chain.from_iterable(now.items()) if is_dict else now)  # type: ignore[attr-defined, call-overload]
-            if len(flat) == snapshot.length and all(map(operator.is_, flat, snapshot.log)):
+        if is_like:
+            flat = list(itertools.chain.from_iterable(now.items()) if is_dict else now)
+            if len(flat) == snapshot.length and all(map(operator.is_, flat, snapshot.log)) and not snapshot.attributes:
                 return now
             current = dict(zip(flat[::2], flat[1::2], strict=True) if is_dict else enumerate(flat))
         recorded = snapshot.flat()
         keys: Any = range(len(recorded))
         if is_dict:
             found = map(snapshots.live_or_snapshot, recorded[::2], itertools.chain(current, itertools.repeat(ABSENT)))
-            keys, recorded = [self.restore(key, f"{path}.keys()") for key in found], recorded[1::2]
+            keys, recorded = [self._restore(key, f"{path}.keys()") for key in found], recorded[1::2]
         items = {
-            key: self.restore(item, f"{path}[{key!r}]", current.get(key, ABSENT))
+            key: self._restore(item, f"{path}[{key!r}]", current.get(key, ABSENT))
             for key, item in zip(keys, recorded, strict=True)
         }
-        if current and items.keys() == current.keys() and all(current[key] is items[key] for key in items):
+        held = {name: _attribute(now, name) if is_like else ABSENT for name in snapshot.attributes}
+        attributes = {
+            name: self._restore(part, f"{path}.{name}", held[name]) for name, part in snapshot.attributes.items()
+        }
+        pairs = [(item, current.get(key, ABSENT)) for key, item in items.items()]
+        pairs += zip(attributes.values(), held.values(), strict=True)
+        is_like = is_like and len(items) == len(current)
+        if is_like and all(itertools.starmap(operator.is_, pairs)):
             return now
-        return _container(snapshot.kind, items)
+        made = rebuild.container(snapshot.kind, items, attributes)
+        if is_like and all(itertools.starmap(self._stands_for, pairs)):
+            self._originals[id(made)] = made, now
+        return made
 
     def _instance(self, snapshot: Instance, path: str, original: Any) -> Any:
-        if original is ABSENT:
-            return (
-                self._rebuilding[snapshot.handle]
-                if snapshot.handle in self._rebuilding
-                else self._rebuild(snapshot, path)
-            )
+        if snapshot.handle in self._rebuilding:
+            return self._rebuilding[snapshot.handle]
+        if original is ABSENT or (snapshot.kind in _CALLABLES and snapshot.rest):
+            return self._rebuild(snapshot, path, original)
         if snapshot.replica is not None:
             return original.values[snapshot.replica]
-        changes = {}
-        for name, attribute in snapshot.attributes.items():
-            now = snapshots.stored_attribute(original, name)
-            if (value := self.restore(attribute, f"{path}.{name}", now)) is not now:
-                changes[name] = value
         if snapshot.too_large:
-            self.notes[path] = "as Python has it now; too large to record"
-        if not changes:
-            return original
-        # A copy of the same class, so that its methods and properties see the graph's values too.
-        if (copy := _blank(snapshot.kind)) is None:
-            return _StandIn(original, changes)
-        return _fill(copy, snapshots.own_attributes(original, snapshots.slots_of(snapshot.kind)) | changes)
+            self._notes[path] = _Note(f"{_AS_NOW}; too large to record")
+        elif _is_opaque(snapshot.kind):
+            self._notes[path] = _Note(_AS_NOW)
+        history = self._moment and self._moment.log.of(original)
+        is_due = history and id(original) not in self._copies and self._must_copy(history)
+        if history and is_due and (whole := self._copy(original, snapshot.kind)) is not None:
+            self._unfilled.append(lambda: self._fill_from(history, whole, original, snapshot, path))
+        recorded = snapshot.attributes if history else self._all_recorded(snapshot, original, path)
+        changes = self._changes(recorded, original, path)
+        copy = self._copies.get(id(original))
+        if copy is None and changes and (copy := self._copy(original, snapshot.kind)) is None:
+            return StandIn(original, changes)
+        self._note_attributes(original if copy is None else copy, recorded, path)
+        return original if copy is None else rebuild.fill(copy, changes)
 
-    def _rebuild(self, snapshot: Instance, path: str) -> Any:
-        """Make an object like one that Python has freed, without running any code of its class."""
+    def _all_recorded(self, snapshot: Instance, original: object, path: str) -> Mapping[str, Snapshot]:
+        """For an object with no history: what the line recorded to rebuild it serves as one."""
+        rest = snapshot.rest or {}
+        for name in (unread := [name for name in rest if not self._may_read(snapshot.kind, name)]):
+            if snapshots.differs(rest[name], _attribute(original, name)):
+                self._notes[f"{path}.{name}"] = _Note(_AS_NOW)
+        return {name: part for name, part in rest.items() if name not in unread} | snapshot.attributes
+
+    def _may_read(self, kind: type, name: str) -> bool:
+        return bool(self._moment and self._moment.log.may_read(kind, name))
+
+    def _changes(self, recorded: Mapping[str, Snapshot], original: object, path: str) -> dict[str, Any]:
+        held = {name: _attribute(original, name) for name in recorded}
+        values = {name: self._restore(part, f"{path}.{name}", held[name]) for name, part in recorded.items()}
+        return {name: value for name, value in values.items() if value is not held[name]}
+
+    def _note_attributes(self, owner: object, names: Mapping[str, object], path: str) -> None:
+        """Keep the notes by the object too, for an expression can get to it in other ways."""
+        self._notes.update({(id(owner), name): note for name in names if (note := self._notes.get(f"{path}.{name}"))})
+
+    def _copy(self, original: object, kind: type) -> Any:
+        if (copy := rebuild.blank(kind)) is not None:
+            self._copies[id(original)], self._originals[id(copy)] = copy, (copy, original)
+            rebuild.fill(copy, snapshots.own_attributes(original, snapshots.slots_of(kind)))
+        return copy
+
+    def _must_copy(self, root: History) -> bool:
+        """Whether an object, or any that it leads to, is not as it was on this line."""
+        assert self._moment
+        (log, tick), known = self._moment, self._needs_copy
+        holders: dict[History, list[History]] = {root: []}
+        todo, changed = [root], []
+        while todo:
+            if (history := todo.pop()) in known or not log.is_unchanged(history, tick):
+                changed += [history] * known.get(history, True)
+            for held in () if history in known else {each for state in history.around(tick) for each in state.holds}:
+                todo += [held] * (held not in holders)
+                holders.setdefault(held, []).append(history)
+        known.update({history: False for history in holders if history not in known})
+        while changed:
+            known[history := changed.pop()] = True
+            changed += [holder for holder in holders.pop(history, ()) if not known[holder]]
+        return known[root]
+
+    def _fill_from(self, history: History, copy: object, original: object, line: Instance, path: str) -> None:
+        """Give a copy the attributes that the line did not record, as its history has them."""
+        assert self._moment
+        then, now = history.at(self._moment.tick), history.read() or {}
+        then |= {name: part for name, part in (line.rest or {}).items() if type(then.get(name)) is Unknown}
+        shown, recorded, added = snapshots.instance_dict(copy), dict[str, Snapshot](), dict[str, object]()
+        for name in {**then, **now}:
+            if name in line.attributes or (name in shown and shown[name] is not now.get(name, ABSENT)):
+                continue  # a line has recorded it
+            has_changed = name not in then or snapshots.differs(then[name], now.get(name, ABSENT))
+            is_unread = (
+                has_changed and name in now and history.was_constant(name) and not self._may_read(line.kind, name)
+            )
+            if is_unread and not snapshots.has_tensors(then.get(name)):
+                self.present.setdefault(id(copy), set()).add(name)
+                self._notes[f"{path}.{name}"] = _Note(_AS_NOW)
+            elif name in then:
+                recorded[name] = then[name]
+            else:
+                added[name] = ABSENT
+        rebuild.fill(copy, added | self._changes(recorded, original, path))
+        self._note_attributes(copy, now, path)
+
+    def _rebuild(self, snapshot: Instance, path: str, original: Any) -> Any:
+        """Make an object like one that Python has freed, or a function with the line's values in its closure."""
         kind, recorded = snapshot.kind, (snapshot.rest or {}) | snapshot.attributes
-        blank = None if snapshot.rest is None else _blank(kind, recorded)
+        blank = None if snapshot.rest is None else rebuild.blank(kind, recorded)
         if blank is not None:
             self._rebuilding[snapshot.handle] = blank
+        held = {} if original is ABSENT else _parts_of_callable(original, recorded)
         try:
-            state = {name: self.restore(part, f"{path}.{name}") for name, part in recorded.items()}
+            state = {
+                name: self._restore(part, f"{path}.{name}", held.get(name, ABSENT)) for name, part in recorded.items()
+            }
         finally:
             self._rebuilding.pop(snapshot.handle, None)
-        lost = [recorded[name] for name, value in state.items() if type(value) in (Unknown, _StandIn)]
+        if held and all(value is held[name] for name, value in state.items()):
+            return original
+        lost = [recorded[name] for name, value in state.items() if type(value) in (Unknown, StandIn)]
         if kind is MethodType and state and type(state["__func__"]) is not Unknown:
             return MethodType(state["__func__"], state["__self__"])
         if kind is functools.partial and state and not lost:
             return functools.partial(state["func"], *state["args"], **state["keywords"])
         if blank is not None and (kind is FunctionType or not any(_is_vital(part, kind) for part in lost)):
-            return _fill(blank, state)
+            if kind is FunctionType and original is not ABSENT:
+                vars(blank).update(vars(original))
+            return rebuild.fill(blank, state)
         if snapshot.too_large:
             return Unknown(f"this {kind.__name__} was too large to record")
         verb = "Python has freed" if kind.__weakrefoffset__ else "tf-dap does not keep"
         freed = Unknown(f"{verb} this {kind.__name__}")
-        return _StandIn(freed, state) if state else freed
+        return StandIn(freed, state) if state else freed
+
+
+def _attribute(owner: object, name: str) -> Any:
+    if name in ("default_factory", "maxlen") and name not in snapshots.instance_dict(owner):
+        return getattr(owner, name, ABSENT)
+    return snapshots.stored_attribute(owner, name)
+
+
+def _parts_of_callable(function: Any, recorded: Mapping[str, Snapshot]) -> dict[str, Any]:
+    cells = (
+        zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        if type(function) is FunctionType
+        else ()
+    )
+    return {name: getattr(function, name, ABSENT) for name in recorded} | {
+        name: snapshots.cell_value(cell) for name, cell in cells
+    }
+
+
+def _unshared(value: Snapshot) -> Any:
+    """The console may change what it is given, and a snapshot must stay as it is."""
+    return value[:] if type(value) in snapshots.BUFFERS else value
+
+
+def _is_opaque(kind: type) -> bool:
+    """Whether an object has state in C that can change unseen, as an iterator, a file or a random generator has."""
+    is_fixed = issubclass(kind, (type, ModuleType, *_CALLABLES)) or "__hash__" in vars(kind) or "__call__" in vars(kind)
+    is_seen = snapshots.is_pure_python(kind) or kind.__module__ == "types" or issubclass(kind, BaseException)
+    return not (is_fixed or is_seen or str(kind.__module__).startswith("tensorflow."))
 
 
 def _is_vital(part: Snapshot, owner: type) -> bool:
     """Whether a framework's object could crash without this part, by handing what stands for it to C code."""
     is_native = type(part) is Instance and str(part.kind.__module__).partition(".")[0] not in sys.stdlib_module_names
     return is_native and is_framework_module(owner.__module__)
-
-
-def _is_same(recorded: Any, now: Any) -> bool:
-    """Whether a value that is its own snapshot equals what Python has now."""
-    if recorded is now or type(recorded) is not type(now):
-        return recorded is now
-    if isinstance(recorded, _PLAIN):
-        return repr(recorded) == repr(now)  # which tells 0.0 from -0.0, and finds NaN equal
-    if hasattr(recorded, "tobytes"):
-        return (recorded.shape, recorded.dtype, recorded.tobytes()) == (now.shape, now.dtype, now.tobytes())
-    return False
-
-
-def _container(kind: Any, items: dict[Any, Any]) -> Any:
-    """Make a container through its base class, because a subclass's constructor can want anything."""
-    if hasattr(kind, "__del__"):
-        kind = next(base for base in kind.__mro__ if not hasattr(base, "__del__") and hasattr(base, "__len__"))
-    if issubclass(kind, tuple):
-        return tuple.__new__(kind, items.values()) if hasattr(kind, "_fields") else tuple(items.values())
-    if issubclass(kind, dict):
-        base: Any = collections.OrderedDict if issubclass(kind, collections.OrderedDict) else dict
-        made = base.__new__(kind)
-        for key, item in items.items():
-            base.__setitem__(made, key, item)
-        return made
-    return list(items.values()) if issubclass(kind, list | set | frozenset) else collections.deque(items.values())
-
-
-def _blank(kind: Any, recorded: Mapping[str, Snapshot] | None = None) -> Any:
-    """An empty object of a class, or None if it would need state in C. No finalizer of the class runs for it."""
-    if kind is FunctionType and recorded:
-        code = recorded["__code__"]
-        return FunctionType(code, recorded["__globals__"], closure=tuple(CellType() for _ in code.co_freevars))
-    if kind is SimpleNamespace:
-        return SimpleNamespace()
-    if snapshots.is_pure_python(kind):
-        return object.__new__(_without_finalizer(kind) if hasattr(kind, "__del__") else kind)
-    if recorded and issubclass(kind, BaseException) and not hasattr(kind, "__del__"):
-        builtin: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-        return None if issubclass(kind, BaseExceptionGroup) else builtin.__new__(kind)
-    return None
-
-
-def _without_finalizer(kind: type) -> type:
-    """A class that passes for `kind`. It is no subclass, since making one would run the user's code."""
-    lookalike = type(kind.__name__, (), {"__class__": property(lambda _: kind), "__qualname__": kind.__qualname__})
-    for base in reversed(kind.__mro__[:-1]):
-        for name, member in vars(base).items():
-            if name not in _NOT_COPIED and type(member) is not MemberDescriptorType:
-                setattr(lookalike, name, member)
-    return lookalike
-
-
-def _fill(blank: Any, state: dict[str, Any]) -> Any:
-    """Give an empty object its state, passing by its class's `__setattr__` and properties."""
-    if type(blank) is FunctionType:
-        for name, cell in zip(blank.__code__.co_freevars, blank.__closure__ or (), strict=True):
-            if name in state:
-                cell.cell_contents = state[name]
-        for name in ("__defaults__", "__kwdefaults__", "__name__", "__qualname__"):
-            setattr(blank, name, None if type(state[name]) is Unknown else state[name])
-        return blank
-    slots: dict[str, Any] = snapshots.slots_of(type(blank))
-    if issubclass(type(blank), BaseException) and type(state["args"]) is tuple:
-        slots["args"] = vars(BaseException)["args"]
-    for name, value in state.items():
-        if name in slots:
-            slots[name].__set__(blank, value)
-        else:
-            snapshots.instance_dict(blank)[name] = value
-    is_whole = all(name in slots or snapshots.stored_attribute(blank, name) is value for name, value in state.items())
-    return blank if is_whole else _StandIn(blank, state)  # a class attribute has changed, and there is no `__dict__`
-
-
-class _Lost(NotAvailable, AttributeError):
-    """An attribute of a freed object was not recorded. Debuggers probe with `hasattr`, which must not raise."""
-
-
-class _StandIn:
-    """Shows recorded attributes in front of an object that cannot be copied, or of an Unknown if it is gone."""
-
-    __slots__ = ("__dict__", "__original")
-
-    def __init__(self, original: Any, changes: dict[str, Any]) -> None:
-        self.__original = original
-        vars(self).update(changes)
-
-    def __getattr__(self, name: str) -> Any:
-        if type(self.__original) is Unknown:
-            raise _Lost(f"{name} is not available: {self.__original.reason}")
-        return getattr(self.__original, name)
-
-    def __dir__(self) -> list[str]:
-        return sorted({*vars(self), *dir(self.__original)})
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__original(*args, **kwargs)
-
-    def __repr__(self) -> str:
-        return repr(self.__original)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import enum
 import functools
 import os
@@ -17,7 +18,7 @@ from tf_dap.frames import console
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.frames.shadow import ShadowFrame
 from tf_dap.hosts.frames import Frame
-from tf_dap.source_map.snapshots import Refused
+from tf_dap.source_map.snapshots import NotAvailable, Refused
 
 Evaluator: TypeAlias = Callable[[str, dict[str, Any], Mapping[str, Any]], object]
 
@@ -42,6 +43,11 @@ def _compiled(source: str) -> CodeType:
     return compile(source.strip(), "<string>", "eval", dont_inherit=True)
 
 
+@functools.lru_cache(maxsize=256)
+def _words(source: str) -> frozenset[str]:
+    return frozenset(re.findall(r"(?<![.\w])[^\W\d]\w*", source))
+
+
 class BreakpointExpressions:
     """Evaluates what a breakpoint holds. A failure never reaches the program, and each is reported once.
 
@@ -58,7 +64,7 @@ class BreakpointExpressions:
     ) -> Outcome:
         """Evaluate a condition. It is false if it raises one of `passed_over`, or fails on a line that never runs."""
         try:
-            return Outcome.TRUE if self._evaluate(source, frame.f_globals, frame.f_locals) else Outcome.FALSE
+            return Outcome.TRUE if self._value(source, frame) else Outcome.FALSE
         except _FAILURES as error:
             title, stops = title or f"condition `{source.strip()}`", not isinstance(error, passed_over)
             if (not stops and title in self._reported.get(point, ())) or not is_reached(frame):
@@ -69,11 +75,15 @@ class BreakpointExpressions:
     def message(self, point: object, source: str, frame: Frame) -> str:
         """Evaluate a log message. It is empty if it fails."""
         try:
-            value = self._evaluate(source, frame.f_globals, frame.f_locals)
+            value = self._value(source, frame)
             return "" if value is None else str(value)
         except _FAILURES as error:
             self._report(point, "log message", frame, error)
             return ""
+
+    def _value(self, source: str, frame: Frame) -> object:
+        with frame.as_on_the_line(_words(source)) if isinstance(frame, GraphFrame) else contextlib.nullcontext():
+            return self._evaluate(source, frame.f_globals, frame.f_locals)
 
     def _report(self, point: object, title: str, frame: Frame, error: BaseException) -> None:
         claim = object()  # of several threads that fail at once, only one gets its own back
@@ -96,10 +106,24 @@ def _what_went_wrong(error: BaseException) -> str:
     return "failed: " + re.sub(r"\{\{function_node \S+\}\} | \[Op:.*", "", cause.partition("\n")[0])
 
 
+def refusal_behind(error: BaseException) -> str | None:
+    """Why a value could not be had, if that is what led to an error. Keras and TensorFlow wrap and reword errors."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, NotAvailable):
+        cause = cause.__cause__ or cause.__context__
+    if cause:
+        wrapped = re.search(r"\x1b\[1m(.*?)\x1b\[0m", str(cause), re.DOTALL)  # as Keras sets it off
+        return wrapped[1] if wrapped else str(cause).partition("\n")[0]
+    shown = re.search(r"<not available: ([^>]*)>", str(error))
+    return shown[1] if shown else None
+
+
 def cause_of(error: BaseException) -> str:
     """An error in the user's Python as text, with no traceback."""
     if isinstance(error, Refused):
         return str(error)
+    if refusal := refusal_behind(error):
+        return f"That is not available: {refusal}."
     text = next(part for part in traceback.format_exception_only(error) if not part.startswith(" "))
     return re.sub(r"^[\w.<>]+\.(?=\w+\b)", "", text.strip())  # the module of its class
 

@@ -99,7 +99,9 @@ class CodeIndex:
 
     def is_users(self, code: CodeType) -> bool:
         conversion = self._conversions.get(code.co_filename)
-        filename = (conversion.original if conversion else code).co_filename
+        return self.is_users_file((conversion.original if conversion else code).co_filename)
+
+    def is_users_file(self, filename: str) -> bool:
         if filename not in self._users_files:
             self._users_files[filename] = self._rules.is_users(filename)
         return self._users_files[filename]
@@ -111,6 +113,12 @@ class CodeIndex:
         if conversion := self._conversions.get(code.co_filename):
             return conversion.original.co_filename, conversion.file.user_line(line) or 0
         return code.co_filename, line
+
+    def as_written(self, code: CodeType) -> CodeType:
+        """The user's own code for a function that AutoGraph has converted. Any other code is given back."""
+        conversion = self._conversions.get(code.co_filename)
+        original = conversion.file.roles.get(code) if conversion else None
+        return original if isinstance(original, CodeType) else code
 
     def is_generated(self, code: CodeType) -> bool:
         return code.co_filename in self._conversions

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tf_dap.record import returns, surroundings
 from tf_dap.record.code_index import CodeIndex, FunctionSource, Role
 from tf_dap.record.converted import ConvertedFile
+from tf_dap.record.object_log import ObjectLogWriter
 from tf_dap.record.snapshotter import Snapshotter
 from tf_dap.record.source import own_expressions
 from tf_dap.record.source_maps import source_map_of
@@ -54,15 +55,18 @@ class GraphLines:
     def __init__(self, code_index: CodeIndex, graph: tf.Graph) -> None:
         self._code_index = code_index
         self._source_map = source_map_of(graph)
-        self._snapshotter = Snapshotter()
+        self._objects = ObjectLogWriter(code_index)
+        self._snapshotter = Snapshotter(lambda value: self._objects.follow(value), code_index.as_written)
         self._graph = weakref.ref(graph)
         self._stack: list[_Running] = []
-        self._settled = 0
+        self._settled = self._reported = 0
 
     def op_added(self, position: int, frame: FrameType | None) -> None:
         """Write an event for each function on the stack that has moved to a new line since the last op."""
         if self._source_map.abandoned:
             return
+        # An op in a branch is reported after the Switch ops that it made, though it comes before them.
+        position, self._reported = self._reported or position, max(self._reported, position + 1)
         stack, shared = self._functions_under(frame), 0
         for now, before in zip(stack, self._stack, strict=False):
             if now.places[0].frame is not before.places[0].frame:
@@ -113,6 +117,8 @@ class GraphLines:
             event.kind = Kind.GAP if event in trunk else event.kind
         self._settled = len(self._source_map.events)
         self._snapshotter.finish()
+        self._objects.finish()
+        self._objects = ObjectLogWriter(self._code_index)  # the program may go on to add ops
         returns.stop()
 
     def _unwind(self, depth: int, position: int) -> None:
@@ -162,6 +168,9 @@ class GraphLines:
         names, used_globals = ({}, {}) if kind is Kind.RETURN else self._snapshots(running)
         event = Event(kind, call, statement, position, caller.latest if caller else None, names, used_globals)
         event.is_first = running.latest is None
+        if kind is not Kind.RETURN and call.function.code.co_name != "<module>":
+            self._objects.follow_function(running.source, call.globals, {})
+            event.moment = self._objects.next_line(self._source_map.serial, position)
         running.latest = event
         self._source_map.events.append(event)
 

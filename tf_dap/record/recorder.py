@@ -14,12 +14,13 @@ import tensorflow as tf
 from tf_dap.record import surroundings
 from tf_dap.record.code_index import CodeIndex, FunctionSource, Role
 from tf_dap.record.converted import Block
+from tf_dap.record.object_log import ObjectLogWriter
 from tf_dap.record.snapshotter import Snapshotter
 from tf_dap.record.source_maps import source_map_of
 from tf_dap.record.traced_call import Level, TracedCall
 from tf_dap.source_map.events import Call, Event, Kind, SourceMap, Statement
 from tf_dap.source_map.snapshots import Ref, Snapshot, has_tensors
-from tf_dap.tf_internals import graphs, replicas
+from tf_dap.tf_internals import graphs, layer_calls, replicas
 
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
@@ -43,7 +44,9 @@ class Recorder:
         """`below` is the function that waits for this thread, if it traces one replica."""
         self._code_index = code_index
         self._observer = observer
-        self._snapshotter = Snapshotter()
+        self._objects = ObjectLogWriter(code_index)
+        self._snapshotter = Snapshotter(self._objects.follow, code_index.as_written)
+        self._layer_call: dict[str, object] = {}
         self._source_maps: set[SourceMap] = set()
         self._functions_of = functools.cache(surroundings.functions_of)
         self._broken = False
@@ -53,6 +56,8 @@ class Recorder:
         self.top = None
         self._functions_of.cache_clear()
         self._snapshotter.finish()
+        self._layer_call.clear()
+        self._guarded(self._objects.finish)
 
     def on_call(self, frame: FrameType) -> bool:
         """Note a new frame. Return True to hear the rest of it."""
@@ -153,6 +158,9 @@ class Recorder:
             rebound = self._code_index.is_users(frame.f_code) and source.rebound_free_variables
             if rebound and not self._was_defined_in_this_trace(traced):
                 call.cells = surroundings.closure_cells(frame, self._functions_of(call.function.code), rebound)
+            self._objects.follow_function(source, call.globals, call.cells)
+            for layer in () if direct else surroundings.layers_between(frame, outer):
+                self._objects.follow(layer)  # the graph takes in its settings, though the user's code never names it
         return traced
 
     def _starts_python_only(self, traced: TracedCall) -> bool:
@@ -233,6 +241,13 @@ class Recorder:
             if event and traced.caller:
                 traced.caller.last_callee = traced.call_site, event
 
+    def _snapshot_layer_call(self) -> Snapshot:
+        """It goes through the same dicts each time, so that lines share a snapshot while it stays the same."""
+        now, kept = layer_calls.current(), self._layer_call
+        if repr(now) != repr(kept):
+            kept = self._layer_call = now
+        return self._snapshotter.take({"": kept}, frozenset())[""] if kept else None
+
     def _write(
         self, kind: Kind, traced: TracedCall, graph: tf.Graph | None, unless: tuple[Ref, ...] = ()
     ) -> Event | None:
@@ -253,6 +268,9 @@ class Recorder:
         caller = traced.caller.latest.get(source_map) if traced.caller else None
         event = Event(kind, traced.call, traced.statement, graphs.op_count(graph), caller, names, used_globals, unless)
         event.is_first = traced.is_first and kind is Kind.LINE
+        if kind is not Kind.RETURN:
+            event.moment = self._objects.next_line(source_map.serial, event.ops_before)
+            event.layer_call = self._snapshot_layer_call()
         source_map.events.append(event)
         traced.latest[source_map] = event
         return event

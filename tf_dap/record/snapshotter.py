@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import enum
 import functools
-import itertools
 import math
 import operator
 import weakref
 from collections.abc import Callable, Mapping
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
+from tf_dap.record import containers
 from tf_dap.record.frameworks import is_framework_module
 from tf_dap.record.source_maps import source_map_of
 from tf_dap.record.surroundings import is_layer
 from tf_dap.source_map import snapshots
 from tf_dap.source_map.snapshots import ABSENT, Constant, Handle, Instance, Items, Ref, Snapshot, Unknown, has_tensors
-from tf_dap.tf_internals import graphs, replicas, sessions
+from tf_dap.tf_internals import graphs, layer_calls, replicas, sessions
 
 MAX_ITEMS = 50_000
 MAX_ARRAY_BYTES = 1 << 20
@@ -37,8 +36,8 @@ _IMMUTABLE = (
     *(*_ATOMS, enum.Enum, np.generic, np.dtype),
     *(tf.DType, tf.TensorShape, tf.TypeSpec, Unknown, Ref, Constant, Items, Instance),
 )
-_CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 _TENSORS = (graphs.SymbolicTensor, *graphs.MADE_OF_TENSORS)
+_TAPE = Unknown("a gradient tape recorded the trace, and knows nothing of this run's tensors")
 _STATE_IN_C: dict[type, tuple[str, ...]] = {
     FunctionType: ("__defaults__", "__kwdefaults__", "__name__", "__qualname__"),
     MethodType: ("__func__", "__self__"),
@@ -55,7 +54,7 @@ class _Seen(NamedTuple):
     pins: list[object]  # for each of those, what keeps its id from being reused unnoticed
 
 
-class _Class(NamedTuple):
+class ClassFacts(NamedTuple):
     """How to record the instances of one class."""
 
     slots: dict[str, MemberDescriptorType]
@@ -65,7 +64,7 @@ class _Class(NamedTuple):
     state_in_c: tuple[str, ...]
 
     @classmethod
-    def of(cls, kind: type) -> _Class:
+    def of(cls, kind: type) -> ClassFacts:
         is_users = not is_framework_module(kind.__module__)
         # A variable, layer or dataset owns resources, which are gone with it.
         owns_resources = issubclass(kind, graphs.Trackable) and (is_layer(kind) or not is_users)
@@ -82,17 +81,25 @@ class Snapshotter:
     The caches go by `id` and hold nothing that can be seen to die, so each entry is checked before it is used.
     """
 
-    def __init__(self) -> None:
+    max_items = MAX_ITEMS
+
+    def __init__(
+        self, on_object: Callable[[object], object], as_written: Callable[[CodeType], CodeType] = lambda code: code
+    ) -> None:
+        """`on_object` is shown each object that has attributes. `as_written` undoes AutoGraph's conversion."""
+        self._on_object, self._as_written = on_object, as_written
         self._takers: dict[type, Callable[[Any, int], Snapshot]] = {}
-        self._refs: dict[int, tuple[tf.Tensor, Ref]] = {}
+        self._refs: dict[int, tuple[tf.Tensor, object, Ref]] = {}
         self._constants: dict[int, Constant] = {}
         self._containers: dict[int, _Seen] = {}
+        self._with_attributes: dict[int, Items] = {}
         self._instances: dict[int, Instance] = {}
         self._arrays: dict[int, npt.NDArray[np.generic]] = {}
+        self._buffers: dict[int, bytearray] = {}
         self._open: set[int] = set()
         self._mentioned: frozenset[str] = frozenset()
         self._budget = 0
-        self._max_items = MAX_ITEMS
+        self._max_items = self.max_items
         self._is_tensor: Callable[[type], bool] = functools.cache(lambda kind: issubclass(kind, _TENSORS))
         # Not for the user's classes, which can change during a trace.
         self._framework_class_data: Callable[[type, frozenset[str]], set[str]] = functools.cache(_class_data)
@@ -111,6 +118,8 @@ class Snapshotter:
     def finish(self) -> None:
         for cache in (self._takers, self._refs, self._constants, self._containers, self._instances, self._arrays):
             cache.clear()
+        self._buffers.clear()
+        self._with_attributes.clear()
 
     def _take(self, value: object, depth: int) -> Snapshot:
         if (kind := type(value)) in _ATOMS:
@@ -127,21 +136,27 @@ class Snapshotter:
             return self._constant
         if issubclass(kind, _IMMUTABLE) and not hasattr(kind, "__del__"):
             return lambda value, depth: value
-        if kind in graphs.WRAPPED_CONTAINERS or issubclass(kind, _CONTAINERS):
+        if containers.is_container(kind):
             return self._container
+        if issubclass(kind, tf.GradientTape | tf.autodiff.ForwardAccumulator):
+            return lambda value, depth: _TAPE
+        if kind in snapshots.BUFFERS:
+            return self._buffer
         if kind is np.ndarray:
             return self._array
         if issubclass(kind, (type, ModuleType)):
             return self._namespace
         if kind is FunctionType:
             return self._function
-        return functools.partial(self._variable if issubclass(kind, tf.Variable) else self._object, _Class.of(kind))
+        return functools.partial(self._variable if issubclass(kind, tf.Variable) else self._object, ClassFacts.of(kind))
 
     def _tensor(self, tensor: tf.Tensor, depth: int) -> Ref:
-        if id(tensor) not in self._refs:
-            ref = Ref(source_map_of(tensor.op.graph).serial, tensor.name, is_scalar=graphs.is_scalar(tensor))
-            self._refs[id(tensor)] = tensor, ref
-        return self._refs[id(tensor)][1]
+        mask, last = layer_calls.mask_of(tensor), self._refs.get(id(tensor))
+        if last is None or last[1] is not mask:
+            graph, is_scalar = source_map_of(tensor.op.graph).serial, graphs.is_scalar(tensor)
+            ref = Ref(graph, tensor.name, is_scalar=is_scalar, mask=None if mask is tensor else self._take(mask, depth))
+            last = self._refs[id(tensor)] = tensor, mask, ref
+        return last[2]
 
     def _constant(self, tensor: tf.Tensor, depth: int) -> Constant:
         last = self._constants.get(id(tensor))
@@ -153,7 +168,7 @@ class Snapshotter:
             last = self._constants[id(tensor)] = Constant(Handle(tensor), (dtype.name, shape), remake)
         return last
 
-    def _variable(self, facts: _Class, variable: tf.Variable, depth: int) -> Snapshot:
+    def _variable(self, facts: ClassFacts, variable: tf.Variable, depth: int) -> Snapshot:
         if holder := sessions.variable_op(variable):
             return Ref(source_map_of(holder.graph).serial, holder.name, is_variable=True)
         return self._object(facts, variable, depth)
@@ -167,6 +182,13 @@ class Snapshotter:
             last.flags.writeable = False
         return last
 
+    def _buffer(self, buffer: bytearray, depth: int) -> Snapshot:
+        if len(buffer) > MAX_ARRAY_BYTES:
+            return self._instance(buffer, {}, too_large=True)
+        if self._buffers.get(id(buffer)) != buffer:
+            self._buffers[id(buffer)] = buffer[:]
+        return self._buffers[id(buffer)]
+
     def _enter(self, value: object, depth: int) -> bool:
         """Start on a value's contents, unless that would pass a limit or go round a cycle."""
         if self._budget <= 0 or depth > MAX_DEPTH or id(value) in self._open:
@@ -176,9 +198,26 @@ class Snapshotter:
         return True
 
     def _container(self, container: object, depth: int) -> Snapshot:
-        kind, items = _unpack(container, self._max_items)
+        kind, items = containers.unpack(container, self._max_items)
         if items is None or not self._enter(container, depth):
             return self._instance(container, {}, too_large=True)
+        own = containers.attributes_of(container, kind)
+        attributes = {name: self._take(value, depth + 1) for name, value in own.items()}
+        snapshot = self._items(container, kind, items, depth)
+        self._open.discard(id(container))
+        if not attributes:
+            return snapshot
+        last = self._with_attributes.get(id(container))
+        if not (
+            last and last.log is snapshot.log and last.length == snapshot.length and _same(last.attributes, attributes)
+        ):
+            tensors = snapshot.has_tensors or any(map(has_tensors, attributes.values()))
+            last = self._with_attributes[id(container)] = Items(
+                kind, snapshot.log, snapshot.length, tensors, attributes
+            )
+        return last
+
+    def _items(self, container: object, kind: type, items: list[object], depth: int) -> Items:
         seen = self._containers.get(id(container))
         seen = seen if seen and seen.snapshot.kind is kind else None
         ids = list(map(id, items))
@@ -188,7 +227,6 @@ class Snapshotter:
             item if is_dict and index % 2 == 0 and is_inert(item) else self._take(item, depth + 1)
             for index, item in enumerate(items[unchanged:], unchanged)
         ]
-        self._open.discard(id(container))
         tensors = any(map(has_tensors, fresh))
         if seen and unchanged:
             if not fresh:
@@ -203,9 +241,10 @@ class Snapshotter:
         _, settled, pins = seen if seen and unchanged else (None, [], [])
         settled += ids[unchanged:]
         for item, taken in zip(items[unchanged:], fresh, strict=True):
+            has_mask = type(taken) is Ref and taken.mask is not None  # which Keras may yet take off
             if type(taken) is Constant:
                 pins.append(weakref.ref(item, lambda _: settled.clear()))
-            elif taken is item or is_inert(item):
+            elif taken is item or (is_inert(item) and not has_mask):
                 pins.append(item)
             else:
                 settled.clear()
@@ -226,12 +265,15 @@ class Snapshotter:
         if "<" not in code.co_qualname or not self._enter(function, depth):  # neither local nor a lambda
             return self._instance(function, {})
         cells = dict(zip(code.co_freevars, map(snapshots.cell_value, function.__closure__ or ()), strict=True))
+        code = self._as_written(code)
+        cells = {name: cells.get(name, ABSENT) for name in code.co_freevars}
         rest = self._rest(cells | _read(function, _STATE_IN_C[FunctionType]), depth)
         self._open.discard(id(function))
         return self._instance(function, {}, rest | {"__code__": code, "__globals__": function.__globals__})
 
-    def _object(self, facts: _Class, value: object, depth: int) -> Instance:
+    def _object(self, facts: ClassFacts, value: object, depth: int) -> Instance:
         """Snapshot the attributes that are mentioned or hold tensors, and then the rest if it can be rebuilt."""
+        self._on_object(value)
         if not self._enter(value, depth):
             return self._instance(value, {})
         attributes = self._mentioned_attributes(value, type(value), facts.is_users, depth)
@@ -265,7 +307,7 @@ class Snapshotter:
     def _rest(self, state: dict[str, object], depth: int) -> dict[str, Snapshot]:
         """Snapshot what serves only to rebuild an object. It has small limits of its own, as most is never used."""
         outer = self._budget, self._max_items, self._mentioned
-        if is_outermost := self._max_items == MAX_ITEMS:
+        if is_outermost := self._max_items == self.max_items:
             self._budget, self._max_items, self._mentioned = MAX_REST_VALUES, MAX_REST_ITEMS, frozenset()
         taken = {name: self._take(value, depth + 1) for name, value in state.items() if value is not ABSENT}
         if is_outermost:
@@ -288,7 +330,8 @@ class Snapshotter:
                 type(ref) is not weakref.ref or ref.__callback__ for ref in weakref.getweakrefs(value)
             )
         handle, tensors = last.handle if last else Handle(value), any(map(has_tensors, attributes.values()))
-        made = Instance(type(value), handle, attributes, tensors, too_large, replicas.component_of(value), rest)
+        kind, replica = type(value), replicas.component_of(value)
+        made = Instance(kind, handle, attributes, tensors, too_large, replica, rest)
         self._instances[id(value)] = made
         return made
 
@@ -314,22 +357,6 @@ def _class_data(kind: type, names: frozenset[str]) -> set[str]:
 
 def _read(value: object, names: tuple[str, ...]) -> dict[str, object]:
     return {name: object.__getattribute__(value, name) for name in names}
-
-
-def _unpack(container: Any, max_items: int) -> tuple[type, list[object] | None]:
-    """A container's class and items. They come from the base class, as a subclass can do anything in `__iter__`."""
-    kind = type(container)
-    if kind in graphs.WRAPPED_CONTAINERS:
-        kind = graphs.WRAPPED_CONTAINERS[kind]
-        container = kind(container)
-    base: Any = next(base for base in (collections.OrderedDict, *_CONTAINERS) if issubclass(kind, base))
-    if is_framework_module(kind.__module__) and kind.__module__ != "collections" and base is not tuple:
-        kind = base
-    if base.__len__(container) > max_items:
-        return kind, None
-    if issubclass(base, dict):
-        return kind, list(itertools.chain.from_iterable(base.items(container)))
-    return kind, list(base.__iter__(container))
 
 
 def _same(first: Mapping[str, object] | None, second: Mapping[str, object] | None) -> bool:

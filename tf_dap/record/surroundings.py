@@ -71,14 +71,17 @@ def is_layer(kind: type) -> bool:
     return hasattr(kind, "add_weight") and hasattr(kind, "call")
 
 
-def layer_name(frame: FrameType, outer: FrameType | None) -> str | None:
-    """The innermost Keras layer or tf.Module whose call is running."""
+def layers_between(frame: FrameType | None, outer: FrameType | None) -> Iterator[object]:
+    """The Keras layers and tf.Modules whose calls are running, innermost first."""
     for inner in frames_between(frame, outer):
         if inner.f_code.co_name in _LAYER_METHODS:
             owner = locals_of(inner).get("self")
             if is_layer(type(owner)) or issubclass(type(owner), tf.Module):
-                return f"{graphs.name_of(owner)} ({type(owner).__name__})"
-    return None
+                yield owner
+
+
+def layer_name(frame: FrameType, outer: FrameType | None) -> str | None:
+    return next((f"{graphs.name_of(layer)} ({type(layer).__name__})" for layer in layers_between(frame, outer)), None)
 
 
 def functions_of(code: CodeType) -> weakref.WeakSet[FunctionType]:

@@ -53,6 +53,7 @@ class TracedCall:
         self.latest: dict[SourceMap, Event] = {}
         self.last_callee: tuple[object, Event] | None = None  # where it was called from, and its return
         self.call_site: object = None
+        self.console_names: dict[str, object] = {}
         self.last_error: BaseException | None = None
         # name: (what the frames hold, what eager code would). It lapses when the name is bound again.
         self._overrides: _Overrides = {}

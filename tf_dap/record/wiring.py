@@ -15,7 +15,7 @@ from tf_dap.record.code_index import FunctionSource
 from tf_dap.record.surroundings import locals_of
 from tf_dap.source_map.events import Statement
 from tf_dap.source_map.snapshots import ABSENT, Unknown
-from tf_dap.tf_internals.keras_graphs import is_keras_tensor
+from tf_dap.tf_internals.keras_graphs import is_keras_tensor_class
 
 _MAX_ITEMS = 200
 _PLAIN = (type(None), bool, int, float, str, bytes)
@@ -81,7 +81,7 @@ def _is_small_container(value: Any) -> bool:
 def _has_tensors(value: Any, depth: int = 3) -> bool:
     if depth and _is_small_container(value):
         return any(_has_tensors(item, depth - 1) for item in (value.values() if type(value) is dict else value))
-    return is_keras_tensor(value)
+    return is_keras_tensor_class(type(value))
 
 
 def _hold(value: Any, depth: int = 3) -> object:
@@ -104,6 +104,6 @@ def _release(held: Any, tensors: Mapping[int, object]) -> object:
         return held
     if (value := None if held is ABSENT else held()) is None:
         return Unknown("it was not kept once the model was built")
-    if is_keras_tensor(value):
+    if is_keras_tensor_class(type(value)):
         return tensors.get(id(value), Unknown("this call of the model has not computed it"))
     return value

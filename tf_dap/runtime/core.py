@@ -14,6 +14,7 @@ from tf_dap.breakpoints.tracker import StatusTracker
 from tf_dap.debugger import contained
 from tf_dap.editor_notes.run_notes import RunNotes
 from tf_dap.faults import stops as fault_stops
+from tf_dap.frames import layer_scope
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.frames.python_frames import PythonFrames
 from tf_dap.frames.shadow import ShadowFrame
@@ -74,6 +75,7 @@ class Runtime:
         hooks.around_gradients(gradients.noting)
         hooks.on_variable_made(self._variables.add)
         GraphFrame.console_helpers = lambda frame: Helpers(place.innermost(frame), self._variables)
+        GraphFrame.enter_layer_call = layer_scope.entered
         hooks.on_function_added(self._add_function)
         hooks.on_function_removed(self._library.remove)
         replicas.hand_down(lambda: self._tracer.listener and self._tracer.listener.top)

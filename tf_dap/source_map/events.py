@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from types import CellType, CodeType
 from typing import Any, NamedTuple
 
+from tf_dap.source_map.history import Moment
 from tf_dap.source_map.snapshots import Ref, Snapshot
 
 MAX_EVENTS = 500_000  # of one graph
@@ -75,6 +76,8 @@ class Event:
     unless: tuple[Ref, ...] = ()  # a loop's header is passed over once it has hit `break` or `return`
     resumes_caller: bool = True  # False if a library calls the user's code again before it returns
     is_first: bool = False  # of its call
+    moment: Moment | None = None
+    layer_call: Snapshot = None  # of what Keras keeps for the layer call that the line is in
 
     @property
     def site_after(self) -> Event | None:

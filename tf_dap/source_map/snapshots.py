@@ -5,10 +5,12 @@ No snapshot keeps an object of the program's alive, so each dies when it would i
 
 from __future__ import annotations
 
+import array
 import contextlib
 import sys
+import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CellType, MemberDescriptorType
 from typing import Any, NoReturn, TypeAlias
@@ -18,6 +20,8 @@ Snapshot: TypeAlias = Any
 ABSENT: Any = object()
 """No such name or attribute, or an object that has been freed."""
 
+BUFFERS = (bytearray, array.array)
+_PLAIN = (bool, int, float, complex, str, bytes, range, *BUFFERS)
 _IS_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which no class written in Python has
 _HAS_GC = 1 << 14  # Py_TPFLAGS_HAVE_GC, which a type has if its instances can hold other objects
 
@@ -31,10 +35,15 @@ class Ref:
     slot: int | None = None  # set if it was named by a running plan, not by the recorder
     is_variable: bool = False  # the read of a TensorFlow 1 variable, which only its session can do
     is_scalar: bool = field(default=False, compare=False)
+    mask: Snapshot = field(default=None, compare=False)  # that Keras had attached to it
 
 
 class NotAvailable(Exception):
     """The graph has no true value to give. The message says why."""
+
+
+class NoAttribute(NotAvailable, AttributeError):
+    """An attribute is not available. Debuggers probe with `hasattr`, which must not raise."""
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -49,8 +58,12 @@ class Unknown:
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise NotAvailable(self.reason)
 
+    def __getattr__(self, name: str) -> NoReturn:
+        raise NoAttribute(object.__getattribute__(self, "reason"))
+
     __bool__ = __float__ = __int__ = __getitem__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = numpy = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = numpy = _refuse
+    __matmul__ = __rmatmul__ = __pow__ = __neg__ = __index__ = __len__ = __call__ = _refuse
     __hash__ = object.__hash__
 
 
@@ -66,6 +79,7 @@ class Items:
     log: list[Snapshot]  # for a dict: key, value, key, value
     length: int
     has_tensors: bool
+    attributes: Mapping[str, Snapshot] = field(default_factory=dict)  # of a subclass's instance
 
     def flat(self) -> list[Snapshot]:
         return self.log[: self.length]
@@ -134,6 +148,29 @@ def has_tensors(snapshot: Snapshot) -> bool:
     return kind is Ref or ((kind is Items or kind is Instance) and snapshot.has_tensors)
 
 
+def is_same(recorded: Any, now: Any) -> bool:
+    """Whether a value that is its own snapshot equals what Python has now."""
+    if recorded is now or type(recorded) is not type(now):
+        return recorded is now
+    if isinstance(recorded, _PLAIN):
+        return repr(recorded) == repr(now)  # which tells 0.0 from -0.0, and finds NaN equal
+    if hasattr(recorded, "tobytes"):
+        return (recorded.shape, recorded.dtype, recorded.tobytes()) == (now.shape, now.dtype, now.tobytes())
+    return False
+
+
+def differs(snapshot: Snapshot, now: Any) -> bool:
+    """Whether Python has something else in a snapshot's place. It looks into containers, but not into objects."""
+    if type(snapshot) in (Instance, Constant):
+        return snapshot.handle.get(now) is not now or now is ABSENT
+    if type(snapshot) is not Items:
+        return type(snapshot) is not Unknown and not is_same(snapshot, now)
+    if not isinstance(now, snapshot.kind):
+        return True
+    flat = [part for pair in now.items() for part in pair] if isinstance(now, dict) else list(now)  # type: ignore[call-overload]
+    return len(flat) != snapshot.length or any(map(differs, snapshot.log, flat))
+
+
 def stored_attribute(owner: Any, name: str) -> Any:
     """What `owner.name` holds, found without running a property or any other code of the user's."""
     kind = type(owner)
@@ -176,7 +213,8 @@ def is_pure_python(kind: type) -> bool:
 
 def instance_dict(owner: object) -> dict[str, Any]:
     try:
-        found = object.__getattribute__(owner, "__dict__")
+        base = threading.local if issubclass(type(owner), threading.local) else object
+        found = base.__getattribute__(owner, "__dict__")
     except (AttributeError, TypeError):
         return {}
     return found if isinstance(found, dict) else {}
@@ -199,12 +237,13 @@ class RefFinder:
         for snapshot in snapshots:
             if type(snapshot) is Ref:
                 yield snapshot
+                yield from self.new_refs([snapshot.mask])
             elif not has_tensors(snapshot):
                 continue
             elif type(snapshot) is Items:
                 start = self._visited.get(id(snapshot.log), 0)
                 self._visited[id(snapshot.log)] = max(start, snapshot.length)
-                yield from self.new_refs(snapshot.log[start : snapshot.length])
+                yield from self.new_refs([*snapshot.log[start : snapshot.length], *snapshot.attributes.values()])
             elif id(snapshot) not in self._visited:
                 self._visited[id(snapshot)] = 0
                 yield from self.new_refs(snapshot.attributes.values())

@@ -22,8 +22,7 @@ class Listener(Protocol):
     def node_starting(self, node: object, tensors: Callable[[], Mapping[int, object]]) -> None: ...
 
 
-def is_keras_tensor(value: object) -> bool:
-    kind = type(value)
+def is_keras_tensor_class(kind: type) -> bool:
     return kind.__name__.endswith("KerasTensor") and kind.__module__.startswith(("keras.", "tf_keras."))
 
 

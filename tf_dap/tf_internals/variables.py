@@ -6,7 +6,7 @@ import contextlib
 import re
 import threading
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 from tensorflow.python.eager import context
@@ -52,8 +52,12 @@ def is_copy(handle: tf.Tensor) -> bool:
     return _IS_COPY in vars(handle)
 
 
+Lookup: TypeAlias = Callable[[tf.Tensor, bool], tf.Tensor]
+"""Gives the handle to use for a real one. It is also told whether the variable is known to be trainable."""
+
+
 class _Redirection(threading.local):
-    lookup: Callable[[tf.Tensor], tf.Tensor] | None = None
+    lookup: Lookup | None = None
 
 
 class _HandleAttribute:
@@ -65,7 +69,8 @@ class _HandleAttribute:
         except (KeyError, TypeError):
             raise AttributeError("_handle") from None
         # A function that is traced meanwhile outlives the redirection, so it must capture the real handle.
-        return redirect(handle) if tf.executing_eagerly() and not tf.inside_function() else handle
+        is_eager = tf.executing_eagerly() and not tf.inside_function()
+        return redirect(handle, vars(variable).get("_trainable", False)) if is_eager else handle
 
     def __set__(self, variable: object, handle: object) -> None:
         vars(variable)["_handle"] = handle
@@ -76,15 +81,19 @@ _lock = threading.Lock()
 _users = 0
 
 
-def redirect(tensor: tf.Tensor) -> tf.Tensor:
+def current_lookup() -> Lookup | None:
+    return _redirection.lookup
+
+
+def redirect(tensor: tf.Tensor, is_trainable: bool = False) -> tf.Tensor:
     """The tensor that the calling thread is to use in place of this one."""
     lookup = _redirection.lookup
     is_handle = lookup and not tf.is_symbolic_tensor(tensor) and getattr(tensor, "dtype", None) == tf.resource
-    return lookup(tensor) if lookup and is_handle else tensor
+    return lookup(tensor, is_trainable) if lookup and is_handle else tensor
 
 
 @contextlib.contextmanager
-def redirected(lookup: Callable[[tf.Tensor], tf.Tensor]) -> Iterator[None]:
+def redirected(lookup: Lookup) -> Iterator[None]:
     """Meanwhile, eager code on this thread reads and assigns each variable through `lookup(its handle)`."""
     global _users
     kind, outer = resource_variable_ops.BaseResourceVariable, _redirection.lookup

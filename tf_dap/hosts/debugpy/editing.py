@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from types import SimpleNamespace
 
-from _pydevd_bundle import pydevd_api, pydevd_vars
+from _pydevd_bundle import pydevd_api, pydevd_comm, pydevd_vars
 from _pydevd_bundle.pydevd_xml import ExceptionOnEvaluate
 
 from tf_dap import patches
 from tf_dap.frames import console
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.hosts.debugpy import replies, variables
-from tf_dap.hosts.expressions import cause_of
+from tf_dap.hosts.expressions import cause_of, refusal_behind
 from tf_dap.hosts.frames import Frame
 from tf_dap.hosts.pydevd.objects import PyDB
+from tf_dap.source_map.snapshots import Refused
 
 
 def install(say: Callable[[str], None]) -> None:
@@ -26,11 +27,23 @@ def install(say: Callable[[str], None]) -> None:
         try:
             with console.prepared(frame, source, say) as (redirected, names):
                 plain = SimpleNamespace(f_globals=frame.event.call.globals, f_locals=names)
-                return evaluate(db, plain, redirected if is_exec else source, is_exec)
+                result = evaluate(db, plain, redirected if is_exec else source, is_exec)
+            if isinstance(result, ExceptionOnEvaluate) and (reason := refusal_behind(result.result)):
+                raise Refused(f"That is not available: {reason}.")
+            return result
         except Exception as error:
             if is_exec:
                 raise
             return ExceptionOnEvaluate(error, type(error), error.__traceback__)  # or pydevd never replies
+
+    def answer_refusal(
+        answer: Callable[..., None], db: PyDB, request: replies.Request, kind: type, error: Exception, trace: object
+    ) -> None:
+        if isinstance(error, Refused) or refusal_behind(error):
+            sentence = cause_of(error)
+            db.writer.add_command(replies.response(request, {"result": sentence, "variablesReference": 0}, sentence))
+        else:
+            answer(db, request, kind, error, trace)
 
     def set_variable_in_graph(set_variable: Callable[..., None], db: PyDB, request: replies.Request) -> None:
         parent, name = variables.requested_variable(db, request), request.arguments.name
@@ -51,6 +64,7 @@ def install(say: Callable[[str], None]) -> None:
             set_expression(db, request, thread_id)
 
     patches.wrap(pydevd_vars, "evaluate_expression", evaluate_in_graph)
+    patches.wrap(pydevd_comm, "_evaluate_response_return_exception", answer_refusal)
     patches.wrap(pydevd_api, "internal_change_variable_json", set_variable_in_graph)
     patches.wrap(pydevd_api, "internal_set_expression_json", set_expression_in_graph)
 

@@ -1,0 +1,102 @@
+"""Finds the Python values that a graph took in when it was traced, and that Python has changed since."""
+
+from __future__ import annotations
+
+import contextlib
+import reprlib
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from types import FrameType
+
+from tf_dap.frames.restore import Restorer
+from tf_dap.record.frameworks import is_framework_module
+from tf_dap.source_map import snapshots
+from tf_dap.source_map.events import Event
+from tf_dap.source_map.history import History, Moment, ObjectLog
+from tf_dap.source_map.snapshots import ABSENT, Instance, Items, NotAvailable, Unknown
+
+MAX_ROWS = 100
+
+
+def rows(events: Iterable[Event]) -> dict[str, str]:
+    """For the Graph scope: each value by its name, as the graph has it and as Python has it now."""
+    found: dict[str, str] = {}
+    for log in dict.fromkeys(event.moment.log for event in events if event.moment):
+        for history in (*log.functions.values(), *log.objects.values()):
+            for name, text in _changed(history, log):
+                while found.get(name, text) != text:  # of another object with the same name
+                    name += "'"
+                found[name] = text
+    return dict(list(found.items())[:MAX_ROWS])
+
+
+def _changed(history: History, log: ObjectLog) -> Iterator[tuple[str, str]]:
+    if not history.states or (now := history.read()) is None:
+        return
+    kind = history.handle.identity[1] if history.handle else None
+    for name, then in history.states[0].attributes.items():
+        if not (snapshots.differs(then, now.get(name, ABSENT)) and history.was_constant(name)) or snapshots.has_tensors(
+            then
+        ):
+            continue
+        shown = name.removeprefix("_") if isinstance(getattr(kind, name[1:], None), property) else name
+        if kind and not (log.may_read(kind, name) and _is_setting(kind, shown, then, now.get(name))):
+            continue
+        was = Restorer(lambda ref: None).restore(then, name)
+        if type(was) is not Unknown or type(then) is Instance:
+            present = reprlib.repr(now[name]) if name in now else "none"
+            graphs = f"another {then.kind.__name__}" if type(was) is Unknown else reprlib.repr(was)
+            yield f"{history.label}.{shown}".lstrip("."), f"{graphs} in the graph; Python now has {present}"
+
+
+def _is_setting(kind: type, name: str, then: object, now: object) -> bool:
+    """False for a framework's bookkeeping, such as a model's history or the functions that it has compiled."""
+    if not any(
+        is_framework_module(base.__module__) and base.__module__.startswith(("keras", "tf_keras", "tensorflow"))
+        for base in kind.__mro__
+    ):
+        return True
+    is_plain = type(then) is not Instance and (then is not None or type(now) in (bool, int, float, str))
+    is_plain &= type(then) is not Items or not any(type(item) in (Instance, Items) for item in then.flat())
+    return is_plain and not name.startswith(("_", "stop_")) and name != "built"
+
+
+@contextlib.contextmanager
+def refused_in_calls(moment: Moment, present: Mapping[int, set[str]]) -> Iterator[None]:
+    """Meanwhile, a function fails at its start if it would read a Python value that is not the graph's.
+
+    A frame's own names lead to objects as they were. But a function that it calls has its real globals.
+    """
+    log, tick = moment
+
+    def check(frame: FrameType, event: str, argument: object) -> None:
+        if event != "call" or frame.f_globals.get("__name__", "").startswith("tf_dap."):
+            return
+        code = frame.f_code
+        changed = list(_differing(log.functions[code], tick, None)) if code in log.functions else []
+        for value in map(frame.f_locals.get, code.co_varnames[: code.co_argcount]):
+            if history := log.of(value):
+                changed += _differing(history, tick, code.co_names)
+            elif code.co_name != "__repr__":
+                changed += present.get(id(value), set()).intersection(code.co_names)
+        if changed:
+            raise NotAvailable(f"{code.co_qualname} would read {changed[0]}, which Python has changed since this line")
+
+    outer = sys.getprofile()
+    if outer is not None:  # a profiler, which cannot be put back, or ourselves
+        yield
+        return
+    sys.setprofile(check)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+def _differing(history: History, tick: int, names: Iterable[str] | None) -> Iterator[str]:
+    states = history.around(tick)
+    if wanted := sorted(states[0].attributes.keys() if names is None else states[0].attributes.keys() & set(names)):
+        now = history.read() or {}
+        for name in wanted:
+            if any(snapshots.differs(state.attributes.get(name, ABSENT), now.get(name, ABSENT)) for state in states):
+                yield f"{history.label}.{name}".lstrip(".")

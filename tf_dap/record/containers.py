@@ -1,0 +1,44 @@
+"""Reads containers through their base classes, since a subclass can do anything in `__iter__`."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from typing import Any
+
+from tf_dap.record.frameworks import is_framework_module
+from tf_dap.source_map import snapshots
+from tf_dap.tf_internals import graphs
+
+_BASES = (collections.OrderedDict, list, tuple, dict, set, frozenset, collections.deque)
+_SETTINGS = {collections.defaultdict: "default_factory", collections.deque: "maxlen"}
+
+
+def is_container(kind: type) -> bool:
+    return kind in graphs.WRAPPED_CONTAINERS or issubclass(kind, _BASES)
+
+
+def unpack(container: Any, max_items: int) -> tuple[type, list[object] | None]:
+    """The class to show a container as, and its items unless they are too many. A dict's keys and values alternate."""
+    kind = type(container)
+    if kind in graphs.WRAPPED_CONTAINERS:
+        kind = graphs.WRAPPED_CONTAINERS[kind]
+        container = kind(container)
+    base: Any = kind if kind in _BASES else next(base for base in _BASES if issubclass(kind, base))
+    if kind is not base and is_framework_module(kind.__module__) and kind.__module__ != "collections":
+        kind = kind if base is tuple else base  # Keras' tracking containers stand for plain ones
+    if base.__len__(container) > max_items:
+        return kind, None
+    if issubclass(base, dict):
+        return kind, list(itertools.chain.from_iterable(base.items(container)))
+    return kind, list(base.__iter__(container))
+
+
+def attributes_of(container: object, kind: type) -> dict[str, object]:
+    """What a container of the class that `unpack` gave holds beside its items."""
+    if kind is not type(container) or kind in (list, tuple, dict, set):
+        return {}
+    settings = {
+        name: getattr(base, name).__get__(container) for base, name in _SETTINGS.items() if issubclass(kind, base)
+    }
+    return snapshots.own_attributes(container, snapshots.slots_of(kind)) | settings

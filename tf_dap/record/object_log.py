@@ -1,0 +1,229 @@
+"""Writes the histories of the objects that a trace can reach. `source_map/history.py` says what they are for."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import sys
+import threading
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_dap.record import containers
+from tf_dap.record.code_index import CodeIndex, FunctionSource
+from tf_dap.record.frameworks import is_framework_module
+from tf_dap.record.snapshotter import MAX_ARRAY_BYTES, ClassFacts, Snapshotter
+from tf_dap.record.source import nested_code
+from tf_dap.record.surroundings import is_layer
+from tf_dap.source_map import snapshots
+from tf_dap.source_map.history import History, Moment, ObjectLog, State
+from tf_dap.source_map.snapshots import ABSENT, Handle, Instance
+from tf_dap.tf_internals import graphs, keras_graphs
+
+MAX_OBJECTS = 20_000
+MAX_ITEMS = 1_000  # of one container
+_MAX_DEPTH = 4
+_LOOKS_PER_LINE, _LOOKS_PER_OP = 8, 2  # a look costs about a fiftieth of tracing an op
+_READ_BY_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"})
+_Reader = Callable[[Any], Mapping[str, object]]
+_NAMESPACES = ("types", "argparse", "collections")
+
+
+class ObjectLogWriter:
+    """Follows objects from the line that first shows them until the trace ends."""
+
+    def __init__(self, code_index: CodeIndex) -> None:
+        self._reads = _Reads(code_index)
+        self._log = ObjectLog(_Fingerprint(), self._reads.may_read)
+        self._snapshotter = _Shallow(self._link)
+        self._readers: dict[type, _Reader | None] = {}
+        self._new: list[History] = []
+        self._in_turn: collections.deque[History] = collections.deque()
+        self._linked: list[History] = []
+        self._tick = 0
+        self._op_counts: dict[int, int] = {}
+
+    def follow(self, value: object) -> History | None:
+        """Begin an object's history with the next line, if it is of a kind that holds the program's settings."""
+        history = self._log.objects.get(id(value))
+        if history and history.handle and history.handle.get() is value:
+            return history
+        if type(value) not in self._readers:
+            self._readers[type(value)] = _reader_for(type(value))
+        if len(self._log.objects) >= MAX_OBJECTS or not (read := self._readers[type(value)]):
+            return None
+        handle, is_named = Handle(value), is_layer(type(value)) or issubclass(type(value), tf.Module)
+        label = str((is_named and graphs.name_of(value)) or type(value).__name__)
+        history = History(label, lambda: None if (owner := handle.get()) is ABSENT else read(owner), handle)
+        self._log.objects[id(value)] = history
+        self._new.append(history)
+        return history
+
+    def follow_function(self, source: FunctionSource, module: dict[str, Any], cells: Mapping[str, CellType]) -> None:
+        if (code := source.function.code) not in self._log.functions:
+            self._reads.add(source)
+            history = self._log.functions[code] = History("", functools.partial(_outer_names, source, module, cells))
+            self._new.append(history)
+
+    def next_line(self, graph: int, op_count: int) -> Moment:
+        """Look at the new objects, and at as many others as the ops since the graph's last line pay for."""
+        self._tick += 1
+        made, self._op_counts[graph] = op_count - self._op_counts.get(graph, 0), op_count
+        self._look_at(_LOOKS_PER_LINE + _LOOKS_PER_OP * made)
+        return Moment(self._log, self._tick)
+
+    def finish(self) -> None:
+        self._tick += 1
+        self._look_at(len(self._in_turn))
+        self._snapshotter.finish()
+        self._readers.clear()
+
+    def _look_at(self, count: int) -> None:
+        due = [self._in_turn.popleft() for _ in range(min(count, len(self._in_turn)))]
+        while due or self._new:
+            if self._look(history := (due or self._new).pop(0 if due else -1)):
+                self._in_turn.append(history)
+
+    def _look(self, history: History) -> bool:
+        """False if the object has been freed."""
+        if (now := history.read()) is None:
+            return False
+        fingerprint = self._log.fingerprint((*now, *now.values()))
+        if history.states and history.states[-1].fingerprint == fingerprint:
+            history.states[-1].until = self._tick
+            return True
+        self._linked = []
+        attributes = self._snapshotter.take(now, frozenset())
+        history.states.append(State(self._tick, self._tick, attributes, fingerprint, self._linked))
+        return True
+
+    def _link(self, value: object) -> None:
+        if history := self.follow(value):
+            self._linked.append(history)
+
+
+class _Shallow(Snapshotter):
+    """Takes an object as its identity alone, since it has a history of its own."""
+
+    max_items = MAX_ITEMS
+
+    def _object(self, facts: ClassFacts, value: object, depth: int) -> Instance:
+        if facts.is_composite or not type(value).__weakrefoffset__:
+            return super()._object(facts, value, depth)
+        self._on_object(value)
+        return self._instance(value, {})
+
+    def _function(self, function: FunctionType, depth: int) -> Instance:
+        return self._instance(function, {})
+
+
+class _Fingerprint:
+    """Tells cheaply whether values have changed: their ids, and those of all that is in them and has no history."""
+
+    def __init__(self) -> None:
+        self._readers: dict[type, Callable[[Any], Iterable[object]] | None] = {}
+
+    def __call__(self, values: Iterable[object], depth: int = 0) -> list[object]:
+        found: list[object] = []
+        for value in values:
+            if (kind := type(value)) not in self._readers:
+                self._readers[kind] = self._reader(kind)
+            if kind is np.ndarray or kind in snapshots.BUFFERS:
+                found.append(_checksum(value))
+            elif (read := self._readers[kind]) and depth < _MAX_DEPTH:
+                found.append(self(read(value), depth + 1))
+            else:
+                found.append(id(value))
+        return found
+
+    @staticmethod
+    def _reader(kind: type) -> Callable[[Any], Iterable[object]] | None:
+        if containers.is_container(kind):
+            return _contents
+        if not kind.__weakrefoffset__ and not is_framework_module(kind.__module__):
+            return lambda value: snapshots.own_attributes(value, snapshots.slots_of(kind)).values()
+        return None
+
+
+def _contents(container: object) -> Iterable[object]:
+    kind, items = containers.unpack(container, MAX_ITEMS)
+    return (kind, *(items or ()), *containers.attributes_of(container, kind).values())
+
+
+def _checksum(array: Any) -> int:
+    is_left_out = len(array) > MAX_ARRAY_BYTES if type(array) in snapshots.BUFFERS else array.nbytes > MAX_ARRAY_BYTES
+    return (
+        id(array) if is_left_out else zlib.crc32(bytes(array) if type(array) in snapshots.BUFFERS else array.tobytes())
+    )
+
+
+class _Reads:
+    """Tells from names alone which attributes a trace may have read."""
+
+    def __init__(self, code_index: CodeIndex) -> None:
+        self._code_index = code_index
+        self._names: set[str] = set()
+
+    def add(self, source: FunctionSource) -> None:
+        self._names |= source.mentioned
+
+    def may_read(self, kind: type, name: str) -> bool:
+        if name in self._names or kind is threading.local or not self._names.isdisjoint(_READ_BY_ANY_NAME):
+            return True
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+        if file and kind.__module__ not in _NAMESPACES and not self._code_index.is_users_file(file):
+            return True
+        members = (getattr(member, "fget", member) for base in kind.__mro__ for member in vars(base).values())
+        codes = (
+            member.__code__ for member in members if type(member) is FunctionType and member.__name__ != "__init__"
+        )
+        unrecorded = (code for code in codes if code.co_filename != "<string>" and not self._code_index.is_users(code))
+        return any(name in inner.co_names for code in unrecorded for inner in nested_code(code))
+
+
+def _reader_for(kind: type) -> _Reader | None:
+    """How to read the attributes of a class's instances, or None if they are not followed."""
+    package = str(kind.__module__).partition(".")[0]
+    if kind is threading.local:
+        return lambda value: dict(vars(value))
+    is_followed = (
+        package in ("keras", "tf_keras", *_NAMESPACES) or kind is tf.Module or not is_framework_module(package)
+    )
+    if not (
+        is_followed and snapshots.is_pure_python(kind) and kind.__weakrefoffset__
+    ) or keras_graphs.is_keras_tensor_class(kind):
+        return None
+    if issubclass(kind, (tf.Variable, *graphs.MADE_OF_TENSORS)):
+        return None
+    slots = snapshots.slots_of(kind)
+    users = [vars(base) for base in reversed(kind.__mro__) if not is_framework_module(base.__module__)]
+    shared = {name for members in users for name, member in members.items() if _is_class_data(name, member)}
+    if not shared:
+        return functools.partial(snapshots.own_attributes, slots=slots)
+    return lambda value: _stored(value, sorted(shared)) | snapshots.own_attributes(value, slots)
+
+
+def _is_class_data(name: str, member: object) -> bool:
+    return not (name.startswith(("__", "_abc_")) or hasattr(type(member), "__get__"))
+
+
+def _stored(owner: object, names: Iterable[str]) -> dict[str, object]:
+    return {name: held for name in names if (held := snapshots.stored_attribute(owner, name)) is not ABSENT}
+
+
+def _outer_names(source: FunctionSource, module: dict[str, Any], cells: Mapping[str, CellType]) -> dict[str, object]:
+    """The globals and closure variables that a function names, and the attributes of those that it names too."""
+    found = {name: module[name] for name in sorted(module.keys() & source.mentioned)}
+    found |= {name: held for name, cell in cells.items() if (held := snapshots.cell_value(cell)) is not ABSENT}
+    for name, value in list(found.items()):
+        is_namespace = issubclass(type(value), type | ModuleType)
+        own = vars(value) if is_namespace else snapshots.instance_dict(value)
+        home = own.get("__module__", own.get("__name__")) if is_namespace else type(value).__module__
+        if (not is_framework_module(home) or home == "argparse") and (names := own.keys() & source.mentioned):
+            found |= {f"{name}.{attribute}": held for attribute, held in _stored(value, sorted(names)).items()}
+    return found
