@@ -6,16 +6,18 @@ from tf_dap.runtime import start
 from tf_dap.source_map.breakpoints import FaultFilters
 
 
-def enable(nan: bool, op_errors: bool) -> None:
+def enable(nan: bool, op_errors: bool, live_prints: bool) -> None:
     faults = FaultFilters(bool(nan), bool(op_errors))
-    if started := start.under_any_debugger(start.Options(), or_terminal=bool(faults)):
+    if started := start.under_any_debugger(
+        start.Options(live_prints=bool(live_prints)), or_terminal=bool(faults or live_prints)
+    ):
         started.host.require_faults(faults)
         _switch_on(started)
 
 
 def disable() -> None:
     if (started := start.current()) and started.host.is_enabled:
-        started.host.is_enabled = False
+        started.host.is_enabled = started.host.live_prints = False
         started.host.require_faults(FaultFilters())
         if started.runtime:
             started.runtime.suspend()
@@ -27,7 +29,7 @@ def enable_in_notebook() -> None:
 
     if not (start.current() or start.running_pydevd()):
         standby.create_debugger()
-    enable(nan=False, op_errors=False)
+    enable(nan=False, op_errors=False, live_prints=False)
 
 
 def listen(

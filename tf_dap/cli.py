@@ -50,7 +50,7 @@ def _run(options: argparse.Namespace) -> int:
     from tf_dap.source_map.breakpoints import FaultFilters
 
     faults = FaultFilters(options.nan, options.op_errors, options.ignore, options.ignore)
-    settings = start.Options(options.stop_while_tracing, options.live_datasets)
+    settings = start.Options(options.stop_while_tracing, options.live_datasets, options.live_prints)
     if problem := _conflict(options):
         _parser().error(problem)
     if options.listen:
@@ -118,6 +118,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--live-datasets", action="store_true", help="let later breakpoints reach running tf.data iterators"
     )
+    run.add_argument("--live-prints", action="store_true", help="make a print in graph code show each run's values")
     run.add_argument("--nan", action="store_true", help="stop at the op that makes a NaN or Inf")
     run.add_argument("--op-errors", action="store_true", help="stop at an op that fails")
     run.add_argument("--ignore", metavar="LIST", default="", help="faults to pass over, such as 'a.py:12, op:Log'")

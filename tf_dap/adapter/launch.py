@@ -15,7 +15,7 @@ from tf_dap.adapter.wire import Json
 
 T = TypeVar("T")
 
-_OPTIONS = {"stopWhileTracing": "stop_while_tracing", "liveDatasets": "live_datasets"}
+_OPTIONS = {"stopWhileTracing": "stop_while_tracing", "liveDatasets": "live_datasets", "livePrints": "live_prints"}
 
 
 class LaunchError(Exception):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 from typing import Protocol
 
@@ -10,13 +11,14 @@ from tf_dap.debugger import Debugger
 from tf_dap.engine.plan import Line, Plan
 from tf_dap.graph.functions import Function, Library
 from tf_dap.record.code_index import CodeIndex
+from tf_dap.record.source import source_of
 from tf_dap.source_map.events import Statement, UserFunction
 from tf_dap.source_map.stamps import edit_notice
 
 _Place = tuple[UserFunction, Statement]
 
 SKIPPED = (
-    "Python did not reach this line while TensorFlow traced the function, so no graph holds it. "
+    "Python did not reach this line while TensorFlow traced the function, so no graph holds it so far. "
     "Conditions on Python values are decided once, at trace time."
 )
 DISCARDED = (
@@ -32,10 +34,13 @@ NEXT_ITERATOR = (
     "It applies from the next iterator over this dataset, such as the next epoch's. "
     "Set liveDatasets to reach iterators that are already running."
 )
+FAILED = "Its graph was never built, because tracing failed: {}"
+MAY_HAVE_FAILED = "It never stopped, and a trace that may have led here failed: {}"
 JOINED = "No stop is possible here: another replica's collective op is waiting for this one's, and would hang."
 NOT_RECORDED = (
     "Graphs traced before this library file had a breakpoint cannot stop in it. Start again with the breakpoint set."
 )
+_MAY_YET_STOP = (SKIPPED, DISCARDED, NO_GRAPH)  # another trace, or an eager call, can still reach the line
 
 
 class ReportingDebugger(Debugger, Protocol):
@@ -106,7 +111,9 @@ class StatusTracker:
     def review(self, at_exit: bool = False) -> None:
         for path, lines in self._debugger.breakpoints().lines.items():
             for line in sorted(lines):
-                self._update(path, line, self._judge(path, line, at_exit))
+                self._update(path, line, status := self._judge(path, line, at_exit))
+                if at_exit and status.message and not status.can_fire:
+                    self._say(path, line, status.message)
         unmet = self._debugger.breakpoints().names - self._debugger.names_that_met_a_node if at_exit else ()
         for name in sorted(name for name in unmet if not name.isidentifier()):  # others may be Python functions
             self._debugger.say_once(f"Breakpoint on {name}: No op that ran in a graph has that name or type.")
@@ -129,7 +136,7 @@ class StatusTracker:
         if status != self._reported.get((path, line), BreakpointStatus(line)):
             self._reported[path, line] = status
             self._debugger.report(path, line, status)
-            if status.message:
+            if status.message and status.message not in _MAY_YET_STOP and not _is_failure(status.message):
                 self._say(path, line, status.message)
 
     def _judge(self, path: str, line: int, at_exit: bool) -> BreakpointStatus:
@@ -146,11 +153,17 @@ class StatusTracker:
         obstacles = (why for r in functions for statement, why in r.obstacles.copy().items() if line in statement.binds)
         if not self._stop_while_tracing and (why := next(obstacles, None)):
             return BreakpointStatus(line, False, f"No stop is possible here: {why}.")
-        if places:
+        holders = [function for function in functions if function.traced and _holds(function, line)]
+        if failure := next(
+            (each.failure for each in (*(place[0] for place in places), *holders) if each.failure), None
+        ):
+            reason: str | None = FAILED.format(failure)
+        elif places:
             reason = None if self._stop_while_tracing else self._why_not_running(places, at_exit)
         else:
-            holders = [function for function in functions if function.traced and _holds(function, line)]
-            reason = SKIPPED if any(at_exit or self._runs(function) for function in holders) else None
+            reason = SKIPPED if any(not each.is_wiring and (at_exit or self._runs(each)) for each in holders) else None
+            if at_exit and not holders and self._code_index.last_failure and _is_in_a_function(path, line):
+                reason = MAY_HAVE_FAILED.format(self._code_index.last_failure)
             if not holders and path in self._code_index.passed_over:
                 return BreakpointStatus(line, True, NOT_RECORDED)
         return BreakpointStatus(line, reason is None, reason)
@@ -166,6 +179,16 @@ class StatusTracker:
 
     def _runs(self, function: UserFunction) -> bool:
         return any((function, statement) in self._running for statement in function.traced.copy())
+
+
+def _is_failure(message: str) -> bool:
+    """Keras catches some errors of a trace, and then tries another way."""
+    return message.startswith(FAILED.format(""))
+
+
+def _is_in_a_function(path: str, line: int) -> bool:
+    functions = (node for node in ast.walk(source_of(path).tree) if isinstance(node, ast.FunctionDef | ast.Lambda))
+    return any(node.lineno <= line <= (node.end_lineno or 0) for node in functions)
 
 
 def _places(function: Function) -> set[_Place]:

@@ -18,7 +18,7 @@ from tf_dap.frames.restore import Restorer
 from tf_dap.frames.shadow import ShadowFrame
 from tf_dap.record.frameworks import is_framework_module
 from tf_dap.source_map.events import Call, Event
-from tf_dap.source_map.snapshots import ABSENT, Ref, cell_value, live_or_snapshot
+from tf_dap.source_map.snapshots import ABSENT, Ref, Snapshot, cell_value, live_or_snapshot
 
 T = TypeVar("T")
 _ALWAYS_AT_HAND = {"tf": "tensorflow", "np": "numpy", "tf_dap": "tf_dap", "tfd": None}
@@ -144,7 +144,7 @@ class GraphFrame(ShadowFrame):
                 return
             event, restorer = self.event, self._restorer
             guard = stale.refused_in_calls(event.moment, restorer.present) if event.moment else contextlib.nullcontext()
-            with GraphFrame.enter_layer_call(restorer.restore(event.layer_call, "") or {}), guard:
+            with GraphFrame.enter_layer_call(self.restored(event.layer_call) or {}), guard:
                 yield
         finally:
             evaluating.frame = outer
@@ -165,6 +165,9 @@ class GraphFrame(ShadowFrame):
         if name in _ALWAYS_AT_HAND and name not in self.event.call.globals:
             return sys.modules[module] if (module := _ALWAYS_AT_HAND[name]) else GraphFrame.console_helpers(self)
         raise KeyError(name)
+
+    def restored(self, snapshot: Snapshot) -> Any:
+        return self._restorer.restore(snapshot, "")
 
     def namespace(self) -> dict[str, Any]:
         """All that an expression can name, but for the globals that the function does not use."""

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tf_dap.frames import op_frames
+from tf_dap.frames import op_frames, prints
 from tf_dap.frames.debugger import Motion, Step, SteppingDebugger, arrive, ends_step_at_line
 from tf_dap.frames.graph_frame import Execution, GraphFrame
 from tf_dap.frames.op_frames import Op
@@ -65,6 +65,10 @@ class Stepper:
             self._returned(event, execution)
         elif event.kind is Kind.BREAK:
             self._debugger.step_over(frame)
+        elif event.kind is Kind.PRINT:
+            if execution.is_reached():
+                with self._debugger.evaluating():
+                    prints.write(frame)
         elif not _is_passed_over(event, execution):
             motion, entered = self._debugger.motion(), self._debugger.breakpoints().on_entry(event)
             ends_step = not motion.by_op and ends_step_at_line(motion, event.call)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -64,7 +65,25 @@ class TraceTime:
         if not self._is_silent:
             with self._interruption(traced):
                 self._debugger.on_exception(error, lambda: self._frame(traced), leaves_user_code)
+            if not leaves_user_code:
+                self._stop_where_tracing_fails(traced, error)
             self._stepping_in_trace |= self._debugger.motion().call is traced.call
+
+    def _stop_where_tracing_fails(self, traced: TracedCall, error: BaseException) -> None:
+        """No graph will ever run this line, so its breakpoint stops now."""
+        function, statement = traced.call.function, traced.statement
+        if (
+            traced.is_python_only
+            or self._stop_while_tracing
+            or not self._debugger.breakpoints().on(function, statement)
+        ):
+            return
+        if isinstance(error, StopIteration | GeneratorExit) or traced.source.file.may_catch(statement.line):
+            return
+        with self._interruption(traced):
+            place, kind = f"{os.path.basename(function.path)}:{statement.line}", type(error).__name__
+            self._debugger.say(f"Tracing fails at {place}, so its tensors have only shapes. {kind}: {error}")
+            arrive(self._debugger, self._frame(traced), statement, ends_step=False)
 
     def called_breakpoint(self, traced: TracedCall, python_only: bool) -> None:
         if not self._is_silent and (python_only or self._stop_while_tracing):

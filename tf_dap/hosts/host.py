@@ -64,6 +64,7 @@ class Host(SteppingDebugger, abc.ABC):
     def __init__(self) -> None:
         self._thread = _ThreadState()
         self.is_enabled = True
+        self.live_prints = False
         self.fault_filters = FaultFilters()
         self.names_that_met_a_node: set[str] = set()  # of function breakpoints
         self.services: Services | None = None

@@ -14,7 +14,8 @@ from tf_dap.lsp.tensors import Likelihood, Tensors
 
 PRINT, NUMPY, APPEND = "trace-time-print", "graph-numpy", "trace-time-append"
 MESSAGES = {
-    PRINT: "print runs only while this function is traced, when a tensor has no value. tf.print runs with the graph.",
+    PRINT: "print runs only while this function is traced, when a tensor has no value. tf.print runs with the graph, "
+    "and so does print under the launch option livePrints.",
     NUMPY: "A graph tensor has no .numpy(), so this fails when traced. Use TensorFlow ops, or return the tensor.",
     APPEND: "This outer Python list grows only while the function is traced, not each time the graph runs. "
     "Return the value, or keep it in a tf.Variable or tf.TensorArray.",

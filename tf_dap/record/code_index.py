@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 from typing import Protocol
 
 from tf_dap.record.converted import Block, ConvertedFile
-from tf_dap.record.frameworks import is_framework_module
+from tf_dap.record.frameworks import is_builtin_layer_module, is_framework_module
 from tf_dap.record.source import SourceFile, lambda_statement, nested_code, source_of
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.source_map.events import UserFunction
@@ -75,6 +75,8 @@ class CodeIndex:
         self._armed_files: frozenset[str] = frozenset()
         self._users_files: dict[str, bool] = {}
         self.recorded_files: dict[str, bool] = {}
+        self.last_failure: str | None = None
+        """The error that ended the latest trace, if one did."""
         self.passed_over: set[str] = set()
         """Library files that ran in a trace while they had no breakpoint."""
 
@@ -143,13 +145,13 @@ class CodeIndex:
         return recorded
 
     def _should_record(self, filename: str, module: object) -> bool:
-        """Whether to record a file. A framework needs a breakpoint first, or it would slow every trace."""
+        """Whether to record a file. A framework's needs a breakpoint or a layer, or it would slow every trace."""
         if self._rules.is_users(filename):
             return True
         if not self._rules.can_stop_in(filename):
             return False
         path = self._rules.canonical(filename)
-        if path in self._armed_files or not is_framework_module(module):
+        if path in self._armed_files or not is_framework_module(module) or is_builtin_layer_module(module):
             return True
         self.passed_over.add(path)
         return False

@@ -12,3 +12,10 @@ _PACKAGES = frozenset(
 
 def is_framework_module(name: object) -> bool:
     return isinstance(name, str) and name.partition(".")[0] in _PACKAGES
+
+
+def is_builtin_layer_module(name: object) -> bool:
+    """Whether it is where Keras defines layers such as Dense. Their base class and its helpers are a level up."""
+    return (
+        isinstance(name, str) and name.startswith(("keras.src.layers.", "tf_keras.src.layers.")) and name.count(".") > 3
+    )

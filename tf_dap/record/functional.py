@@ -16,7 +16,7 @@ import tensorflow as tf
 from tf_dap.record.code_index import CodeIndex
 from tf_dap.record.recorder import Recorder
 from tf_dap.record.surroundings import frames_between, locals_of
-from tf_dap.record.wiring import Wiring
+from tf_dap.record.wiring import Wiring, passes_tensors
 from tf_dap.source_map.events import Call, Kind
 
 
@@ -50,6 +50,7 @@ class FunctionalLines:
         self._contained = contained
         self._wirings: weakref.WeakKeyDictionary[object, Wiring] = weakref.WeakKeyDictionary()
         self._latest: weakref.ref[object] | None = None
+        self._callers: list[Wiring] = []  # of the latest wiring
         self._running = _Running()
 
     def wired(self, node: object, inputs: Sequence[object], outputs: Sequence[object]) -> None:
@@ -60,7 +61,19 @@ class FunctionalLines:
             latest = self._latest and self._latest()
             if latest and (earlier := self._wirings.get(latest)) and wiring.continues(earlier):
                 self._wirings[latest] = dataclasses.replace(earlier, is_last=False)
-            self._wirings[node], self._latest = wiring, weakref.ref(node)
+            callers, before = list(self._calling_lines(frame)), self._callers
+            fresh = [each for each in callers if not any(map(each.is_still, before))]
+            self._wirings[node] = dataclasses.replace(wiring, callers=tuple(reversed(fresh)))
+            self._latest, self._callers = weakref.ref(node), callers
+
+    def _calling_lines(self, helper: FrameType) -> Iterator[Wiring]:
+        """The user's lines that have handed tensors down to a helper, innermost first."""
+        for frame in frames_between(helper.f_back, None):
+            if not self._code_index.is_users(frame.f_code) or self._code_index.is_generated(frame.f_code):
+                continue
+            if not passes_tensors(frame, source := self._code_index.function_source(frame.f_code)):
+                return
+            yield Wiring.at(frame, source)
 
     def _line_that_wired(self, inputs: Sequence[object]) -> FrameType | None:
         """The user's frame that passed these inputs. None if Keras wired them itself, as Sequential does."""
@@ -94,6 +107,8 @@ class FunctionalLines:
             model.tensors.update(tensors())
             self._write(model)
             model.pending = self._wirings.get(node)
+            for caller in model.pending.callers if model.pending else ():
+                self._write_event(Kind.LINE, model, caller)
             self._write_event(Kind.POSITION, model, model.pending)
 
     def _write(self, model: _ModelCall) -> None:

@@ -5,25 +5,26 @@ from __future__ import annotations
 import ast
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Protocol, TypeVar, TypeVarTuple
 
 import tensorflow as tf
 
-from tf_dap.record import surroundings
+from tf_dap.record import prints, surroundings
 from tf_dap.record.code_index import CodeIndex, FunctionSource, Role
 from tf_dap.record.converted import Block
 from tf_dap.record.object_log import ObjectLogWriter
 from tf_dap.record.snapshotter import Snapshotter
 from tf_dap.record.source_maps import source_map_of
 from tf_dap.record.traced_call import Level, TracedCall
-from tf_dap.source_map.events import Call, Event, Kind, SourceMap, Statement
+from tf_dap.source_map.events import Call, Event, Kind, SourceMap, Statement, UserFunction
 from tf_dap.source_map.snapshots import Ref, Snapshot, has_tensors
 from tf_dap.tf_internals import graphs, layer_calls, replicas
 
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
+_MAX_FAILURE = 300  # characters
 
 
 class TraceObserver(Protocol):
@@ -49,6 +50,7 @@ class Recorder:
         self._layer_call: dict[str, object] = {}
         self._source_maps: set[SourceMap] = set()
         self._functions_of = functools.cache(surroundings.functions_of)
+        self._met: set[UserFunction] = set()
         self._broken = False
         self.top = below
 
@@ -99,12 +101,42 @@ class Recorder:
         self._observer.called_breakpoint(traced, traced.is_python_only)
         return True
 
+    def on_print(self, caller: FrameType, values: Sequence[object], options: dict[str, object]) -> bool:
+        """Record a call of `print`. Return False if no graph of the user's would run it."""
+        traced, graph = self.top, graphs.graph_being_built()
+        if (
+            not (traced and graph)
+            or traced.is_python_only
+            or traced.obstacle
+            or not self._code_index.is_users(caller.f_code)
+        ):
+            return False
+        return tf.compat.v1.executing_eagerly_outside_functions() and bool(
+            self._guarded(self._print, traced, graph, values, options)
+        )
+
+    def _print(self, traced: TracedCall, graph: tf.Graph, values: Sequence[object], options: object) -> Event | None:
+        if event := self._write(Kind.PRINT, traced, graph):
+            parts = {"values": list(values), "options": options, "tensors": prints.tensors_in_text(values, graph)}
+            taken = self._snapshotter.take(parts, traced.source.mentioned)
+            event.printed = taken["values"], taken["options"], taken["tensors"]
+        return event
+
+    def on_failure(self, error: Exception) -> None:
+        """The trace has ended with an error, so no graph will hold its lines."""
+        cause = next((line for line in reversed(str(error).splitlines()) if line.strip()), "").strip()
+        failure = cause if cause.startswith(type(error).__name__) else f"{type(error).__name__}: {cause}"
+        self._code_index.last_failure = failure[:_MAX_FAILURE]
+        for function in self._met:
+            function.failure = failure[:_MAX_FAILURE]
+
     def write_aside(self, kind: Kind, call: Call, statement: Statement, values: Mapping[str, object]) -> None:
         """Write an event for a line that Python ran earlier, and whose ops have only now been made."""
         graph = graphs.graph_being_built()
         if graph is None or not graph.building_function or (source_map := source_map_of(graph)).abandoned:
             return
         call.function.traced.add(statement)
+        call.function.is_wiring = True
         call.replica = replicas.current()
         caller = self.top.latest.get(source_map) if self.top else None
         names = self._snapshotter.take(values, frozenset())
@@ -231,6 +263,8 @@ class Recorder:
             function.obstacles[statement] = traced.obstacle
         else:
             function.traced.add(statement)
+            function.failure = None
+            self._met.add(function)
             self._write(kind, traced, graph, unless)
         return [(statement, python_only)] if kind is Kind.LINE else []
 

@@ -56,6 +56,11 @@ class SourceFile:
     def holds(self, line: int, *kinds: type) -> bool:
         return any(isinstance(clause, kinds) for clause in self.clauses(line))
 
+    def may_catch(self, line: int) -> bool:
+        """Whether a line is in a `try` that has an `except`."""
+        tries = (node for node in ast.walk(self.tree) if isinstance(node, ast.Try) and node.handlers)
+        return any(node.lineno <= line < node.handlers[0].lineno for node in tries)
+
     def is_one_line_loop(self, line: int) -> bool:
         return any(isinstance(c, _LOOPS) and c.body[0].lineno == line for c in self.clauses(line))
 

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any
 
 from tf_dap.record.code_index import FunctionSource
+from tf_dap.record.source import own_expressions
 from tf_dap.record.surroundings import locals_of
 from tf_dap.source_map.events import Statement
 from tf_dap.source_map.snapshots import ABSENT, Unknown
@@ -32,9 +33,10 @@ class Wiring:
     globals: dict[str, Any]
     names: dict[str, object]  # they hold only weak references, or no model would ever be freed
     is_last: bool = True  # a line stops once, after its last layer
+    callers: tuple[Wiring, ...] = ()  # the lines that have called a helper and got to this, its first layer
 
     @classmethod
-    def at(cls, frame: FrameType, source: FunctionSource, outputs: Sequence[object]) -> Wiring:
+    def at(cls, frame: FrameType, source: FunctionSource, outputs: Sequence[object] = ()) -> Wiring:
         """Record the line that a frame is on. A name that it assigns and does not read has its new value."""
         bound = locals_of(frame)
         values, is_module = {**bound, **_assigned(frame, source, outputs)}, bound is frame.f_globals
@@ -51,8 +53,27 @@ class Wiring:
         same_call = self.source is earlier.source and self.frame_id == earlier.frame_id
         return same_call and self.statement == earlier.statement and self.offset > earlier.offset
 
+    def is_still(self, earlier: Wiring) -> bool:
+        """For a line that calls a helper: whether it is the same execution. Its names cannot change during one."""
+        is_same_line = self.source is earlier.source and self.frame_id == earlier.frame_id
+        return is_same_line and self.statement == earlier.statement and _ids(self.names) == _ids(earlier.names)
+
     def values(self, tensors: Mapping[int, object]) -> dict[str, object]:
         return {name: _release(held, tensors) for name, held in self.names.items()}
+
+
+def passes_tensors(frame: FrameType, source: FunctionSource) -> bool:
+    """Whether the running line reads a name that holds a KerasTensor, unlike `model = build()`."""
+    bound, clauses = locals_of(frame), source.file.clauses(frame.f_lineno)
+    read = (node for clause in clauses for node in own_expressions(clause) if isinstance(node, ast.Name))
+    return any(isinstance(node.ctx, ast.Load) and _has_tensors(bound.get(node.id)) for node in read)
+
+
+def _ids(held: Any) -> object:
+    """Comparing weak references would call `==` on KerasTensors."""
+    if type(held) in (dict, list, tuple):
+        return [*map(_ids, held.values() if type(held) is dict else held)]
+    return held if type(held) in _PLAIN else id(held)
 
 
 def _assigned(frame: FrameType, source: FunctionSource, outputs: Sequence[object]) -> dict[str, object]:

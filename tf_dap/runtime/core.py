@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
-from types import CodeType, ModuleType, TracebackType
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType, FrameType, ModuleType, TracebackType
 from typing import Any
 
 from tf_dap import patches
@@ -26,7 +26,7 @@ from tf_dap.ops_view import place, tree
 from tf_dap.ops_view.disassembly import Disassembler
 from tf_dap.ops_view.helpers import Helpers
 from tf_dap.ops_view.variables import VariableLog
-from tf_dap.record import gradients
+from tf_dap.record import gradients, prints
 from tf_dap.record.code_index import CodeIndex
 from tf_dap.record.functional import FunctionalLines
 from tf_dap.record.recorder import Recorder
@@ -60,6 +60,7 @@ class Runtime:
         self._calls = Calls(
             host, self._library, self._statuses, self._tracer, self._python_frames, options.live_datasets
         )
+        self._prints = prints.Diversion(self._take_print)
         self._variables = VariableLog(self._code_index.user_line)
         disassembler = Disassembler()
         self.instruction_pointer, self.disassemble = disassembler.pointer, disassembler.listing
@@ -127,12 +128,22 @@ class Runtime:
             return
         observer = TraceTime(self._host, self._tracer, self._python_frames, self._options.stop_while_tracing)
         recorder = Recorder(self._code_index, observer, replicas.inherited())
-        with self._host.muted():
+        with self._host.muted(), self._prints.active() if self._host.live_prints else contextlib.nullcontext():
+            self._code_index.last_failure = None
             try:
                 with self._tracer.sending_to(recorder):
                     yield
+            except Exception as error:
+                with contained(self._host, "explaining a trace that failed"):
+                    recorder.on_failure(error)
+                    self._statuses.review()
+                raise
             finally:
                 recorder.finish()
+
+    def _take_print(self, caller: FrameType, values: Sequence[object], options: dict[str, object]) -> bool:
+        recorder = self._tracer.listener
+        return bool(recorder and not self._host.is_evaluating() and recorder.on_print(caller, values, options))
 
     def _recording_if_users(self, code: CodeType) -> contextlib.AbstractContextManager[None]:
         """Follow converted code even when it runs eagerly, for the debugger cannot see it."""

@@ -11,4 +11,5 @@ class Options:
 
     stop_while_tracing: bool = False
     live_datasets: bool = False
+    live_prints: bool = False
     log_file: str | None = None

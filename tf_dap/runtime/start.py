@@ -67,6 +67,7 @@ def running_pydevd() -> bool:
 def under_any_debugger(options: Options, or_terminal: bool) -> Started | None:
     """Start under whichever debugger runs the program. With none, `or_terminal` brings pdb, or this returns None."""
     if _started:
+        _started[0].host.live_prints |= options.live_prints
         return _started[0]
     if running_pydevd():
         try:
@@ -90,6 +91,7 @@ def under(host: Host, options: Options) -> Started:
     if _started:  # a forked child has a debugger of its own
         _started.pop().host.is_enabled = False
         patches.forget()
+    host.live_prints = options.live_prints
     _started.append(started := Started(host))
     for library in ("keras", "tf_keras"):
         import_quickly(library, host)

@@ -73,7 +73,7 @@ class Breakpoints:
     def arm(self, event: Event) -> bool:
         if event.kind is Kind.LINE:
             return bool(self.on(event.call.function, event.statement) or self.on_entry(event))
-        return event.kind is Kind.BREAK and self is not NO_STOPS
+        return event.kind in (Kind.BREAK, Kind.PRINT) and self is not NO_STOPS
 
 
 def _names_node(pattern: str, name: str) -> bool:

@@ -37,6 +37,8 @@ class UserFunction:
     traced: set[Statement] = field(default_factory=set)
     obstacles: dict[Statement, str] = field(default_factory=dict)
     ran_as_python: set[int] = field(default_factory=set)
+    is_wiring: bool = False  # Python runs it to build a Functional model, and only its lines that wire are in a graph
+    failure: str | None = None  # the error that ended its latest trace
     compiled: bool = False  # some trace of it became a function, which a scratch graph never does
 
 
@@ -58,6 +60,7 @@ class Kind(enum.Enum):
     LINE = enum.auto()  # a statement is about to run
     POSITION = enum.auto()  # no stop of its own: where a frame stands while something it calls runs
     BREAK = enum.auto()  # breakpoint() was called
+    PRINT = enum.auto()  # print() was called, and is to run with the graph
     RETURN = enum.auto()
     GAP = enum.auto()  # like a return, but only in that the ops which follow are not this call's
 
@@ -78,6 +81,7 @@ class Event:
     is_first: bool = False  # of its call
     moment: Moment | None = None
     layer_call: Snapshot = None  # of what Keras keeps for the layer call that the line is in
+    printed: tuple[Snapshot, Snapshot, Snapshot] | None = None  # the values, the options, and tensors by their text
 
     @property
     def site_after(self) -> Event | None:

@@ -30,7 +30,9 @@ def view_of(value: Any) -> View | None:
         return _symbolic(value)
     if (variable := graphs.tf_variable(value)) is not None:
         current = graphs.read_outside_graph(variable)
-        return _symbolic(variable) if current is None else _dense(current)
+        view = _symbolic(variable) if current is None else _dense(current)
+        view.name = str(getattr(value, "path", variable.name)).removesuffix(":0")
+        return view
     if issubclass(kind, tf.RaggedTensor):
         return _ragged(value)
     if issubclass(kind, tf.SparseTensor | tf.IndexedSlices):
@@ -47,7 +49,10 @@ def preview(value: Any, depth: int = 0) -> str | None:
     labelled: Any = ((f"{key!r}: ", item) for key, item in value.items()) if issubclass(kind, dict) else None
     fields = (f"{name}=" for name in kind._fields) if hasattr(kind, "_fields") else itertools.repeat("")
     items = list(itertools.islice(labelled or zip(fields, value, strict=False), _PREVIEWED_ITEMS))
-    lines = [view.line() if (view := view_of(item)) else preview(item, depth + 1) for _, item in items]
+    lines = [
+        (view.line() if labelled else view.labelled()) if (view := view_of(item)) else preview(item, depth + 1)
+        for _, item in items
+    ]
     if not any(lines):
         return None
     shown = [label + (line or repr(item)[: text.LINE_WIDTH]) for (label, item), line in zip(items, lines, strict=True)]

@@ -63,7 +63,7 @@ def widened(array: Array) -> Array:
 
 @dataclass
 class Statistics:
-    """Counts and extremes of an array. `low`, `high` and `total` cover finite elements, by magnitude if complex."""
+    """The NaNs and Infs of an array. The rest cover finite elements, by magnitude if complex."""
 
     nans: int = 0
     infs: int = 0
@@ -71,6 +71,8 @@ class Statistics:
     low: Any = None
     high: Any = None
     total: float = 0.0
+    zeros: int = 0
+    squares: float = 0.0  # the sum of squared differences from the mean
 
     @classmethod
     def of(cls, array: Array) -> Statistics:
@@ -93,8 +95,13 @@ class Statistics:
                 chunk = np.abs(chunk) if chunk.dtype.kind == "c" else chunk
                 low, high = chunk.min(), chunk.max()
                 self.low, self.high = (min(low, self.low), max(high, self.high)) if self.finite else (low, high)
-                self.finite += chunk.size
-                self.total += float(chunk.sum(dtype=np.float64))
+                total, count = float(chunk.sum(dtype=np.float64)), chunk.size
+                shift = total / count - self.total / self.finite if self.finite else 0.0
+                self.squares += float(chunk.var(dtype=np.float64)) * count
+                self.squares += shift * shift * count * self.finite / (count + self.finite)
+                self.zeros += count - int(np.count_nonzero(chunk))
+                self.finite += count
+                self.total += total
 
     def faults(self) -> list[str]:
         return [f"{count} {name}" for count, name in ((self.nans, "NaN"), (self.infs, "Inf")) if count]
@@ -105,7 +112,12 @@ class Statistics:
         if kind == "b":
             return [f"{int(self.total)} True"]
         low, high = (str(n) if kind in "iu" else f"{float(n):.4g}" for n in (self.low, self.high))
-        return ["abs"] * (kind == "c") + [f"min {low} max {high} mean {self.total / self.finite:.4g}"]
+        return ["abs"] * (kind == "c") + [f"min {low} max {high} mean {self.total / self.finite:.4g}", self.scatter()]
+
+    def scatter(self) -> str:
+        share = 100 * self.zeros / (self.finite + self.nans + self.infs)
+        percent = ">99.9" if 99.9 < share < 100 else f"{share:.3g}"
+        return f"std {(self.squares / self.finite) ** 0.5:.4g} zeros {percent}%"
 
 
 def summary(title: str, elements: Array, rows: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -13,6 +14,7 @@ from tf_dap.values.cells import Cells
 
 MAX_COPIED_ELEMENTS = 100_000
 MAX_UNPAGED_ROWS = 1_000
+_HOVER_WIDTH, _HOVER_ROWS = 60, 100  # VS Code clips a longer title, and folds more rows into ranges
 
 
 class Child(NamedTuple):
@@ -27,6 +29,7 @@ class View:
     """How one value is shown. This base class has a line of text and no children."""
 
     row_count = 0
+    name = ""  # of a variable
     cells: Callable[[], Cells] | None = None  # for the tensor viewer
 
     def __init__(self, line: str) -> None:
@@ -34,6 +37,13 @@ class View:
 
     def line(self) -> str:
         return self._line
+
+    def labelled(self) -> str:
+        """The line as an item of a list, where nothing else tells which variable it is."""
+        return f"{self.name} {self.line()}".lstrip()
+
+    def for_hover(self) -> View:
+        return self
 
     def whole_text(self) -> str:
         """The text for the clipboard."""
@@ -96,6 +106,23 @@ class Rows(View):
         self.row_count = row_count
         self._fetch = fetch
         self._first = first
+        self._parts: list[Child] = []
+
+    def parts(self) -> list[Child]:
+        return self._parts
+
+    def for_hover(self) -> View:
+        """With rows for what a hover's title would hide, so that numbers show with no click."""
+        rows, view = self._fetch(), copy.copy(self)
+        elements = rows.elements() if isinstance(rows, RaggedRows) else rows
+        if len(self.line()) > _HOVER_WIDTH and not text.leading(rows)[1]:
+            spread = text.Statistics.of(elements).spread(elements.dtype.kind)
+            found = {"range": " ".join(spread[:-1]), "spread": " ".join(spread[-1:])} if spread[1:] else {}
+            if self.row_count > _HOVER_ROWS or elements.ndim > 8:
+                flat = elements.reshape(-1)
+                found = {"first": text.leading(flat[:_HOVER_ROWS], _HOVER_WIDTH - 10)[0], **found}
+            view._parts = [Child(name, View(line), None) for name, line in found.items()]
+        return view
 
     def line(self) -> str:
         rows = self._fetch()

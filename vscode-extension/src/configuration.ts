@@ -25,7 +25,7 @@ export interface Attach extends vscode.DebugConfiguration {
 
 /** The same as `initialConfigurations` in package.json. */
 export function currentFileConfiguration(): vscode.DebugConfiguration {
-  return { name: "TensorFlow Debug", type: DEBUG_TYPE, request: "launch", program: "${file}" };
+  return { name: "TensorFlow Debug", type: DEBUG_TYPE, request: "launch", program: "${file}", livePrints: true };
 }
 
 export class LaunchResolver implements vscode.DebugConfigurationProvider {

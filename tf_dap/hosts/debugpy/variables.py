@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -33,6 +34,9 @@ class Variable(Protocol):
     def __getattr__(self, name: str) -> Any: ...
 
 
+_hovered: weakref.WeakKeyDictionary[Variable, View] = weakref.WeakKeyDictionary()
+
+
 class _Facts(View):
     """The rows of the Graph scope."""
 
@@ -41,7 +45,8 @@ class _Facts(View):
         self._frame = frame
 
     def parts(self) -> list[Child]:
-        return [Child(name, View(text), None) for name, text in self._frame.facts().items()]
+        rows = {**self._frame.facts(), **{f"stale: {name}": text for name, text in self._frame.stale_values().items()}}
+        return [Child(name, View(text), None) for name, text in rows.items()]
 
 
 def install(services: Services) -> None:
@@ -52,7 +57,7 @@ def install(services: Services) -> None:
 
     _describe_tensors(view_of, services.preview)
     _expand_tensors(view_of)
-    _keep_expressions_apart()
+    _keep_expressions_apart(view_of)
     _add_graph_scopes(services)
 
 
@@ -67,7 +72,16 @@ def _describe_tensors(view_of: Callable[[object], View | None], preview: Callabl
         **options: object,
     ) -> Json:
         if view := view_of(variable.value):
-            data = _row(variable, view, view.whole_text() if context == "clipboard" else view.line())
+            text = (
+                view.whole_text()
+                if context == "clipboard"
+                else view.labelled()
+                if variable.name.isdecimal()
+                else view.line()
+            )
+            if context == "hover" and (hovered := view.for_hover()).parts() and view.row_count:
+                _hovered[variable] = view = hovered
+            data = _row(variable, view, text)
         else:
             data = describe(variable, fmt, context, **options)
             with contextlib.suppress(Exception):
@@ -90,6 +104,7 @@ def _row(variable: Variable, view: View, text: str) -> Json:
     }
     if view.row_count:
         data["indexedVariables"] = view.row_count
+        data |= {"namedVariables": len(view.parts())} if view.parts() else {}
     if variable.evaluate_name:
         data["evaluateName"] = variable.evaluate_name
     return data
@@ -124,7 +139,7 @@ def _expand_tensors(view_of: Callable[[object], View | None]) -> None:
 
     def answer_with_page(answer: Callable[..., None], db: PyDB, request: Request) -> None:
         arguments, variable = request.arguments, requested_variable(db, request)
-        if not (variable and (view := view_of(variable.value))):
+        if not (variable and (view := _hovered.get(variable) or view_of(variable.value))):
             answer(db, request)
             return
         try:
@@ -140,7 +155,7 @@ def _expand_tensors(view_of: Callable[[object], View | None]) -> None:
     patches.wrap(pydevd_api, "internal_get_variable_json", answer_with_page)
 
 
-def _keep_expressions_apart() -> None:
+def _keep_expressions_apart(view_of: Callable[[object], View | None]) -> None:
     """Give each expression its own row. pydevd reuses the first name of an object, and with it that name's note."""
 
     def obtain(
@@ -151,7 +166,7 @@ def _keep_expressions_apart() -> None:
         evaluate_name: str | None = None,
         frame: Frame | None = None,
     ) -> object:
-        if isinstance(frame, GraphFrame):
+        if isinstance(frame, GraphFrame) or (frame and view_of(value)):
             return _Variable(tracker.py_db, name, value, tracker._register_variable, False, name, frame)
         return original(tracker, name, value, evaluate_name, frame)
 

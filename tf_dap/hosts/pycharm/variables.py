@@ -72,10 +72,10 @@ def install(services: Services) -> None:
                 resolver = _Children(view) if view.row_count or view.parts() else None
         return kind, name, resolver
 
-    def summary(value: object, is_trimmed: bool) -> str | None:
+    def summary(value: object, name: str, is_trimmed: bool) -> str | None:
         with contextlib.suppress(Exception):
             if view := services.view_of(value):
-                return view.line() if is_trimmed else view.whole_text()
+                return (view.labelled() if name.isdecimal() else view.line()) if is_trimmed else view.whole_text()
             return services.preview(value) if is_trimmed else None
         return None
 
@@ -88,7 +88,7 @@ def install(services: Services) -> None:
         **options: object,
     ) -> str:
         has_renderer = pydevd_xml.try_get_type_renderer_for_var(value, options.get("user_type_renderers") or {})
-        text = None if has_renderer else summary(value, do_trim)
+        text = None if has_renderer else summary(value, str(name), do_trim)
         note = request.note_on(str(name)) if do_trim else None
         if not (text or note):
             return describe(value, name, do_trim, *args, **options)

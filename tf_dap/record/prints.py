@@ -1,0 +1,71 @@
+"""Takes `print` from the user's graph code while it is traced, so that it can run with the graph."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import functools
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+import tensorflow as tf
+
+from tf_dap.tf_internals import nesting
+
+_SYMBOLIC = re.compile(r'Tensor\("([^"]+)",[^()]*(?:\([^()]*\)[^()]*)?\)|<tf\.Tensor \'([^\']+)\'(?:[^<>]|<unknown>)*>')
+
+Take = Callable[[FrameType, Sequence[object], dict[str, object]], bool]
+
+
+class Diversion:
+    """Stands in for the built-in `print` while any thread traces, and only then: some libraries know it by identity."""
+
+    def __init__(self, take: Take) -> None:
+        """`take` is given the caller, the arguments and the options, and returns False to have them printed now."""
+        self._take = take
+        self._lock = threading.Lock()
+        self._users = 0
+        self._restore = contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._restore.callback(setattr, builtins, "print", builtins.print)
+                builtins.print = self._instead_of(builtins.print)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._restore.close()
+
+    def _instead_of(self, original: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(original)
+        def divert(*values: object, **options: Any) -> None:
+            streams = {id(None): "stdout", id(sys.stderr): "stderr", id(sys.stdout): "stdout"}
+            stream = streams.get(id(options.get("file")))  # the program may read any other file back
+            is_valid = options.keys() <= {"sep", "end", "file", "flush"}
+            if not (stream and is_valid and self._take(sys._getframe(1), values, {**options, "file": stream})):
+                original(*values, **options)
+
+        return divert
+
+
+def tensors_in_text(values: Sequence[object], graph: tf.Graph) -> dict[str, tf.Tensor]:
+    """The symbolic tensors that have been formatted into these strings, by their text."""
+    found = {}
+    for match in (match for value in values if isinstance(value, str) for match in _SYMBOLIC.finditer(value)):
+        outer: tf.Graph | None = graph
+        while outer is not None and match[0] not in found:
+            with contextlib.suppress(KeyError, ValueError):
+                if match[0] in (str(tensor := outer.get_tensor_by_name(match[1] or match[2])), repr(tensor)):
+                    found[match[0]] = tensor
+            outer = nesting.outer_graph(outer)
+    return found
