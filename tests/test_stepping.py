@@ -148,3 +148,23 @@ def test_jump_to_cursor_is_refused_in_a_graph(session, program):
     assert not reply["success"]
     assert "cannot jump in graph code" in reply["message"]
     assert session.stack()[0] == ("outer", "last")
+
+
+def test_step_into_enters_a_built_in_layer_when_libraries_may_stop(shared_sessions, program):
+    session = shared_sessions(liveDatasets=True, justMyCode=False)
+    calling = program("""
+        import keras
+        dense = keras.layers.Dense(1, kernel_initializer="ones")
+        dense.build((None, 2))
+
+        @tf.function
+        def run(x):
+            return dense(x)  # @call
+
+        run(tf.constant([[1.0, 2.0]]))
+    """)
+    session.start(calling, "call")
+    session.go("stepIn")
+    assert (session.frames()[0]["name"], session.frames()[0]["source"]["path"][-8:]) == ("call", "dense.py")
+    assert session.value("inputs") == [[1, 2]]
+    session.finish()

@@ -267,3 +267,53 @@ def test_rows_are_paged(session, program):
     ranges = session.children(reference)  # as a client that does not page asks
     assert list(ranges) == [f"[{start}:{start + 1000}]" for start in range(0, 5000, 1000)]
     assert session.children(ranges["[1000:2000]"]["variablesReference"])["[1001]"]["evaluateName"] == "big[1001]"
+
+
+def test_a_hover_has_numbers_within_sight_for_any_shape(session, program):
+    large = program("""
+        weights = [tf.Variable([1.0, 2.0], name="kernel"), tf.Variable(0.0, name="bias")]
+
+        @tf.function
+        def run(x):
+            return x * weights[1]  # @stop
+
+        run(tf.reshape(tf.tile([0.0, 0.0, 0.0, 4.0], [1024]), [1024, 2, 2]))
+    """)
+    session.start(large, "stop")
+    hover = session.evaluate("x", "hover")
+    assert hover["result"].startswith("float32[1024,2,2] min 0 max 4 mean 1 std 1.732 zeros 75% [[[0.0")
+    rows = session.request("variables", variablesReference=hover["variablesReference"], filter="named")["variables"]
+    assert hover["namedVariables"] == len(rows)
+    assert [row["name"] for row in rows] == ["first", "range", "spread"]
+    assert rows[0]["value"].startswith("[0.0, 0.0, 0.0, 4.0, ")
+    listed = session.evaluate("weights", "hover")
+    assert listed["result"] == "[kernel float32[2] [1.0, 2.0], bias float32[] 0.0]"
+    rows = session.request("variables", variablesReference=listed["variablesReference"])["variables"]
+    assert [row["value"].split()[0] for row in rows if row["name"].isdecimal()] == ["kernel", "bias"]
+
+
+def test_the_graph_scope_has_stale_values_and_a_refusal_is_a_sentence(session, program):
+    changed = program("""
+        RATE = 0.5
+
+        @tf.function
+        def run(x):
+            with tf.GradientTape() as tape:
+                y = x * RATE
+            return y  # @stop
+
+        run(tf.constant(1.0))
+        RATE = 0.1
+        run(tf.constant(1.0))
+    """)
+    session.start(changed, "stop")
+    session.go()
+    frame = session.frames()[0]["id"]
+    graph = next(scope for scope in session.request("scopes", frameId=frame)["scopes"] if scope["name"] == "Graph")
+    rows = session.request("variables", variablesReference=graph["variablesReference"])["variables"]
+    assert (rows[-1]["name"], rows[-1]["value"]) == ("stale: RATE", "0.5 in the graph; Python now has 0.1")
+    for source, opening in (("RATE = 2", "Cannot set RATE"), ("tape.gradient(y, x)", "That is not available")):
+        reply = session.response(session.send("evaluate", expression=source, frameId=frame, context="repl"))
+        assert not reply["success"]
+        assert reply["message"].startswith(opening)
+        assert "\n" not in reply["message"]

@@ -201,6 +201,10 @@ def plain(value):
         return [plain(item) for item in value]
     if type(value).__name__ == "Unknown":
         return "unknown"
+    if isinstance(value, tf.RaggedTensor):
+        return value.to_list()
+    if isinstance(value, tf.SparseTensor):
+        return plain([value.indices, value.values])
     if hasattr(value, "numpy") or isinstance(value, np.ndarray | np.generic):
         return plain(np.asarray(value).tolist())
     return "nan" if value != value else value

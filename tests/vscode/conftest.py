@@ -74,7 +74,7 @@ def workspace(tmp_path: Path) -> Path:
     """A folder with copies of the examples. Its name has a space, which commands must quote."""
     folder = tmp_path / "my model"
     folder.mkdir()
-    for example in ("lambda_layer.py", "softmax_regression.py"):
+    for example in ("complex_lambda.py", "lambda_layer.py", "softmax_regression.py"):
         shutil.copy(REPOSITORY / "examples" / example, folder)
     return folder
 

@@ -31,17 +31,12 @@ def assert_close(shown: list[str], expected: npt.ArrayLike) -> None:
 
 
 def assert_shows(hover: Hover, tensor: npt.NDArray[np.float32]) -> None:
-    summary = re.match(rf"float32\[8,3\] min {NUMBER} max {NUMBER} mean {NUMBER} (\[\[.*)", hover.text)
-    assert summary, hover
-    *statistics, elements = summary.groups()
-    assert_close(statistics, [tensor.min(), tensor.max(), tensor.mean()])
-
-    leading = re.findall(NUMBER, elements)
-    assert leading, hover
-    assert_close(leading[:3], tensor[0, : len(leading)])
-
-    assert len(hover.rows) == len(tensor), hover
-    for index, row in enumerate(hover.rows):
+    assert hover.text.startswith("float32[8,3] min "), hover
+    extremes, spread, *rows = hover.rows
+    assert_close(re.findall(NUMBER, f"{extremes} "), [tensor.min(), tensor.max(), tensor.mean()])
+    assert_close(re.findall(NUMBER, spread), [tensor.std()])
+    assert len(rows) == len(tensor), hover
+    for index, row in enumerate(rows):
         label, values = row.split(" =")
         assert label == f"[{index}]"
         assert_close(re.findall(NUMBER, values), tensor[index])
@@ -64,8 +59,6 @@ def test_hover_shows_the_values_of_each_training_step(
     workbench.resume()
     second = workbench.hover("centered", BREAK, other_than=first)
     workbench.until(lambda: "call =2" in workbench.variables(), "the call count in the Graph scope")
-    if screenshot := os.environ.get("TF_DAP_SCREENSHOT"):
-        workbench.page.screenshot(path=screenshot)
     assert_shows(second, expected_centered(1))
     assert workbench.call_stack() == ["standardize", "main", "<module>"]
 
@@ -74,3 +67,24 @@ def test_hover_shows_the_values_of_each_training_step(
     workbench.toggle_panel()
     workbench.wait_for_terminal("loss ")
     workbench.wait_for_end()
+
+
+def test_a_large_complex_tensor_shows_whole_elements_on_a_small_screen(
+    open_workbench: Callable[[str], Workbench], workspace: Path, bare_python: Path
+) -> None:
+    write_launch_json(workspace, python=str(bare_python))
+    workbench = open_workbench("complex_lambda.py")
+    workbench.page.set_viewport_size({"width": 1280, "height": 800})
+    workbench.set_breakpoint(BREAK)
+    workbench.start_debugging()
+    workbench.wait_for_stop(BREAK)
+    workbench.toggle_panel()
+    workbench.open_scope("Graph")
+    hover = workbench.hover("samples", BREAK)
+    if screenshot := os.environ.get("TF_DAP_SCREENSHOT"):
+        workbench.page.screenshot(path=screenshot)
+    assert hover.text.startswith("complex64[1024,2,32]")
+    parts = np.random.default_rng(0).integers(-8, 9, size=(2, 2)) / 8
+    assert [complex(text) for text in re.findall(r"\([^()]+j\)", hover.rows[0])[:2]] == [
+        complex(*pair) for pair in parts
+    ]

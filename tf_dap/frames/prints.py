@@ -24,7 +24,7 @@ def write(frame: GraphFrame) -> None:
             values = [_evaluated(code, frame, value) for code, value in zip(expressions, values, strict=True)]
         texts = [str(value) for value in values]
         for symbolic, tensor in tensors.items():
-            live = repr(tensor) if symbolic.startswith("<") else str(tensor)
+            live = repr(tensor) if symbolic.startswith("<") else format(tensor)  # as an f-string has it
             texts = [text.replace(symbolic, live) for text in texts]
         print(*texts, **{**options, "file": getattr(sys, options["file"])})
 

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType
 
 from tf_dap.frames.restore import Restorer
-from tf_dap.record.frameworks import is_framework_module
 from tf_dap.source_map import snapshots
 from tf_dap.source_map.events import Event
 from tf_dap.source_map.history import History, Moment, ObjectLog
@@ -51,14 +50,11 @@ def _changed(history: History, log: ObjectLog) -> Iterator[tuple[str, str]]:
 
 def _is_setting(kind: type, name: str, then: object, now: object) -> bool:
     """False for a framework's bookkeeping, such as a model's history or the functions that it has compiled."""
-    if not any(
-        is_framework_module(base.__module__) and base.__module__.startswith(("keras", "tf_keras", "tensorflow"))
-        for base in kind.__mro__
-    ):
+    if not any(str(base.__module__).startswith(("keras.", "tf_keras.", "tensorflow.")) for base in kind.__mro__):
         return True
     is_plain = type(then) is not Instance and (then is not None or type(now) in (bool, int, float, str))
     is_plain &= type(then) is not Items or not any(type(item) in (Instance, Items) for item in then.flat())
-    return is_plain and not name.startswith(("_", "stop_")) and name != "built"
+    return is_plain and not name.startswith(("_", "stop_")) and name != "built" and not hasattr(kind, "on_epoch_end")
 
 
 @contextlib.contextmanager

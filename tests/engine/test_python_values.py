@@ -1,0 +1,300 @@
+"""Python's objects at a stop are as they were on that line, or say that they are not."""
+
+import pytest
+
+from support.compare import assert_close
+from tf_dap.hosts.expressions import cause_of
+
+
+def shown(stop, expression):
+    """The value or the refusal, and the note beside it."""
+    try:
+        return stop[expression], stop.frame.note(expression)
+    except Exception as error:
+        return cause_of(error), None
+
+
+def last_stop(engine, written, *expressions):
+    return engine.run(written, "stop", on_stop=lambda stop: [shown(stop, each) for each in expressions]).stops[-1]
+
+
+ANNEALED = """
+    import types
+    SCALE, settings = 2.0, types.SimpleNamespace(shift=0.0)
+
+    class Base:
+        gain = 1.0
+
+    class Annealed(Base):
+        def __init__(self):
+            self.beta, self.epoch, self.table = 1.0, 0, {"k": [1.0]}
+
+        def weight(self):
+            return self.beta * self.gain * self.table["k"][0]
+
+        @property
+        def doubled(self):
+            return self.beta * 2
+
+        def scaled(self, x):
+            return x * SCALE + settings.shift
+
+        @tf.function
+        def loss(self, x):
+            total = self.scaled(x * self.weight() * self.doubled)
+            return total  # @stop
+
+    model = Annealed()
+    model.loss(tf.constant(1.0))
+    {change}
+    model.loss(tf.constant(1.0))
+"""
+
+
+def annealed(program, change):
+    return program(ANNEALED.replace("{change}", change))
+
+
+@pytest.mark.parametrize("change", ["model.beta = 5.0", "Base.gain = 5.0", "model.table['k'][0] = 5.0"])
+def test_methods_and_properties_see_the_state_of_the_trace(engine, program, change):
+    seen = last_stop(engine, annealed(program, change), "self.weight()", "self.doubled", "getattr(self, 'beta')")
+    assert [value for value, _ in seen] == [1, 2, 1]
+
+
+def test_a_changed_attribute_has_a_note_and_one_that_no_graph_reads_shows_the_present(engine, program):
+    seen = last_stop(engine, annealed(program, "model.beta, model.epoch = 5.0, 3"), "self.beta", "self.epoch")
+    assert seen == [(1, "in the graph; Python now has 5.0"), (3, "as Python has it now")]
+
+
+@pytest.mark.parametrize(("change", "name"), [("SCALE = 3.0", "SCALE"), ("settings.shift = 1.0", "settings.shift")])
+def test_a_call_that_would_read_a_changed_global_is_refused(engine, program, change, name):
+    ((refusal, _),) = last_stop(engine, annealed(program, change), "self.scaled(x)")
+    assert f"not available: Annealed.scaled would read {name}, which Python has changed" in refusal
+
+
+def test_the_graph_scope_lists_only_what_the_graph_took_in(engine, program):
+    changed = annealed(program, "model.beta, model.epoch, SCALE = 5.0, 3, 4.0")
+    first, second = engine.run(changed, "stop", on_stop=lambda stop: stop.frame.stale_values()).stops
+    assert first == {}
+    assert second["SCALE"] == "2.0 in the graph; Python now has 4.0"
+    assert second["Annealed.beta"] == "1.0 in the graph; Python now has 5.0"
+    assert len(second) == 2
+
+
+@pytest.mark.parametrize("library", ["keras", "tf_keras"])
+def test_a_callbacks_changes_to_built_in_layers_are_stale(engine, program, library):
+    source = f"""
+        import {library} as keras
+
+        def peek(x):
+            return x  # @stop
+
+        class Change(keras.callbacks.Callback):
+            def on_epoch_end(self, epoch, logs):
+                drop.rate, dense.trainable = 0.5, False
+
+        drop, dense = keras.layers.Dropout(0.25, name="drop"), keras.layers.Dense(1, name="dense")
+        model = keras.Sequential([keras.Input((2,)), drop, keras.layers.Lambda(peek), dense])
+        model.compile("sgd", "mse")
+        model.fit(np.ones((2, 2)), np.ones(2), epochs=2, callbacks=[Change()], verbose=0)
+    """
+    first, second = engine.run(program(source), "stop", on_stop=lambda stop: stop.frame.stale_values()).stops
+    assert first == {}
+    assert second["drop.rate"] == "0.25 in the graph; Python now has 0.5"
+    assert second["dense.trainable"] == "True in the graph; Python now has False"
+    assert all(name.endswith((".rate", ".trainable")) for name in second), second
+
+
+@pytest.mark.parametrize("library", ["keras", "tf_keras"])
+def test_the_console_is_inside_the_layers_call_and_changes_nothing(engine, program, library):
+    source = f"""
+        import {library} as keras
+        keras.utils.set_random_seed(1)
+
+        class Encoder(keras.Model):
+            def __init__(self):
+                super().__init__(dtype="mixed_float16")
+                self.embed = keras.layers.Embedding(3, 2, mask_zero=True)
+                self.pool, self.norm = keras.layers.GlobalAveragePooling1D(), keras.layers.BatchNormalization()
+                self.gain = self.add_weight(name="gain", shape=(), initializer="ones")
+
+            def call(self, ids):
+                tokens = self.embed(ids)
+                self.add_loss(tf.reduce_sum(tokens))
+                pooled = self.pool(tokens)
+                normal = self.norm(pooled)
+                half = tf.cast(normal, tf.float16) * self.gain
+                return half  # @stop
+
+        model, ids = Encoder(), np.array([[1, 2, 0], [2, 0, 0]])
+        model.compile("sgd", "mse")
+        model.fit(ids, np.ones((2, 2)), shuffle=False, verbose=0)
+        model(ids * 0 + 1)
+        model.fit(ids, np.ones((2, 2)), shuffle=False, verbose=0)
+        result = model.get_weights()
+    """
+    by_the_lines = "pooled, normal, half, [tf.reduce_sum(tokens)]"
+    again = "self.pool(tokens), self.norm(pooled), tf.cast(normal, tf.float16) * self.gain, self.losses"
+    outcome = engine.run(program(source), "stop", on_stop=lambda stop: (stop[again], stop[by_the_lines]))
+    assert len(outcome.stops) == 2
+    for in_console, expected in outcome.stops:
+        assert_close(in_console, expected)
+    assert outcome.result == engine.plain(program(source)).result
+
+
+def test_containers_keep_their_class_and_attributes(engine, program):
+    source = """
+        import collections, dataclasses
+
+        class Output(collections.OrderedDict):
+            def __init__(self, logits):
+                super().__init__(logits=logits)
+                self.logits = logits
+
+        class Pair(tuple):
+            def total(self):
+                return self[0] + self[1]
+
+        class Tagged(list):
+            __slots__ = ("tag",)
+
+        @dataclasses.dataclass(frozen=True, slots=True)
+        class Point:
+            x: object
+
+        class Masked(tf.experimental.ExtensionType):
+            values: tf.Tensor
+            name: str
+
+        @tf.function
+        def run(x):
+            out, pair, tagged, point, masked = Output(x), Pair((x, x)), Tagged([x]), Point(x), Masked(x, "m")
+            tagged.tag = x + 1
+            groups, recent = collections.defaultdict(list, a=[x]), collections.deque([x], maxlen=1)
+            names, fixed, counts, flags = {"a"}, frozenset("b"), collections.Counter("aa"), bytearray(b"a")
+            y = x + 1  # @stop
+            names.add("later"), flags.extend(b"b"), recent.append(y)
+            return y
+
+        run(tf.constant(2.0))
+    """
+    expected = {
+        "out.logits, type(out).__name__": [2, "Output"],
+        "pair.total(), tagged.tag, tagged[0], point.x": [4, 3, 2, 2],
+        "masked.values, masked.name, type(masked).__name__": [2, "m", "Masked"],
+        "groups['a'], groups['b'], recent.maxlen, recent[0]": [[2], [], 1, 2],
+        "sorted(names | fixed), counts.most_common(1), flags.decode()": [["a", "b"], [["a", 2]], "a"],
+    }
+    assert [value for value, _ in last_stop(engine, program(source), *expected)] == list(expected.values())
+
+
+def test_a_local_function_has_the_lines_values_in_its_closure(engine, program):
+    source = """
+        @tf.function
+        def run(x):
+            mean = tf.reduce_mean(x)
+
+            def centre(v, least=0.0):
+                if tf.reduce_sum(v) > least:
+                    v = v - mean
+                return v
+
+            scale = lambda v: centre(v) * 2
+            y = scale(x)  # @stop
+            mean = mean + 100
+            return y
+
+        run(tf.constant([1.0, 5.0]))
+    """
+    assert [value for value, _ in last_stop(engine, program(source), "centre(x)", "scale(x)")] == [[-2, 2], [-4, 4]]
+
+
+def test_what_cannot_be_recorded_says_so(engine, program):
+    source = """
+        import io
+        w, log = tf.Variable(3.0), io.StringIO()
+
+        @tf.function
+        def run(x):
+            with tf.GradientTape(persistent=True) as tape:
+                loss = w * x
+            log.write("traced")
+            return tape.gradient(loss, w)  # @stop
+
+        run(tf.constant(2.0))
+    """
+    (gradient, _), (_, note) = last_stop(engine, program(source), "tape.gradient(loss, w)", "log")
+    assert gradient.startswith("That is not available: a gradient tape recorded the trace")
+    assert note == "as Python has it now"
+
+
+def test_a_draw_that_was_fixed_at_tracing_says_so(engine, program):
+    source = """
+        import random
+        from numpy.random import normal
+        rng = np.random.default_rng(0)
+
+        @tf.function
+        def run(x):
+            first = np.random.rand()
+            second = x + random.uniform(0, 1)
+            third, fourth = rng.normal(size=2), normal()
+            plain = np.ones(2) + tf.random.uniform([])
+            return first + second + third + fourth + plain  # @stop
+
+        run(tf.constant(2.0))
+    """
+
+    def look(stop):
+        return [
+            bool(stop.frame.note(name)) for name in ("first", "second", "third", "plain")
+        ], stop.frame.stale_values()
+
+    ((noted, rows),) = engine.run(program(source), "stop", on_stop=look).stops
+    assert noted == [True, True, True, False]
+    assert [name.partition(" ")[2] for name in rows] == [
+        "np.random.rand()",
+        "random.uniform(0, 1)",
+        "rng.normal(size=2)",
+        "normal()",
+    ]
+
+
+def test_a_console_name_lasts_as_long_as_its_frame(engine, program):
+    source = """
+        def helper(x):
+            return x + 1  # @helper
+
+        @tf.function
+        def run(x):
+            x = x * 2  # @first
+            for _ in tf.range(2):
+                x = helper(x)  # @loop
+            return x  # @last
+
+        run(tf.constant(1.0)), run(tf.constant(1.0))
+    """
+
+    def look(stop):
+        had = "kept" in stop.frame.f_locals
+        if stop.mark in ("first", "helper"):
+            stop.run("kept = x")
+        return stop.mark, had, stop["kept"]
+
+    one_call = [("first", False, 1), ("loop", True, 1), ("helper", False, 2), ("loop", True, 1), ("helper", False, 3)]
+    outcome = engine.run(program(source), "helper", "first", "loop", "last", on_stop=look)
+    assert outcome.stops == [*one_call, ("last", True, 1)] * 2
+
+
+def test_the_helpers_are_at_tf_dap_tfd_when_the_program_has_its_own(engine, program):
+    source = """
+        tfd = "the program's"
+        @tf.function
+        def run(x):
+            return tf.add(x, 1, name="sum")  # @stop
+        run(tf.constant(1))
+    """
+    assert [value for value, _ in last_stop(engine, program(source), "tfd", "[*tf_dap.tfd.feeds().values()]")] == [
+        "the program's",
+        [1],
+    ]

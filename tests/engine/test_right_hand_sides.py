@@ -1,0 +1,81 @@
+"""A line's own right-hand side, evaluated in the console, gives what the line then gives, or is refused.
+
+Run it with `-s` to see the share that is refused.
+"""
+
+import ast
+import os
+import random
+import re
+from pathlib import Path
+
+import pytest
+
+from support import generator
+from support.compare import assert_close, function_lines
+from support.session import Program
+from tf_dap.hosts.expressions import refusal_behind
+
+PROGRAMS = sorted(Path(__file__).parents[1].glob("**/programs/*.py"))
+SEEDS = range(int(os.environ.get("TF_DAP_TEST_PROGRAMS", "4")))
+COUNTS = {"same": 0, "refused": 0}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def share_refused():
+    yield
+    print(f"\n{COUNTS['refused']} of {sum(COUNTS.values())} right-hand sides were refused")
+
+
+def assignments(program):
+    """By line: the source of the target and of the value. One that assigns a variable would do so twice."""
+    found = {}
+    for node in ast.walk(ast.parse("\n".join(program.lines))):
+        if isinstance(node, ast.Assign) and not re.search(r"\.assign", ast.unparse(node)):
+            found[node.lineno] = ast.unparse(node.targets[0]), ast.unparse(node.value)
+        elif isinstance(node, ast.AugAssign):
+            found[node.lineno] = ast.unparse(node.target), ast.unparse(ast.BinOp(node.target, node.op, node.value))
+    return found
+
+
+def evaluated(stop, source):
+    try:
+        value = stop[source]
+    except Exception as error:
+        return "unknown" if refusal_behind(error) else f"raised {error!r}"
+    return re.sub(r" at 0x\w+|<function .*", "", repr(value)) if " at 0x" in repr(value) else value
+
+
+def check(engine, program, variable=None):
+    by_line, pending, pairs = assignments(program), {}, []
+
+    def on_stop(stop):
+        frame = stop.frame
+        if before := pending.pop(frame.event.call, None):
+            pairs.append((*before, evaluated(stop, before[1])))
+        if line := by_line.get(frame.f_lineno):
+            old = variable and stop[variable]
+            pending[frame.event.call] = frame.f_lineno, line[0], evaluated(stop, line[1])
+            if variable and stop[variable] != old:  # a function that it called has written, as it would in eager code
+                stop.run(f"{variable}.assign({old})")
+
+    outcome = engine.run(program, *function_lines(program), on_stop=on_stop)
+    assert_close(outcome.result, engine.plain(program).result)
+    # The graph may drop the name after the line, or the line itself may raise.
+    known = [pair for pair in pairs if not re.search("unknown|raised NameError", str(pair[3]))]
+    assert known
+    for line, _, in_console, by_the_line in known:
+        is_refused = "unknown" in str(in_console)
+        COUNTS["refused" if is_refused else "same"] += 1
+        assert_close([line, by_the_line if is_refused else in_console], [line, by_the_line])
+
+
+@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.stem)
+def test_written_programs(engine, path):
+    check(engine, Program(path))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_generated_programs(engine, program, seed):
+    features = generator.Features(jit=generator.Features.drawn(random.Random(seed)).jit)
+    check(engine, program(generator.source(seed, features), imports=""), variable="w")
