@@ -118,9 +118,9 @@ class _Writer:
                 return [*taped, f"{target} = tape.gradient(loss{n}, w)"]
             case "call":
                 call = f"{rng.choice(self._callable)}({rng.choice(_NAMES)}, {rng.choice(_NAMES)}, w)"
-                return [
-                    f"{target} = (a + {call} + b + c) * 0.3" if features.rewrites and n % 2 else f"{target} = {call}"
-                ]
+                # In a block with effects, the order of a sum's terms can differ. See docs/limits.md.
+                is_summed = features.rewrites and n % 2 and (depth == 2 or not (features.draws or features.effects))
+                return [f"{target} = (a + {call} + b + c) * 0.3" if is_summed else f"{target} = {call}"]
             case "if":
                 return [f"if {self._condition()}:", *_indented(self._block(depth - 1, loop, False))]
             case "if else":
