@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.client import RequestFailed
 from support.compare import assert_close
 
 # A second strategy in one process would use the first one's collective keys again.
@@ -61,6 +62,26 @@ def test_each_replica_stops_before_between_and_after_all_reduces(session, progra
         ("after", 1, 46, 2),
     ]
     assert session.finish()["result"] == [46, 46]
+
+
+def test_an_expression_is_inside_its_replica(session, program):
+    mirrored = program(
+        """
+        def step(losses):
+            context = tf.distribute.get_replica_context()
+            return tf.nn.compute_average_loss(losses)  # @stop
+
+        run = tf.function(lambda: strategy.run(step, (tf.constant([1.0, 3.0]),)))
+        result = strategy.experimental_local_results(run())
+        """,
+        imports=STRATEGY,
+    )
+    session.start(mirrored, stop={"condition": "tf.distribute.get_replica_context().replica_id_in_sync_group == 1"})
+    assert session.value("tf.nn.compute_average_loss(losses)") == 1
+    with pytest.raises(RequestFailed, match="needs the other replicas"):
+        session.text("tf.distribute.get_replica_context().all_reduce('sum', losses)")
+    assert [stop[1] for stop in replicas(session)] == [1]
+    assert session.finish()["result"] == [1, 1]
 
 
 def test_fit_stops_once_for_each_replica(session, stock, program):

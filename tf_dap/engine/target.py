@@ -202,10 +202,10 @@ class Target(NamedTuple):
         if event.call.layer:
             facts["layer"] = event.call.layer
         if replica := event.call.replica:
-            facts["replica"] = str(replica[0])
+            facts["replica"] = str(replica.number)
         plan, position = self.activation.plan, self.activation.position
         upcoming = next((step for step in plan.steps[position : position + 2] if isinstance(step, Node)), None)
-        facts["device"] = self.device(upcoming, replica[1] if replica else "")
+        facts["device"] = self.device(upcoming, replica.device if replica else "")
         return facts
 
     def device(self, node: Node | None, default: str = "") -> str:

@@ -17,7 +17,7 @@ from tf_dap.frames.draws import Draws
 from tf_dap.frames.restore import Restorer
 from tf_dap.frames.shadow import ShadowFrame
 from tf_dap.record.frameworks import is_framework_module
-from tf_dap.source_map.events import Call, Event
+from tf_dap.source_map.events import Call, Event, Replica
 from tf_dap.source_map.snapshots import ABSENT, Ref, Snapshot, cell_value, live_or_snapshot
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class GraphFrame(ShadowFrame):
     """Of the op that the stop is about, if it is about one."""
     # These need TensorFlow, so the runtime sets them.
     console_helpers: ClassVar[Callable[[GraphFrame], object]]
-    enter_layer_call: ClassVar[Callable[[Mapping[str, object]], AbstractContextManager[None]]]
+    enter_layer_call: ClassVar[Callable[[Mapping[str, object], Replica | None], AbstractContextManager[None]]]
 
     def __init__(
         self, event: Event, execution: Execution, below: Callable[[], Any], top: GraphFrame | None = None
@@ -139,12 +139,12 @@ class GraphFrame(ShadowFrame):
         """Around evaluating an expression. `names` are those in it, if they are known and speed matters."""
         outer, evaluating.frame = evaluating.frame, self
         try:
-            if names is not None and not any(map(self._may_be_called, names)):
+            if not (names is None or self.event.call.replica or any(map(self._may_be_called, names))):
                 yield
                 return
             event, restorer = self.event, self._restorer
             guard = stale.refused_in_calls(event.moment, restorer.present) if event.moment else contextlib.nullcontext()
-            with GraphFrame.enter_layer_call(self.restored(event.layer_call) or {}), guard:
+            with GraphFrame.enter_layer_call(self.restored(event.layer_call) or {}, event.call.replica), guard:
                 yield
         finally:
             evaluating.frame = outer

@@ -1,4 +1,4 @@
-"""Puts an expression of the user's inside the layer call that its line is in."""
+"""Puts an expression of the user's inside the layer call and the replica that its line is in."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ import tensorflow as tf
 
 from tf_dap.engine import variables
 from tf_dap.record.surroundings import layers_between
-from tf_dap.tf_internals import layer_calls
+from tf_dap.source_map.events import Replica
+from tf_dap.tf_internals import layer_calls, replicas
 from tf_dap.tf_internals import variables as handles
 from tf_dap.tf_internals.variables import Description
 
 
 @contextlib.contextmanager
-def entered(recorded: Mapping[str, object]) -> Iterator[None]:
+def entered(recorded: Mapping[str, object], replica: Replica | None) -> Iterator[None]:
     """Meanwhile, layers are called as on the line. What they update, such as a seed or a moving mean, is a copy.
 
     Or else a watch on `self.dropout(x)` would change the run, and would not give what the line then gives.
@@ -32,5 +33,5 @@ def entered(recorded: Mapping[str, object]) -> Iterator[None]:
             copies[variable] = variables.copy(handle)
         return copies.get(variable, handle)
 
-    with layer_calls.entered(recorded), handles.redirected(lookup):
+    with replicas.entered(replica), layer_calls.entered(recorded), handles.redirected(lookup):
         yield

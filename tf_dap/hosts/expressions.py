@@ -82,7 +82,7 @@ class BreakpointExpressions:
             return ""
 
     def _value(self, source: str, frame: Frame) -> object:
-        with frame.as_on_the_line(_words(source)) if isinstance(frame, GraphFrame) else contextlib.nullcontext():
+        with as_on_the_line(frame, source):
             return self._evaluate(source, frame.f_globals, frame.f_locals)
 
     def _report(self, point: object, title: str, frame: Frame, error: BaseException) -> None:
@@ -90,6 +90,11 @@ class BreakpointExpressions:
         if self._reported.setdefault(point, {}).setdefault(title, claim) is claim:
             place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
             self._say(f"Breakpoint at {place}: The {title} {_what_went_wrong(error)}")
+
+
+def as_on_the_line(frame: object, source: str) -> contextlib.AbstractContextManager[None]:
+    """The context in which to evaluate an expression. A real frame is in it already."""
+    return frame.as_on_the_line(_words(source)) if isinstance(frame, GraphFrame) else contextlib.nullcontext()
 
 
 def is_reached(frame: Frame) -> bool:

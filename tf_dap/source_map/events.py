@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import enum
 import itertools
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import CellType, CodeType
@@ -42,6 +43,14 @@ class UserFunction:
     compiled: bool = False  # some trace of it became a function, which a scratch graph never does
 
 
+class Replica(NamedTuple):
+    """One of the copies of a function that a distribution strategy runs."""
+
+    number: int
+    device: str
+    strategy: weakref.ref[object]
+
+
 @dataclass(eq=False, slots=True)
 class Call:
     """One call of a user's function. Its events can span the graphs of its branches and loops."""
@@ -50,7 +59,7 @@ class Call:
     globals: dict[str, Any]
     direct: bool  # called by the user's code itself, with no library in between
     layer: str | None = None
-    replica: tuple[int, str] | None = None  # its number and device
+    replica: Replica | None = None
     cells: Mapping[str, CellType] = field(default_factory=dict)  # closure variables that Python may rebind
 
 

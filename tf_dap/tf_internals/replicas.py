@@ -2,22 +2,48 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+import weakref
 from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn
 
+import tensorflow as tf
 from tensorflow.python.distribute import mirrored_run, values
 
 from tf_dap import patches
+from tf_dap.source_map.events import Replica
+from tf_dap.source_map.snapshots import NotAvailable
 
 _Thread = mirrored_run._MirroredReplicaThread
 _INHERITED = "_tf_dap_inherited"
 
 
-def current() -> tuple[int, str] | None:
-    """The number and device of the replica that is being traced."""
+def current() -> Replica | None:
+    """The replica that is being traced."""
     thread: Any = threading.current_thread()
-    return (thread.replica_id_in_sync_group, thread.devices[thread.replica_id]) if isinstance(thread, _Thread) else None
+    if not isinstance(thread, _Thread):
+        return None
+    return Replica(thread.replica_id_in_sync_group, thread.devices[thread.replica_id], weakref.ref(thread.distribution))
+
+
+class _ContextAtAStop(tf.distribute.ReplicaContext):  # type: ignore[misc,name-defined]
+    """Knows its replica's number and how many there are. No other replica would answer it."""
+
+    def merge_call(self, *args: object, **kwargs: object) -> NoReturn:
+        raise NotAvailable("it needs the other replicas, and an expression runs in this one alone")
+
+    all_reduce = all_gather = merge_call
+
+
+def entered(replica: Replica | None) -> AbstractContextManager[object]:
+    """The context of a replica, as its lines had it, for the thread that shows a stop."""
+    strategy = replica and replica.strategy()
+    if not (replica and strategy) or current():
+        return contextlib.nullcontext()
+    context: AbstractContextManager[object] = _ContextAtAStop(strategy, replica.number)
+    return context
 
 
 def component_of(variable: object) -> int | None:

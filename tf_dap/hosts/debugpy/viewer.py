@@ -14,6 +14,7 @@ from tf_dap import patches
 from tf_dap.hosts.debugpy import replies, standby
 from tf_dap.hosts.debugpy.line_watches import LineWatches
 from tf_dap.hosts.debugpy.requests import Refusal, Requests
+from tf_dap.hosts.expressions import as_on_the_line
 from tf_dap.hosts.frames import Frame
 from tf_dap.hosts.host import Host, Services
 from tf_dap.hosts.pydevd.objects import PyDB
@@ -105,7 +106,9 @@ class _Viewer:
 
     def _measure(self, found: list[tracks.Track], frame: Frame) -> None:
         for track in found:
-            if body := track.measure(frame, self._cells_of):
+            with as_on_the_line(frame, track.expression):
+                body = track.measure(frame, self._cells_of)
+            if body:
                 self._db.writer.add_command(replies.event("tensorTracked", body))
 
     def export(self, arguments: Arguments) -> Json:

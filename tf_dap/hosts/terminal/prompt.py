@@ -16,7 +16,7 @@ from typing import Any, cast
 
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.frames.shadow import ShadowFrame
-from tf_dap.hosts.expressions import BreakpointExpressions, Outcome, cause_of, run_in_console
+from tf_dap.hosts.expressions import BreakpointExpressions, Outcome, as_on_the_line, cause_of, run_in_console
 from tf_dap.hosts.frames import Frame, frames_from
 from tf_dap.hosts.host import Host
 
@@ -181,6 +181,22 @@ class Prompt(pdb.Pdb):
             self.error(cause_of(error))
         finally:
             sys.displayhook = displayhook
+
+    def _getval(self, arg: str) -> object:
+        """For `p`, `pp` and `whatis`."""
+        frame: object = self.curframe
+        if not isinstance(frame, GraphFrame):
+            return super()._getval(arg)
+        try:
+            return run_in_console(frame, arg, self.message, is_statement=False)
+        except Exception as error:
+            self.error(cause_of(error))
+            raise
+
+    def _getval_except(self, arg: str, frame: FrameType | None = None) -> Any:
+        """For `display`."""
+        with as_on_the_line(frame or self.curframe, arg):
+            return super()._getval_except(arg, frame)  # type: ignore[misc]
 
     def do_stepi(self, arg: str) -> bool:
         """stepi
