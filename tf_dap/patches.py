@@ -6,8 +6,10 @@ through `wrap`. They stay, since the debugger may be inside one, and a forked ch
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection
+import threading
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 
@@ -48,6 +50,33 @@ def forget() -> None:
     """Lift every patch, so that no `reapply` brings it back."""
     lift()
     _patches.clear()
+
+
+class Temporary:
+    """An attribute that is ours for as long as any thread is inside `applied`."""
+
+    def __init__(self, owner: object, name: str, make: Callable[[], object]) -> None:
+        self._owner, self._name, self._make = owner, name, make
+        self._lock = threading.Lock()
+        self._users = 0
+        self._original: object = None
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._original = vars(self._owner).get(self._name)
+                setattr(self._owner, self._name, self._make())
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users and self._original is None:
+                    delattr(self._owner, self._name)
+                elif not self._users:
+                    setattr(self._owner, self._name, self._original)
 
 
 def wrap(owner: object, name: str, wrapper: Callable[..., object]) -> None:

@@ -49,6 +49,29 @@ def test_it_prints_what_eager_code_prints(live, program, capsys, jit):
     assert builtins.print is real_print
 
 
+def test_a_property_runs_only_when_the_function_is_traced(live, program, capsys):
+    source = """
+        class Tickets:
+            count = 0
+
+            @property
+            def next(self):
+                Tickets.count += 1
+                return Tickets.count
+
+        tickets = Tickets()
+
+        @tf.function(input_signature=[tf.TensorSpec([None])])
+        def run(x):
+            print(tickets.next, x.shape[0])
+
+        run([1.0]), run([1.0, 2.0])
+        result = Tickets.count
+    """
+    assert live.run(program(source)).result == 1
+    assert capsys.readouterr().out == "1 1\n1 2\n"
+
+
 def test_a_dataset_function_prints_each_element(live, program, capsys):
     source = "result = [*tf.data.Dataset.range(3).map(lambda n: print(f'got {n}') or n)]"
     assert live.run(program(source)).result == [0, 1, 2]

@@ -81,6 +81,8 @@ def _private_chain(subgraph: Subgraph, tensor: Input | Slot) -> tuple[list[Node]
 
 
 class _Compiler:
+    """Writes one segment: the nodes that its checks need, the checks, the gate, and then all other nodes."""
+
     def __init__(self, plan: Plan, sources: Sources, job: Job) -> None:
         self._plan, self._sources, self._job = plan, sources, job
         self._writer = FunctionWriter.part_of(plan.definition)
@@ -90,7 +92,7 @@ class _Compiler:
         self._required = self._add_work()
         self._nodes = sorted(self._subgraph.nodes, key=plan.index.__getitem__)
         self._last_users: dict[Input, list[Node]] = {}  # of each variable: its last write, and the reads since
-        self._stand_ins: dict[Node, str] = {}
+        self._dummies: dict[Node, str] = {}
         self._gate: Gate | None = None
 
     def _add_work(self) -> set[Node]:
@@ -184,21 +186,21 @@ class _Compiler:
         after = [f"^{earlier.proto.name}" for earlier in waits_for]
         if not (node.stateful or self._plan.under_xla):
             left_out = (each for each in node.after if each not in waits_for and (each.after or each.op != "NoOp"))
-            after += map(self._stand_in, left_out)
+            after += map(self._dummy_control_input, left_out)
         after += self._gate.control_inputs(node, inputs, waits_for) if self._gate else []
         copy = self._writer.copy(node.proto, [*map(self._spell, inputs), *after])
         self._writer.proto.signature.is_stateful |= node.stateful
         if node in self._required or (node.stateful and not node.bodies and node in self._plan.definition.must_run):
             self._writer.require(copy)
 
-    def _stand_in(self, earlier: Node) -> str:
+    def _dummy_control_input(self, earlier: Node) -> str:
         """A control input in the place of a node that is not here. Some rewrites spare an op that has one."""
-        if earlier not in self._stand_ins:
+        if earlier not in self._dummies:
             name = self._writer.node(
                 "GuaranteeConst", [self._writer.constant(True, BOOL)], T=BOOL
             ).name  # it is stateful
-            self._stand_ins[earlier] = f"^{name}"
-        return self._stand_ins[earlier]
+            self._dummies[earlier] = f"^{name}"
+        return self._dummies[earlier]
 
     def _order_uses(self, node: Node, inputs: Sequence[Input | Slot]) -> list[Node]:
         """The earlier users of its variables that a node must wait for. The control edges between may be left out."""

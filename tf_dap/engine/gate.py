@@ -69,6 +69,7 @@ class Gate:
             switch = writer.node("Switch", [halts, halts], T=BOOL).name
             self._closed = writer.after(f"{switch}:output_true:0", BOOL)
             awaited = [*awaited, writer.after(f"{switch}:output_false:0", BOOL)]
+        # Its variable is filled in by `finish`, because that must be the last argument.
         self._mark = writer.node("AssignVariableOp", ["", writer.constant(True, BOOL), *awaited], dtype=BOOL)
         self._open = f"^{self._mark.name}"
 
@@ -97,13 +98,13 @@ class Gate:
         """Bring the real variables up to their copies, and take the variable that tells whether the gate opened."""
         writer = self._writer
         for key in self.copies:
-            self._follow(key, [self._open, self._filled[key], *(f"^{node.proto.name}" for node in last_users[key])])
+            self._write_back(key, [self._open, self._filled[key], *(f"^{node.proto.name}" for node in last_users[key])])
         self._mark.input[0] = opened = writer.argument(RESOURCE)
         done = [self._open, *(f"^{name}" for name in sorted(writer.proto.control_ret.values()))]
         done += [writer.after(*result) for result in results]
         writer.require(writer.node("AssignVariableOp", [opened, writer.constant(False, BOOL), *done], dtype=BOOL))
 
-    def _follow(self, key: Input, after: list[str]) -> None:
+    def _write_back(self, key: Input, after: list[str]) -> None:
         subgraph, writer, dtype = self._subgraph, self._writer, self._describe(key).dtype
         writes = [
             node for node in subgraph.plan.writes[key.slot] if node in subgraph.nodes and key in self._written_by(node)

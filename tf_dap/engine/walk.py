@@ -1,4 +1,4 @@
-"""Takes an armed call from cut to cut, and hands each to the debugger.
+"""Takes an armed call from one *cut*, a position that needs Python, to the next, and hands each to the debugger.
 
 A walk belongs to the thread that called the function. Plans and segments are shared between threads, and never change.
 """
@@ -296,9 +296,8 @@ class Walk:
     def _run_apart(self, node: Node, call: LiveCall) -> bool:
         """Enter a node, or have a stand-in run it, if either is wanted. Returns False if a fault comes first."""
         plan, stand_in = call.plan, None if node.bodies else self._stand_in_for(node, call)
-        if (node in call.sources.cannot_rerun and not plan.under_xla) or not (
-            stand_in or (node.bodies and self.enters(node, call))
-        ):
+        has_run = node in call.sources.cannot_rerun and not plan.under_xla
+        if has_run or not (stand_in or (node.bodies and self.enters(node, call))):
             return True
         if plan.index[node] < call.sources.committed and node in plan.state.effects:
             return True
@@ -345,8 +344,8 @@ class Walk:
 
 def _stops_in(function: Function, armed: Breakpoints, step: StepInProgress | None, depth: int) -> bool:
     """Whether a breakpoint or the user's step may stop inside a function that is this many calls deep."""
-    if function.is_armed(armed) or not step:
-        return function.is_armed(armed)
+    if (is_armed := function.is_armed(armed)) or not step:
+        return is_armed
     return step.goes_by_op(depth) or any(step.ends_at(e) for each in function.family for e in each.source_map.events)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import random
+import re
 from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from tf_dap.source_map.events import Call, Event, Kind
 from tf_dap.source_map.snapshots import ABSENT, Instance, Snapshot
 
 NOTE = "drawn once, when the function was traced"
+_NO_DRAW = re.compile(r"\b(seed|[gs]et_?state)$")
 
 
 class Draws(NamedTuple):
@@ -43,18 +45,26 @@ class Draws(NamedTuple):
 
 
 def _draws_in(clause: ast.AST, event: Event) -> Iterator[ast.Call]:
-    for node in own_expressions(clause):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] not in (
-            "seed",
-            "get_state",
-            "getstate",
-        ):
+    nodes = list(own_expressions(clause))
+    uncertain = {inner for node in nodes for part in _may_not_have_run(node) for inner in ast.walk(part)}
+    for node in nodes:
+        if isinstance(node, ast.Call) and node not in uncertain and not _NO_DRAW.search(ast.unparse(node.func)):
             function = _resolved(node.func, event)
             owner = _resolved(node.func.value, event) if isinstance(node.func, ast.Attribute) else ABSENT
-            if _is_generator(owner) or _is_generator(
-                getattr(function, "__self__", None) if callable(function) else None
-            ):
+            if _is_generator(owner) or (callable(function) and _is_generator(getattr(function, "__self__", None))):
                 yield node
+
+
+def _may_not_have_run(node: ast.AST) -> list[ast.expr]:
+    """A lambda may be for `tf.numpy_function`, which draws anew in each call."""
+    match node:
+        case ast.Lambda(body=body):
+            return [body]
+        case ast.IfExp(body=body, orelse=other):
+            return [body, other]
+        case ast.BoolOp(values=values):
+            return values[1:]
+    return []
 
 
 def _is_generator(value: Snapshot) -> bool:

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from tf_dap.frames import stale
+from tf_dap.frames import call_guard, stale
 from tf_dap.frames.draws import Draws
 from tf_dap.frames.restore import Restorer
 from tf_dap.frames.shadow import ShadowFrame
@@ -120,7 +120,8 @@ class GraphFrame(ShadowFrame):
             node = ast.parse(expression.strip(), mode="eval").body
             if isinstance(node, ast.Name) and (drawn := self.execution.cached(Draws.among).note(self.event, node.id)):
                 return drawn
-            if any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node)):
+            is_path = isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
+            if not is_path or any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node)):
                 return None
             root = node.value if isinstance(node, ast.Attribute | ast.Subscript) else node
             owner = eval(compile(ast.Expression(root), "<note>", "eval"), self.event.call.globals, self.f_locals)
@@ -143,7 +144,7 @@ class GraphFrame(ShadowFrame):
                 yield
                 return
             event, restorer = self.event, self._restorer
-            guard = stale.refused_in_calls(event.moment, restorer.present) if event.moment else contextlib.nullcontext()
+            guard = call_guard.refused_in_calls(event.moment, restorer.unread_attributes) if event.moment else contextlib.nullcontext()
             with GraphFrame.enter_layer_call(self.restored(event.layer_call) or {}, event.call.replica), guard:
                 yield
         finally:

@@ -87,10 +87,10 @@ def fill(made: Any, state: dict[str, Any]) -> Any:
         name in slots or value is ABSENT or snapshots.stored_attribute(made, name) is value
         for name, value in state.items()
     )
-    return made if is_whole else StandIn(made, state)  # a class attribute has changed, and there is no `__dict__`
+    return made if is_whole else AttributeProxy(made, state)  # a class attribute has changed, and there is no `__dict__`
 
 
-class StandIn:
+class AttributeProxy:
     """Shows recorded attributes in front of an object that cannot be copied, or of an Unknown if it is gone."""
 
     __slots__ = ("__dict__", "__original")

@@ -12,7 +12,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from tf_dap.frames import rebuild
-from tf_dap.frames.rebuild import StandIn
+from tf_dap.frames.rebuild import AttributeProxy
 from tf_dap.record.frameworks import is_framework_module
 from tf_dap.source_map import snapshots
 from tf_dap.source_map.history import History, Moment
@@ -47,7 +47,7 @@ class Restorer:
         self._originals: dict[int, tuple[object, object]] = {}  # a copy and its original, by the id of the copy
         self._unfilled: list[Callable[[], object]] = []  # a model's layers can form a chain too long to recurse
         self._needs_copy: dict[History, bool] = {}
-        self.present: dict[int, set[str]] = {}
+        self.unread_attributes: dict[int, set[str]] = {}
         """By the id of a copy, the attributes that it has from Python's present, as no traced code names them."""
 
     def note(self, expression: str, owner: object = ABSENT, attribute: str = "") -> str | None:
@@ -119,6 +119,7 @@ class Restorer:
         return made
 
     def _instance(self, snapshot: Instance, path: str, original: Any) -> Any:
+        """The object itself if it is as it was on the line, else a copy, or a rebuilt one if Python has freed it."""
         if snapshot.handle in self._rebuilding:
             return self._rebuilding[snapshot.handle]
         if original is ABSENT or (snapshot.kind in _CALLABLES and snapshot.rest):
@@ -130,14 +131,14 @@ class Restorer:
         elif _is_opaque(snapshot.kind):
             self._notes[path] = _Note(_AS_NOW)
         history = self._moment and self._moment.log.of(original)
-        is_due = history and id(original) not in self._copies and self._must_copy(history)
-        if history and is_due and (whole := self._copy(original, snapshot.kind)) is not None:
-            self._unfilled.append(lambda: self._fill_from(history, whole, original, snapshot, path))
+        lacks_copy = history and id(original) not in self._copies and self._must_copy(history)
+        if history and lacks_copy and (new_copy := self._copy(original, snapshot.kind)) is not None:
+            self._unfilled.append(lambda: self._fill_from(history, new_copy, original, snapshot, path))
         recorded = snapshot.attributes if history else self._all_recorded(snapshot, original, path)
         changes = self._changes(recorded, original, path)
         copy = self._copies.get(id(original))
         if copy is None and changes and (copy := self._copy(original, snapshot.kind)) is None:
-            return StandIn(original, changes)
+            return AttributeProxy(original, changes)
         self._note_attributes(original if copy is None else copy, recorded, path)
         return original if copy is None else rebuild.fill(copy, changes)
 
@@ -169,21 +170,31 @@ class Restorer:
 
     def _must_copy(self, root: History) -> bool:
         """Whether an object, or any that it leads to, is not as it was on this line."""
+        holders, changed = self._find_changes(root)
+        self._needs_copy.update({history: False for history in holders if history not in self._needs_copy})
+        while changed:
+            self._needs_copy[history := changed.pop()] = True
+            changed += [holder for holder in holders.pop(history, ()) if not self._needs_copy[holder]]
+        return self._needs_copy[root]
+
+    def _find_changes(self, root: History) -> tuple[dict[History, list[History]], list[History]]:
+        """The objects that `root` leads to, each with those that hold it, and the ones among them that have changed."""
         assert self._moment
-        (log, tick), known = self._moment, self._needs_copy
+        log, tick = self._moment
         holders: dict[History, list[History]] = {root: []}
         todo, changed = [root], []
         while todo:
-            if (history := todo.pop()) in known or not log.is_unchanged(history, tick):
-                changed += [history] * known.get(history, True)
-            for held in () if history in known else {each for state in history.around(tick) for each in state.holds}:
-                todo += [held] * (held not in holders)
+            if (history := todo.pop()) in self._needs_copy:
+                if self._needs_copy[history]:
+                    changed.append(history)
+                continue
+            if not log.is_unchanged(history, tick):
+                changed.append(history)
+            for held in {each for state in history.around(tick) for each in state.holds}:
+                if held not in holders:
+                    todo.append(held)
                 holders.setdefault(held, []).append(history)
-        known.update({history: False for history in holders if history not in known})
-        while changed:
-            known[history := changed.pop()] = True
-            changed += [holder for holder in holders.pop(history, ()) if not known[holder]]
-        return known[root]
+        return holders, changed
 
     def _fill_from(self, history: History, copy: object, original: object, line: Instance, path: str) -> None:
         """Give a copy the attributes that the line did not record, as its history has them."""
@@ -199,7 +210,7 @@ class Restorer:
                 has_changed and name in now and history.was_constant(name) and not self._may_read(line.kind, name)
             )
             if is_unread and not snapshots.has_tensors(then.get(name)):
-                self.present.setdefault(id(copy), set()).add(name)
+                self.unread_attributes.setdefault(id(copy), set()).add(name)
                 self._notes[f"{path}.{name}"] = _Note(_AS_NOW)
             elif name in then:
                 recorded[name] = then[name]
@@ -223,7 +234,7 @@ class Restorer:
             self._rebuilding.pop(snapshot.handle, None)
         if held and all(value is held[name] for name, value in state.items()):
             return original
-        lost = [recorded[name] for name, value in state.items() if type(value) in (Unknown, StandIn)]
+        lost = [recorded[name] for name, value in state.items() if type(value) in (Unknown, AttributeProxy)]
         if kind is MethodType and state and type(state["__func__"]) is not Unknown:
             return MethodType(state["__func__"], state["__self__"])
         if kind is functools.partial and state and not lost:
@@ -236,7 +247,7 @@ class Restorer:
             return Unknown(f"this {kind.__name__} was too large to record")
         verb = "Python has freed" if kind.__weakrefoffset__ else "tf-dap does not keep"
         freed = Unknown(f"{verb} this {kind.__name__}")
-        return StandIn(freed, state) if state else freed
+        return AttributeProxy(freed, state) if state else freed
 
 
 def _attribute(owner: object, name: str) -> Any:

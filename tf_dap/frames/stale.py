@@ -44,8 +44,8 @@ def _changed(history: History, log: ObjectLog) -> Iterator[tuple[str, str]]:
         was = Restorer(lambda ref: None).restore(then, name)
         if type(was) is not Unknown or type(then) is Instance:
             present = reprlib.repr(now[name]) if name in now else "none"
-            graphs = f"another {then.kind.__name__}" if type(was) is Unknown else reprlib.repr(was)
-            yield f"{history.label}.{shown}".lstrip("."), f"{graphs} in the graph; Python now has {present}"
+            traced = f"another {then.kind.__name__}" if type(was) is Unknown else reprlib.repr(was)
+            yield f"{history.label}.{shown}".lstrip("."), f"{traced} in the graph; Python now has {present}"
 
 
 def _is_setting(kind: type, name: str, then: object, now: object) -> bool:
@@ -55,44 +55,3 @@ def _is_setting(kind: type, name: str, then: object, now: object) -> bool:
     is_plain = type(then) is not Instance and (then is not None or type(now) in (bool, int, float, str))
     is_plain &= type(then) is not Items or not any(type(item) in (Instance, Items) for item in then.flat())
     return is_plain and not name.startswith(("_", "stop_")) and name != "built" and not hasattr(kind, "on_epoch_end")
-
-
-@contextlib.contextmanager
-def refused_in_calls(moment: Moment, present: Mapping[int, set[str]]) -> Iterator[None]:
-    """Meanwhile, a function fails at its start if it would read a Python value that is not the graph's.
-
-    A frame's own names lead to objects as they were. But a function that it calls has its real globals.
-    """
-    log, tick = moment
-
-    def check(frame: FrameType, event: str, argument: object) -> None:
-        if event != "call" or frame.f_globals.get("__name__", "").startswith("tf_dap."):
-            return
-        code = frame.f_code
-        changed = list(_differing(log.functions[code], tick, None)) if code in log.functions else []
-        for value in map(frame.f_locals.get, code.co_varnames[: code.co_argcount]):
-            if history := log.of(value):
-                changed += _differing(history, tick, code.co_names)
-            elif code.co_name != "__repr__":
-                changed += present.get(id(value), set()).intersection(code.co_names)
-        if changed:
-            raise NotAvailable(f"{code.co_qualname} would read {changed[0]}, which Python has changed since this line")
-
-    outer = sys.getprofile()
-    if outer is not None:  # a profiler, which cannot be put back, or ourselves
-        yield
-        return
-    sys.setprofile(check)
-    try:
-        yield
-    finally:
-        sys.setprofile(None)
-
-
-def _differing(history: History, tick: int, names: Iterable[str] | None) -> Iterator[str]:
-    states = history.around(tick)
-    if wanted := sorted(states[0].attributes.keys() if names is None else states[0].attributes.keys() & set(names)):
-        now = history.read() or {}
-        for name in wanted:
-            if any(snapshots.differs(state.attributes.get(name, ABSENT), now.get(name, ABSENT)) for state in states):
-                yield f"{history.label}.{name}".lstrip(".")

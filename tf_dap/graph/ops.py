@@ -41,7 +41,7 @@ DRAWS_FROM_VARIABLE = {
 }
 """For a random op that counts in its kernel, the op that draws the same numbers from a counter in a variable."""
 
-_OTHER_WRITES = frozenset({"RngSkip", "RngReadAndSkip", "StatefulUniformFullInt", "ResourceCountUpTo"})
+_OTHER_WRITES = frozenset({"RngSkip", "RngReadAndSkip", "StatefulUniformFullInt", "CountUpTo", "ResourceCountUpTo"})
 
 
 def bodies(node: NodeDef) -> list[str]:

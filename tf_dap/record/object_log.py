@@ -28,7 +28,7 @@ from tf_dap.tf_internals import graphs, keras_graphs
 MAX_OBJECTS = 20_000
 MAX_ITEMS = 1_000  # of one container
 _MAX_DEPTH = 4
-_LOOKS_PER_LINE, _LOOKS_PER_OP = 8, 2  # a look costs about a fiftieth of tracing an op
+_SAMPLES_PER_LINE, _SAMPLES_PER_OP = 8, 2  # a sample costs about a fiftieth of tracing an op
 _READ_BY_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"})
 _Reader = Callable[[Any], Mapping[str, object]]
 _NAMESPACES = ("types", "argparse", "collections")
@@ -71,25 +71,25 @@ class ObjectLogWriter:
             self._new.append(history)
 
     def next_line(self, graph: int, op_count: int) -> Moment:
-        """Look at the new objects, and at as many others as the ops since the graph's last line pay for."""
+        """Sample the new objects, and as many others as the ops since the graph's last line pay for."""
         self._tick += 1
         made, self._op_counts[graph] = op_count - self._op_counts.get(graph, 0), op_count
-        self._look_at(_LOOKS_PER_LINE + _LOOKS_PER_OP * made)
+        self._sample_some(_SAMPLES_PER_LINE + _SAMPLES_PER_OP * made)
         return Moment(self._log, self._tick)
 
     def finish(self) -> None:
         self._tick += 1
-        self._look_at(len(self._in_turn))
+        self._sample_some(len(self._in_turn))
         self._snapshotter.finish()
         self._readers.clear()
 
-    def _look_at(self, count: int) -> None:
+    def _sample_some(self, count: int) -> None:
         due = [self._in_turn.popleft() for _ in range(min(count, len(self._in_turn)))]
         while due or self._new:
-            if self._look(history := (due or self._new).pop(0 if due else -1)):
+            if self._sample(history := (due or self._new).pop(0 if due else -1)):
                 self._in_turn.append(history)
 
-    def _look(self, history: History) -> bool:
+    def _sample(self, history: History) -> bool:
         """False if the object has been freed."""
         if (now := history.read()) is None:
             return False
@@ -126,7 +126,7 @@ class _Fingerprint:
     """Tells cheaply whether values have changed: their ids, and those of all that is in them and has no history."""
 
     def __init__(self) -> None:
-        self._readers: dict[type, Callable[[Any], Iterable[object]] | None] = {}
+        self._readers: dict[type, Callable[[Any], Iterable[object] | None] | None] = {}
 
     def __call__(self, values: Iterable[object], depth: int = 0) -> list[object]:
         found: list[object] = []
@@ -135,14 +135,14 @@ class _Fingerprint:
                 self._readers[kind] = self._reader(kind)
             if kind is np.ndarray or kind in snapshots.BUFFERS:
                 found.append(_checksum(value))
-            elif (read := self._readers[kind]) and depth < _MAX_DEPTH:
-                found.append(self(read(value), depth + 1))
+            elif (read := self._readers[kind]) and depth < _MAX_DEPTH and (parts := read(value)) is not None:
+                found.append(self(parts, depth + 1))
             else:
                 found.append(id(value))
         return found
 
     @staticmethod
-    def _reader(kind: type) -> Callable[[Any], Iterable[object]] | None:
+    def _reader(kind: type) -> Callable[[Any], Iterable[object] | None] | None:
         if containers.is_container(kind):
             return _contents
         if not kind.__weakrefoffset__ and not is_framework_module(kind.__module__):
@@ -150,16 +150,15 @@ class _Fingerprint:
         return None
 
 
-def _contents(container: object) -> Iterable[object]:
+def _contents(container: object) -> Iterable[object] | None:
     kind, items = containers.unpack(container, MAX_ITEMS)
-    return (kind, *(items or ()), *containers.attributes_of(container, kind).values())
+    return None if items is None else (kind, *items, *containers.attributes_of(container, kind).values())
 
 
-def _checksum(array: Any) -> int:
-    is_left_out = len(array) > MAX_ARRAY_BYTES if type(array) in snapshots.BUFFERS else array.nbytes > MAX_ARRAY_BYTES
-    return (
-        id(array) if is_left_out else zlib.crc32(bytes(array) if type(array) in snapshots.BUFFERS else array.tobytes())
-    )
+def _checksum(array: Any) -> object:
+    if type(array) in snapshots.BUFFERS:
+        return id(array) if len(array) > MAX_ARRAY_BYTES else zlib.crc32(bytes(array))
+    return id(array) if array.nbytes > MAX_ARRAY_BYTES else (array.shape, array.dtype.str, zlib.crc32(array.tobytes()))
 
 
 class _Reads:
@@ -225,5 +224,5 @@ def _outer_names(source: FunctionSource, module: dict[str, Any], cells: Mapping[
         own = vars(value) if is_namespace else snapshots.instance_dict(value)
         home = own.get("__module__", own.get("__name__")) if is_namespace else type(value).__module__
         if (not is_framework_module(home) or home == "argparse") and (names := own.keys() & source.mentioned):
-            found |= {f"{name}.{attribute}": held for attribute, held in _stored(value, sorted(names)).items()}
+            found |= {sys.intern(f"{name}.{part}"): held for part, held in _stored(value, sorted(names)).items()}
     return found

@@ -14,6 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_dap import patches
 from tf_dap.tf_internals import nesting
 
 _SYMBOLIC = re.compile(r'Tensor\("([^"]+)",[^()]*(?:\([^()]*\)[^()]*)?\)|<tf\.Tensor \'([^\']+)\'(?:[^<>]|<unknown>)*>')
@@ -27,24 +28,7 @@ class Diversion:
     def __init__(self, take: Take) -> None:
         """`take` is given the caller, the arguments and the options, and returns False to have them printed now."""
         self._take = take
-        self._lock = threading.Lock()
-        self._users = 0
-        self._restore = contextlib.ExitStack()
-
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        with self._lock:
-            self._users += 1
-            if self._users == 1:
-                self._restore.callback(setattr, builtins, "print", builtins.print)
-                builtins.print = self._instead_of(builtins.print)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._restore.close()
+        self.active = patches.Temporary(builtins, "print", lambda: self._instead_of(builtins.print)).applied
 
     def _instead_of(self, original: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(original)

@@ -218,6 +218,7 @@ class Snapshotter:
         return last
 
     def _items(self, container: object, kind: type, items: list[object], depth: int) -> Items:
+        """A list that has only grown shares its log with its last snapshot, so a loop that appends stays linear."""
         seen = self._containers.get(id(container))
         seen = seen if seen and seen.snapshot.kind is kind else None
         ids = list(map(id, items))

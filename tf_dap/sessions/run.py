@@ -81,11 +81,11 @@ class ProbedRun:
             asked = self._clone.request(request, rerun.wanted if rerun else ())
             outcome = start(lambda: self._copy.stand_in.run(session, asked))
             is_edited = self._serve_until(outcome, session, observer, watch, number)
-            if rerun and not (is_edited or writers.are_among(others)):
+            if rerun and not (is_edited or writers.any_writes(others)):
                 with observer.contained("repeating a Session.run without its probes"):
                     results = rerun.run(session, request, outcome.result()[count:])
                     with writers.lock:  # or another thread's update could be lost
-                        if not writers.are_among(others):
+                        if not writers.any_writes(others):
                             rerun.store_variables(session)
                             return results
             return outcome.result()[:count]

@@ -60,7 +60,7 @@ class Writers:
             with self.lock:
                 del self._watchers[token]
 
-    def are_among(self, runs: Iterable[RunKey]) -> bool:
+    def any_writes(self, runs: Iterable[RunKey]) -> bool:
         with self.lock:
             return any(map(self._writes, runs))
 

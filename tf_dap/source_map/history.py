@@ -1,8 +1,8 @@
 """The attributes that the program's objects had during a trace, including those that no recorded line names.
 
-A method, a property or a built-in layer reads state that the stopped function never mentions. Looking at every object
-on every line would make tracing quadratic, so each line looks at some. A value is known at a line if the last look
-before it and the first look after it agree.
+A method, a property or a built-in layer reads state that the stopped function never mentions. Sampling every object
+on every line would make tracing quadratic, so each line samples some. A value is known at a line if the last sample
+before it and the first one after it agree.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from tf_dap.source_map.snapshots import ABSENT, Handle, Snapshot, Unknown, has_t
 
 @dataclass(eq=False, slots=True)
 class State:
-    """Attributes that looks found unchanged from one tick to another. A tick is one recorded line."""
+    """Attributes that samples found unchanged from one tick to another. A tick is one recorded line."""
 
     since: int
     until: int

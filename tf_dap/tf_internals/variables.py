@@ -12,6 +12,8 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.ops import resource_variable_ops
 
+from tf_dap import patches
+
 ANONYMOUS: str = context.anonymous_name()
 """The `shared_name` of a variable that is freed with its last handle."""
 
@@ -77,8 +79,7 @@ class _HandleAttribute:
 
 
 _redirection = _Redirection()
-_lock = threading.Lock()
-_users = 0
+_attribute = patches.Temporary(resource_variable_ops.BaseResourceVariable, "_handle", _HandleAttribute)
 
 
 def current_lookup() -> Lookup | None:
@@ -95,18 +96,9 @@ def redirect(tensor: tf.Tensor, is_trainable: bool = False) -> tf.Tensor:
 @contextlib.contextmanager
 def redirected(lookup: Lookup) -> Iterator[None]:
     """Meanwhile, eager code on this thread reads and assigns each variable through `lookup(its handle)`."""
-    global _users
-    kind, outer = resource_variable_ops.BaseResourceVariable, _redirection.lookup
-    with _lock:
-        _users += 1
-        if _users == 1:
-            kind._handle = _HandleAttribute()
-    _redirection.lookup = lookup
+    outer, _redirection.lookup = _redirection.lookup, lookup
     try:
-        yield
+        with _attribute.applied():
+            yield
     finally:
         _redirection.lookup = outer
-        with _lock:
-            _users -= 1
-            if not _users:
-                del kind._handle
