@@ -64,6 +64,7 @@ def test_an_unlisted_name_is_found_however_it_is_reached(tmp_path):
 def test_tensorflow_has_every_listed_name(session, program):
     check = program("""
         import contextlib, keras
+        from tf_keras.src.engine import base_layer_utils
         from private_uses import absent
         from tensorflow.python.ops import script_ops
         from tf_dap.tf_internals import required
@@ -89,6 +90,8 @@ def test_tensorflow_has_every_listed_name(session, program):
                 "TensorArray._implementation": array._implementation,
                 "Variable": tf.Variable(1),
                 "keras.Variable": keras.Variable(1.0),
+                "masked tensor": keras.layers.Masking()(tf.ones((1, 1, 1))),
+                "tf_keras CallContext": base_layer_utils.call_context(),
             })
     """)
     assert session.run(check)["result"] == []

@@ -217,7 +217,7 @@ def test_each_kind_of_tensor_is_readable(session, program):
     """)
     session.start(kinds, "here")
     rows = session.rows()
-    assert rows.pop("long").startswith("float32[1000] min 0 max 999 mean 499.5 [0.0, 1.0, 2.0, ")
+    assert rows.pop("long").startswith("float32[1000] min 0 max 999 mean 499.5 std 288.7 zeros 0.1% [0.0, 1.0, 2.0, ")
     assert rows.pop("flags").startswith("bool[1000] 10 True [True, ")
     assert rows == {
         "x": "float32[2] [2.0, 0.5]",
@@ -254,9 +254,9 @@ def test_rows_are_paged(session, program):
     """)
     session.start(big, "here")
     tensor = session.children(session.scopes()["Locals"])["big"]
-    assert tensor["indexedVariables"] == session.evaluate("big", "hover")["indexedVariables"] == 5000
     reference = tensor["variablesReference"]
     assert session.children(reference, filter="named") == {}
+    assert tensor["indexedVariables"] == session.evaluate("big + 0", "hover")["indexedVariables"] == 5000
     page = session.children(reference, filter="indexed", start=4998, count=100)
     assert {name: row["value"] for name, row in page.items()} == {
         "[4998]": "[14994, 14995, 14996]",

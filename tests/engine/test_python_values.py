@@ -298,3 +298,44 @@ def test_the_helpers_are_at_tf_dap_tfd_when_the_program_has_its_own(engine, prog
         "the program's",
         [1],
     ]
+
+
+def test_a_draw_that_python_makes_in_each_call_is_not_called_fixed(engine, program):
+    source = """
+        import numpy as np
+
+        @tf.function
+        def run(x):
+            fixed = np.random.rand()
+            fresh = tf.numpy_function(lambda: np.random.normal(), [], tf.float64)
+            return x  # @stop
+        run(tf.constant(1))
+    """
+    (rows,) = engine.run(program(source), "stop", on_stop=lambda stop: stop.frame.stale_values()).stops
+    assert [name.split()[1] for name in rows] == ["np.random.rand()"]
+
+
+def test_a_refusal_holds_although_the_called_code_catches_it(engine, program):
+    source = """
+        RATE = 1.0
+
+        def rate():
+            return RATE
+
+        def forgiving():
+            try:
+                return rate()
+            except Exception:
+                return rate()
+
+        @tf.function
+        def run(x):
+            y = x * forgiving()
+            return y  # @stop
+
+        run(tf.constant(1.0))
+        RATE = 2.0
+        run(tf.constant(1.0))
+    """
+    ((value, _),) = last_stop(engine, program(source), "forgiving()")
+    assert "would read RATE" in value

@@ -94,6 +94,14 @@ STATE = {
         y = x + 100  # @stop
         result = session.run(tf.get_session_handle(y), {x: 1.0}).eval()
     """,
+    "a counter with a limit": """
+        counter = tf.Variable(100, use_resource=False)
+        counted = counter.count_up_to(200)
+        y = x + 1  # @stop
+        session.run(counter.initializer)
+        session.run([y, counted], {x: 1.0})
+        result = session.run(counter)
+    """,
     "a write in a branch": """
         total = tf.get_variable("total", initializer=100.0)
         def add():

@@ -99,7 +99,7 @@ class ScriptedHost(Host):
         execution.call = lambda name, *args: self.outcome.calls.append(name) or call(name, *args)
         patches.reapply()
         try:
-            _execute(program, self.outcome, self.arm)
+            _execute(program, self.outcome, _arm)
         finally:
             patches.lift()
             execution.call = call
@@ -176,6 +176,11 @@ class ScriptedHost(Host):
         return bool(self.program) and os.path.dirname(filename) == str(self.program.path.parent)
 
     can_stop_in = is_users
+
+
+def _arm(*marks, **conditions):
+    """It is no method, or the recorder would follow it to the whole runtime."""
+    start.current().host.arm(*marks, **conditions)
 
 
 def started():

@@ -143,8 +143,8 @@ class GraphFrame(ShadowFrame):
             if not (names is None or self.event.call.replica or any(map(self._may_be_called, names))):
                 yield
                 return
-            event, restorer = self.event, self._restorer
-            guard = call_guard.refused_in_calls(event.moment, restorer.unread_attributes) if event.moment else contextlib.nullcontext()
+            event, unread = self.event, self._restorer.unread_attributes
+            guard = call_guard.refused_in_calls(event.moment, unread) if event.moment else contextlib.nullcontext()
             with GraphFrame.enter_layer_call(self.restored(event.layer_call) or {}, event.call.replica), guard:
                 yield
         finally:

@@ -23,10 +23,11 @@ def write(frame: GraphFrame) -> None:
     """An argument that has no effect is evaluated again, so `x.shape` is live too. Others are as the trace had them."""
     assert frame.event.printed
     values, options, tensors = (frame.restored(part) for part in frame.event.printed)
-    expressions = _arguments(source_of(frame.f_code.co_filename), frame.f_lineno) if frame.f_code.co_name != "<lambda>" else ()
+    code = frame.f_code
+    expressions = () if code.co_name == "<lambda>" else _arguments(source_of(code.co_filename), frame.f_lineno)
     with frame.as_on_the_line(()):
         if len(expressions) == len(values):
-            values = [_evaluated(code, frame, value) for code, value in zip(expressions, values, strict=True)]
+            values = [_evaluated(each, frame, value) for each, value in zip(expressions, values, strict=True)]
         texts = [str(value) for value in values]
         for symbolic, tensor in tensors.items():
             live = repr(tensor) if symbolic.startswith("<") else format(tensor)  # as an f-string has it

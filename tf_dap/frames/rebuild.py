@@ -87,7 +87,9 @@ def fill(made: Any, state: dict[str, Any]) -> Any:
         name in slots or value is ABSENT or snapshots.stored_attribute(made, name) is value
         for name, value in state.items()
     )
-    return made if is_whole else AttributeProxy(made, state)  # a class attribute has changed, and there is no `__dict__`
+    return (
+        made if is_whole else AttributeProxy(made, state)
+    )  # a class attribute has changed, and there is no `__dict__`
 
 
 class AttributeProxy:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import reprlib
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from types import FrameType
+from collections.abc import Iterable, Iterator
 
 from tf_dap.frames.restore import Restorer
 from tf_dap.source_map import snapshots
 from tf_dap.source_map.events import Event
-from tf_dap.source_map.history import History, Moment, ObjectLog
-from tf_dap.source_map.snapshots import ABSENT, Instance, Items, NotAvailable, Unknown
+from tf_dap.source_map.history import History, ObjectLog
+from tf_dap.source_map.snapshots import ABSENT, Instance, Items, Unknown
 
 MAX_ROWS = 100
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 _PACKAGES = frozenset(
-    {"tensorflow", "keras", "tf_keras", "numpy", "absl", "google", "optree", "wrapt", "ml_dtypes", "gast"}
+    {"tensorflow", "keras", "tf_keras", "numpy", "absl", "google", "optree", "wrapt", "ml_dtypes", "gast", "tf_dap"}
     | (sys.stdlib_module_names - {"types"})  # SimpleNamespace holds the user's values
 )
 

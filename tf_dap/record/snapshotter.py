@@ -243,7 +243,7 @@ class Snapshotter:
         settled += ids[unchanged:]
         for item, taken in zip(items[unchanged:], fresh, strict=True):
             has_mask = type(taken) is Ref and taken.mask is not None  # which Keras may yet take off
-            if type(taken) is Constant:
+            if type(taken) is Constant and taken is not item:
                 pins.append(weakref.ref(item, lambda _: settled.clear()))
             elif taken is item or (is_inert(item) and not has_mask):
                 pins.append(item)

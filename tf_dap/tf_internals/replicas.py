@@ -28,7 +28,7 @@ def current() -> Replica | None:
     return Replica(thread.replica_id_in_sync_group, thread.devices[thread.replica_id], weakref.ref(thread.distribution))
 
 
-class _ContextAtAStop(tf.distribute.ReplicaContext):  # type: ignore[misc,name-defined]
+class _ContextAtAStop(tf.distribute.ReplicaContext):  # type: ignore[misc]
     """Knows its replica's number and how many there are. No other replica would answer it."""
 
     def merge_call(self, *args: object, **kwargs: object) -> NoReturn:

@@ -56,6 +56,10 @@ NAMES = {
 IN_TESTS = {
     "keras.src.ops": "function.Function._run_through_graph node.Node symbolic_arguments.SymbolicArguments.fill_in",
     "tf_keras.src.engine.functional": "Functional._run_internal_graph node_module.Node.map_arguments",
+    "keras.src.backend.common.global_state": "get_global_attribute set_global_attribute",
+    "keras.src.layers.layer": "CallContext",
+    "tf_keras.src.engine.base_layer_utils": "call_context CallContext.enter",
+    "tf_keras.src.mixed_precision.autocast_variable": "_autocast_dtype enable_auto_cast_variables",
     "tensorflow.core.framework": """
         attr_value_pb2.AttrValue attr_value_pb2.NameAttrList dataset_options_pb2.Options.FromString
         function_pb2.FunctionDef node_def_pb2.NodeDef op_def_pb2.OpDef
@@ -99,7 +103,9 @@ ON_INSTANCES = {
     "SymbolicTensor": "_as_tf_output _shape",
     "TensorArray": "_implementation",
     "TensorArray._implementation": "_tensor_array",
-    "Variable": "_handle",
+    "Variable": "_handle _trainable",
     "keras.Variable": "_value",
+    "masked tensor": "_keras_mask",
+    "tf_keras CallContext": "_state",
 }
 """Attributes that exist only on instances, by the kind of object. The tests check them on real ones."""

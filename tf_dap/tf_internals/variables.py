@@ -18,7 +18,7 @@ ANONYMOUS: str = context.anonymous_name()
 """The `shared_name` of a variable that is freed with its last handle."""
 
 _DESCRIPTION = re.compile(r'name="(.*?)", device="(.*?)".*type="tensorflow::Var".*enum: (\d+), Shape: (?:\[(.*?)\])?')
-_HANDLE_DATA = "_handle_data"
+_HANDLE, _HANDLE_DATA = "_handle", "_handle_data"
 _ATTRIBUTE, _IS_COPY = "_tf_dap_variable", "_tf_dap_is_copy"
 
 
@@ -67,19 +67,19 @@ class _HandleAttribute:
 
     def __get__(self, variable: object, kind: object = None) -> object:
         try:
-            handle = vars(variable)["_handle"]
+            handle = vars(variable)[_HANDLE]
         except (KeyError, TypeError):
-            raise AttributeError("_handle") from None
+            raise AttributeError(_HANDLE) from None
         # A function that is traced meanwhile outlives the redirection, so it must capture the real handle.
         is_eager = tf.executing_eagerly() and not tf.inside_function()
         return redirect(handle, vars(variable).get("_trainable", False)) if is_eager else handle
 
     def __set__(self, variable: object, handle: object) -> None:
-        vars(variable)["_handle"] = handle
+        vars(variable)[_HANDLE] = handle
 
 
 _redirection = _Redirection()
-_attribute = patches.Temporary(resource_variable_ops.BaseResourceVariable, "_handle", _HandleAttribute)
+_attribute = patches.Temporary(resource_variable_ops.BaseResourceVariable, _HANDLE, _HandleAttribute)
 
 
 def current_lookup() -> Lookup | None:

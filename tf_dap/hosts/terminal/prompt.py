@@ -196,7 +196,7 @@ class Prompt(pdb.Pdb):
     def _getval_except(self, arg: str, frame: FrameType | None = None) -> Any:
         """For `display`."""
         with as_on_the_line(frame or self.curframe, arg):
-            return super()._getval_except(arg, frame)  # type: ignore[misc]
+            return super()._getval_except(arg, frame)
 
     def do_stepi(self, arg: str) -> bool:
         """stepi
