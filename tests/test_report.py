@@ -37,5 +37,5 @@ def test_pdb_stops_at_a_fault_and_has_the_helpers():
     answers = ("p tfd.tensors(where=tfd.has_inf_or_nan)", "p tfd.variables()", "quit")
     status, output = typed([*TF_DAP, "run", "--nan", EXAMPLES / "nan_v1.py"], *answers)
     assert status == 1, output
-    assert "tf-dap: NaN or Inf: The Log op Log made -inf" in output
+    assert "tf-dap: NaN or Inf: The Log op made -inf" in output
     assert "float32[3,3]  trainable      nan_v1.py:13" in output

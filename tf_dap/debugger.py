@@ -32,6 +32,9 @@ class Debugger(Protocol):
     def say_once(self, message: str) -> None:
         """Like `say`, unless this process has already said it."""
 
+    def alert(self, message: str) -> None:
+        """Like `say_once`, for what the user must see even if the console is hidden."""
+
 
 def report_internal_error(debugger: Debugger, while_doing: str, error: Exception) -> None:
     """Tell the user, once, of an exception in tf-dap's own code."""
@@ -39,7 +42,7 @@ def report_internal_error(debugger: Debugger, while_doing: str, error: Exception
     places = " < ".join(
         f"{place.filename}:{place.lineno}" for place in traceback.extract_tb(error.__traceback__)[:-4:-1]
     )
-    debugger.say_once(f"Internal error while {while_doing}: {error!r} at {places}")
+    debugger.alert(f"Internal error while {while_doing}: {error!r} at {places}")
 
 
 class contained:

@@ -45,10 +45,10 @@ class EveryNth:
 class Stop:
     """What a test can do while the program waits."""
 
-    def __init__(self, host, frame):
+    def __init__(self, host, frame, fault=None):
         self._host, self.frame = host, frame
         self.mark = host.program.name_of(frame.f_lineno)
-        self.fault = frame.fault and frame.fault.description
+        self.fault = fault and fault.whole()
 
     def __getitem__(self, expression):
         return plain(expressions.run_in_console(self.frame, expression, self._host.say, is_statement=False))
@@ -62,6 +62,9 @@ class Stop:
 
     def step(self):
         self._host.step_into()
+
+    def step_over(self):
+        self._host.step_over(self.frame)
 
 
 class ScriptedHost(Host):
@@ -92,8 +95,8 @@ class ScriptedHost(Host):
         """`on_stop` is given each stop, and what it returns is collected. The program gets `arm` as a global."""
         self.program, self.outcome, self._said = program, Outcome(), {}
         self._on_stop, self._failure = on_stop or (lambda stop: stop.mark), None
-        self.fault_filters, self._steps.motion = FaultFilters(nan, op_errors), RUNNING
-        start.current().runtime._calls.fault_memory.quiet.clear()
+        self._steps.motion = RUNNING
+        self.require_faults(FaultFilters(nan, op_errors))
         self.arm(*marks, **conditions)
         call = execution.call
         execution.call = lambda name, *args: self.outcome.calls.append(name) or call(name, *args)
@@ -101,6 +104,7 @@ class ScriptedHost(Host):
         try:
             _execute(program, self.outcome, _arm)
         finally:
+            self.require_faults(FaultFilters())
             patches.lift()
             execution.call = call
         if self._failure:
@@ -130,15 +134,15 @@ class ScriptedHost(Host):
 
     def stop(self, frame, point):
         self._steps.motion = RUNNING
-        if not hasattr(frame, "event"):  # Python is tracing, or running eagerly
-            return
+        if hasattr(frame, "event"):  # or else Python is tracing, or running eagerly
+            self.stop_at_fault(frame, None)
+
+    def stop_at_fault(self, frame, fault):
+        self._steps.motion = RUNNING
         try:
-            self.outcome.stops.append(self._on_stop(Stop(self, frame)))
+            self.outcome.stops.append(self._on_stop(Stop(self, frame, fault)))
         except BaseException as error:
             self._failure = self._failure or error
-
-    def stop_at_fault(self, frame):
-        self.stop(frame, None)
 
     def motion(self):
         return getattr(self._steps, "motion", RUNNING)

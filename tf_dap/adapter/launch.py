@@ -15,7 +15,13 @@ from tf_dap.adapter.wire import Json
 
 T = TypeVar("T")
 
-_OPTIONS = {"stopWhileTracing": "stop_while_tracing", "liveDatasets": "live_datasets", "livePrints": "live_prints"}
+_OPTIONS = {
+    "stopWhileTracing": "stop_while_tracing",
+    "liveDatasets": "live_datasets",
+    "livePrints": "live_prints",
+    "stopOnNan": "nan",
+    "stopOnOpErrors": "op_errors",
+}
 
 
 class LaunchError(Exception):

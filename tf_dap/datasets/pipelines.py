@@ -49,8 +49,8 @@ class Pipelines:
         self._live = live
         self._instrumented: weakref.WeakSet[InstrumentedFunction] = weakref.WeakSet()
 
-    def install(self) -> None:
-        pipelines.remember_recipes()
+    def install(self, is_users: Callable[[str], bool]) -> None:
+        pipelines.remember_recipes(is_users)
         pipelines.around_starting(self._start)
 
     def wants(self, function: Function) -> bool:
@@ -97,7 +97,8 @@ class Pipelines:
         with self._unheard(), contained(self._debugger, "arming a dataset"):
             name = "dataset" if "dataset" in arguments else "input_dataset"
             iterator = arguments.get("iterator", arguments.get("multi_device_iterator"))
-            arguments[name] = self._rebuilt(arguments[name], iterator)
+            original, arguments[name] = arguments[name], self._rebuilt(arguments[name], iterator)
+            pipelines.hand_stage_on(original, arguments[name] if iterator is None else iterator)
         if not (reducer and self._is_watched(body := self._library[reducer])):
             return start.make(**arguments)
         dataset, initial, captured = (arguments[part] for part in ("input_dataset", "initial_state", "other_arguments"))

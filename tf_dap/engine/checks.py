@@ -17,9 +17,10 @@ class CheckInputs(NamedTuple):
     tensors: Sequence[tuple[Slot, int]] = ()  # each as it is at that position
     variables: Sequence[Slot] = ()  # as they are at the end
     nodes: Sequence[Node] = ()  # which must have run without an error
+    is_unconditional: bool = False  # it is made although it reads nothing
 
     def __bool__(self) -> bool:
-        return bool(self.tensors or self.variables or self.nodes)
+        return bool(self.tensors or self.variables or self.nodes or self.is_unconditional)
 
 
 class Check(abc.ABC):

@@ -15,7 +15,7 @@ from tf_dap.engine.compiler import Job, compile_job
 from tf_dap.engine.gate import CannotGate
 from tf_dap.engine.overlay import Overlay
 from tf_dap.engine.plan import Plan
-from tf_dap.engine.segment import Done, Outcome, Segment
+from tf_dap.engine.segment import Done, Failed, Outcome, Segment
 from tf_dap.engine.subgraph import Input
 from tf_dap.engine.values import Values
 from tf_dap.engine.xla_lists import Operand, with_copies
@@ -66,6 +66,11 @@ class LiveCall(Values):
         if is_real and plan.under_xla and plan.effects:
             self._draw_under_xla()
 
+    @property
+    def gives_results(self) -> bool:
+        """Whether the program will get what it computes. One on the side takes the op's place once it is edited."""
+        return self.is_real or self.is_edited or self.is_edited_earlier
+
     def _draw_under_xla(self) -> None:
         """Run the whole function on copies, to learn what its random ops give. That run then counts as the real one.
 
@@ -114,6 +119,8 @@ class LiveCall(Values):
             outcome = segment.run(self.sources, self.as_pipeline)
         if isinstance(outcome, Done):
             self._end({**outcome.outputs, **results}, {})
+        elif isinstance(outcome, Failed) and self.plan.under_xla:  # it fails while it compiles
+            return outcome._replace(has_begun=False)
         return outcome
 
     def next_segment(self, until: int, checks: tuple[Check, ...]) -> tuple[Job | None, Segment]:
@@ -192,7 +199,7 @@ class LiveCall(Values):
             self.sources.committed = at + 1
         self.position = at + 1
         for slot, handle in written.items():
-            self.edit(slot, handle)
+            self.substitute(slot, handle)
         self.position = at
 
     def abandon(self, until: int) -> None:

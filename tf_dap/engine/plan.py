@@ -107,8 +107,8 @@ class Plan:
     def ref_of(self, slot: Slot, scope: Scope) -> Ref:
         return Ref(scope.function.source_map.serial, self.name_of(slot), slot)
 
-    def forward_read(self, node: Node, slot: Slot) -> tuple[Slot, int] | None:
-        """For an input of a gradient op: the slot and position at which the forward op had that tensor.
+    def forward_read(self, node: Node, slot: Slot) -> tuple[Slot, Node] | None:
+        """For an input of a gradient op: its forward op, and the slot in which that had the tensor.
 
         An eager tape keeps what each op had, so an edit after an op does not reach its gradient.
         """
@@ -121,9 +121,7 @@ class Plan:
                 return None
             slot = maker.inputs[0]
         forward, maker = self._owners[slot][0].nodes.get(gradient.name), self.definition.producers[slot]
-        return (
-            (slot, self.index[forward]) if forward and (not maker or self.index[maker] <= self.index[forward]) else None
-        )
+        return (slot, forward) if forward and (not maker or self.index[maker] <= self.index[forward]) else None
 
     def is_instruction(self, node: Node) -> bool:
         """Whether the user would count a node as an op that runs. A constant is only an operand."""

@@ -64,8 +64,7 @@ class FaultStop(NamedTuple):
 class Guard(Protocol):
     """Watches the real work of one call from Python."""
 
-    @property
-    def checks(self) -> tuple[Check, ...]: ...
+    def checks(self, plan: Plan) -> tuple[Check, ...]: ...
 
     def enters(self, node: Node, plan: Plan) -> bool:
         """Whether the checks must be made inside a node's functions."""
@@ -76,7 +75,8 @@ class Guard(Protocol):
     def warn_unchecked(self, call: LiveCall, reason: str) -> None:
         """A segment has run whose checks could not be made."""
 
-    def on_return(self, call: LiveCall) -> None: ...
+    def on_return(self, call: LiveCall) -> None:
+        """A call whose results the program gets has ended."""
 
 
 class StandIn(Protocol):

@@ -96,9 +96,20 @@ class Subgraph:
                 argument = state.argument_behind(slot)
                 slot = argument if argument is not None and argument in variables else slot
             is_edited = self.sources.edits and isinstance(given := self.resolve(slot, at), Input) and given.edit
-            slot, read_at = (is_edited and self.plan.forward_read(node, slot)) or (slot, at)
+            slot, read_at = (is_edited and self._as_the_tape_has_it(node, slot)) or (slot, at)
             found.append(self.input_for(slot, read_at) or slot)
         return found
+
+    def _as_the_tape_has_it(self, node: Node, slot: Slot) -> tuple[Slot, int] | None:
+        """The slot and position at which a gradient op reads an edited tensor: those of its forward op.
+
+        If the user has set that op's output too, the op counts as having been run again then.
+        """
+        if not (found := self.plan.forward_read(node, slot)):
+            return None
+        slot, forward = found
+        redone = [edits[-1].position for output in forward.outputs if (edits := self.sources.edits.get(output))]
+        return slot, self.plan.index[forward] if slot in forward.outputs else max([self.plan.index[forward], *redone])
 
     def last_write(self, variable: Slot, position: int) -> Node | None:
         """The latest write before a position that the variable's handle there has not yet had."""

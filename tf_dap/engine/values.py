@@ -48,6 +48,7 @@ class Values(Activation):
         self.sources = Sources(dict(enumerate(arguments)))
         self.as_pipeline: bool = bool(parent and parent.as_pipeline)
         self.is_edited = False
+        self.user_edits = 0
         self.failure: Failed | None = None
         """Of the ops before some position, as a look found it."""
         # The changes of the sources so far. Calls with the same history can use the same segments.
@@ -193,6 +194,11 @@ class Values(Activation):
         return frozenset(slot for slot in found if not self.is_handle(slot))
 
     def edit(self, slot: Slot, tensor: Operand) -> None:
+        self.user_edits += 1
+        self.substitute(slot, tensor)
+
+    def substitute(self, slot: Slot, tensor: Operand) -> None:
+        """Give the ops from the position on another tensor, or another copy of a variable."""
         self.is_edited = True
         earlier = [edit for edit in self.sources.edits.get(slot, ()) if edit.position <= self.position]
         self.sources.edits[slot] = [*earlier, Edit(self.position, tensor)]

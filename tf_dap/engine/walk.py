@@ -13,6 +13,7 @@ from typing import NamedTuple, cast
 import tensorflow as tf
 
 from tf_dap.engine import control, dataset_loops, errors
+from tf_dap.engine.checks import Check
 from tf_dap.engine.compiler import Job
 from tf_dap.engine.conditions import Condition
 from tf_dap.engine.cuts import Cuts
@@ -50,6 +51,7 @@ class Walk:
         self._guard = guard
         self._stand_ins = stand_ins
         self._fault_stop: FaultStop | None = None
+        self._armed_at_fault: Breakpoints | None = None
 
     @staticmethod
     def is_needed(
@@ -72,7 +74,7 @@ class Walk:
         cuts = self._cuts(call)
         if self._observer.step() or not cuts.has_only_conditions or call.sources.cannot_rerun:
             return None
-        checks = (*cuts.conditions(0, call.end), *(self._guard.checks if self._guard else ()))
+        checks = (*cuts.conditions(0, call.end), *self._checks(call))
         with contextlib.suppress(NotAvailable):
             trial, segment = call.next_segment(call.end, checks)
             if not trial and segment.until == call.end:
@@ -95,7 +97,7 @@ class Walk:
         finally:
             if call.plan.takes_locks:
                 call.release_locks(call.end)
-        if call.is_real and self._guard:
+        if call.gives_results and self._guard:
             self._guard.on_return(call)
         if call.is_real and call.failure:
             name, cause = call.plan.function.source_map.name, errors.cause_of(call.failure.error)
@@ -117,14 +119,22 @@ class Walk:
 
     def _go_to_next_cut(self, call: LiveCall, needs_results: bool) -> bool:
         """Returns whether the call is over."""
+        self._wake_for_new_breakpoints(call)
         cut, conditions = self._next_cut(call)
-        must_end = cut == call.end and (call.is_real or call.is_edited or needs_results)
+        must_end = cut == call.end and (call.gives_results or needs_results)
         position = self._advance(call, cut, conditions, commits_all=must_end)
         if position is not None and position < call.end:
             self._visit(call, position)
         return position == call.end
 
     # Finding the next cut
+
+    def _wake_for_new_breakpoints(self, call: LiveCall | None) -> None:
+        """Lines that a fault has gone back over do not stop twice, unless the breakpoints have changed since."""
+        if self._armed_at_fault and self._armed_at_fault is not self._observer.breakpoints() and not self._fault_stop:
+            self._armed_at_fault = None
+            while call:
+                call.quiet_until, call = 0, call.parent
 
     def _armed(self, call: LiveCall) -> Breakpoints:
         outer = call.parent
@@ -134,7 +144,7 @@ class Walk:
 
     def _cuts(self, call: LiveCall) -> Cuts:
         plan, armed = call.plan, self._armed(call)
-        latest: list[Cuts] = plan.function.cached((plan, call.is_real, self._guard.checks if self._guard else ()), list)
+        latest: list[Cuts] = plan.function.cached((plan, call.is_real, self._checks(call)), list)
         if not (latest and (cuts := latest[0]).armed is armed):
             cuts = Cuts(plan, armed, lambda node: self._is_taken_apart(node, call, armed))
             latest[:] = [cuts]
@@ -214,7 +224,7 @@ class Walk:
                 cut, conditions, commits_all = position, (), False
             elif isinstance(outcome, Done) or self._get_past(call, outcome):
                 conditions = tuple(each for each in conditions if has_work and each.position >= call.sources.committed)
-            elif self._fault_stop and call.is_real:
+            elif self._fault_stop and call.gives_results:
                 return None
             else:
                 break
@@ -222,14 +232,17 @@ class Walk:
         return cut
 
     def _guard_of(self, call: LiveCall) -> Guard | None:
-        return self._guard if call.is_real and not self._fault_stop else None
+        return self._guard if call.gives_results and not self._fault_stop else None
+
+    def _checks(self, call: LiveCall) -> tuple[Check, ...]:
+        return self._guard.checks(call.plan) if self._guard else ()
 
     def _attempt(
         self, call: LiveCall, until: int, conditions: tuple[Condition, ...], has_work: bool
     ) -> Outcome | Unchecked:
         """Make one graph call: a commit with all checks, or else only a test of the conditions."""
         guard = self._guard_of(call)
-        checks = (*conditions, *guard.checks) if guard and has_work else conditions
+        checks = (*conditions, *self._checks(call)) if guard and has_work else conditions
         try:
             return call.commit(until, checks) if has_work else call.run(Job(until, checks=checks))
         except NotAvailable as reason:
@@ -248,7 +261,9 @@ class Walk:
         if not guard or (isinstance(outcome, Failed) and outcome.has_begun):
             self._raise_if_failed(call, outcome)
             return False
-        others = tuple(each for each in guard.checks if isinstance(outcome, Halted) and each not in outcome.checks)
+        others = tuple(
+            each for each in self._checks(call) if isinstance(outcome, Halted) and each not in outcome.checks
+        )
         again = call.commit(outcome.until, others)
         if others and not isinstance(again, Done):
             return self._get_past(call, again)
@@ -260,7 +275,7 @@ class Walk:
 
     def _raise_if_failed(self, call: LiveCall, outcome: Outcome | Unchecked) -> None:
         """Raise an op's error. An unedited run on the side just ends there, for the real run will meet it too."""
-        if isinstance(outcome, Failed) and (call.is_real or call.is_edited or call.is_edited_earlier):
+        if isinstance(outcome, Failed) and call.gives_results:
             raise errors.as_the_users(outcome.error, call)
 
     def _move(self, call: LiveCall, position: int) -> None:
@@ -273,7 +288,9 @@ class Walk:
     def _visit(self, call: LiveCall, cut: int) -> None:
         if self._fault_stop and _path(self._fault_stop.activation) == _path(call):
             fault_stop, self._fault_stop = self._fault_stop, None
+            armed = self._observer.breakpoints()
             fault_stop.show(call)
+            self._armed_at_fault = armed
             return
         plan, step, observer = call.plan, call.plan.steps[cut], self._observer
         if isinstance(step, Line):

@@ -8,34 +8,30 @@ import tensorflow as tf
 
 from tf_dap.engine.checks import Check, CheckInputs
 from tf_dap.engine.plan import Plan
-from tf_dap.faults import norms
-from tf_dap.graph import ops
-from tf_dap.graph.definition import Node, Slot
-from tf_dap.graph.writer import FLOAT32, INT32, VARIANT, FunctionWriter
-
-
-def can_be_nan(dtype: int | tf.DType) -> bool:
-    kind = tf.as_dtype(dtype)
-    return bool(kind.is_complex or (kind.is_floating and kind.size > 1))
-
-
-def written_values(plan: Plan, node: Node) -> list[Slot]:
-    """The floating-point tensors that an op would put into a variable."""
-    definition, operands = plan.definition, node.inputs if ops.writes_variable(node.op) else []
-    return [slot for slot in operands if can_be_nan(definition.dtypes[slot]) and slot not in definition.references]
+from tf_dap.faults import blame, norms, writes
+from tf_dap.faults.writes import can_be_nan
+from tf_dap.graph.definition import Definition, Node, Slot
+from tf_dap.graph.writer import FLOAT32, VARIANT, FunctionWriter
 
 
 def _results(plan: Plan, until: int) -> list[tuple[Slot, int]]:
     return [(plan.definition.results[index], until) for index in sorted(plan.used_results) if until == plan.end]
 
 
-def _written_inside(plan: Plan, nodes: Sequence[Node]) -> list[Slot]:
-    """The variables that calls, branches and loops write. What they write can be seen only afterwards."""
-    return sorted({variable for node in nodes if node.bodies for variable in plan.state.writes.get(node, ())})
+def _variables_of(plan: Plan, nodes: Sequence[Node]) -> list[Slot]:
+    return sorted({variable for node in nodes for variable in plan.state.writes.get(node, ())})
+
+
+def _is_finite_constant(definition: Definition, slot: Slot) -> bool:
+    node = definition.producers[slot]
+    return bool(node and node.op == "Const" and blame.is_finite(tf.make_ndarray(node.proto.attr["value"].tensor)))
 
 
 class _AllFinite(Check):
-    """Halts if a NaN or Inf is about to be written or returned. It tests one sum, which may also just overflow."""
+    """Halts if a NaN or Inf is about to be stored or returned.
+
+    It tests one sum of squares, so it also halts for a number of `writes.SAFE_MAGNITUDE`, which might overflow.
+    """
 
     def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
         definition, nodes = plan.definition, list(plan.between(start, until))
@@ -43,23 +39,23 @@ class _AllFinite(Check):
         for node in nodes:
             # Inside a list or an optional, a value can no longer be tested.
             packs = not node.bodies and any(definition.dtypes[slot] == VARIANT for slot in node.outputs)
-            read = node.inputs if packs else [*written_values(plan, node), *divisors.intersection(node.outputs)]
+            read = node.inputs if packs else [*writes.operands(definition, node), *divisors.intersection(node.outputs)]
             tensors += [(slot, plan.index[node]) for slot in read]
         floats = (pair for pair in tensors if can_be_nan(definition.dtypes[pair[0]]))
+        opaque = [node for node in nodes if node.bodies or writes.is_opaque(definition, node)]
         return CheckInputs(
-            [pair for pair in floats if not definition.is_constant(pair[0])], _written_inside(plan, nodes)
+            [pair for pair in floats if not _is_finite_constant(definition, pair[0])], _variables_of(plan, opaque)
         )
 
     def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> str | None:
-        flat, axis, sums = writer.constant([-1], INT32), writer.constant(0, INT32), []
+        sums = []
         for tensor, dtype in dict.fromkeys(pair for pair in tensors if can_be_nan(pair[1])):
             if tf.as_dtype(dtype).is_complex:
                 real = tf.as_dtype(dtype).real_dtype.as_datatype_enum
                 tensor, dtype = writer.op("ComplexAbs", [tensor], T=dtype, Tout=real), real
             if dtype != FLOAT32:
                 tensor = writer.op("Cast", [tensor], SrcT=dtype, DstT=FLOAT32)
-            tensor = writer.op("Reshape", [tensor, flat], T=FLOAT32, Tshape=INT32)
-            sums.append(writer.op("Sum", [tensor, axis], T=FLOAT32, Tidx=INT32))
+            sums.append(writer.op("L2Loss", [tensor], T=FLOAT32))
         if not sums:
             return None
         total = writer.op("AddN", sums, T=FLOAT32, N=len(sums))
@@ -72,10 +68,12 @@ class _NothingFails(Check):
     def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
         state, nodes = plan.state, list(plan.between(start, until))
         changing = [node for node in nodes if state.changes(node)]
+        if plan.under_xla or not changing:  # XLA fails while it compiles, so before any write
+            return CheckInputs()
         tensors = [(slot, plan.index[node]) for node in changing for slot in node.inputs if slot in plan.used]
         values = [pair for pair in (*tensors, *_results(plan, until)) if plan.state.argument_behind(pair[0]) is None]
         asserting = [node for node in nodes if plan.may_assert(node) and node not in changing]
-        return CheckInputs(values, _written_inside(plan, nodes), asserting) if changing else CheckInputs()
+        return CheckInputs(values, _variables_of(plan, [node for node in nodes if node.bodies]), asserting)
 
     def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> None:
         return None

@@ -1,41 +1,42 @@
-"""A fault, in words and with the place to show it at."""
+"""A fault, and the place to show it at."""
 
 from __future__ import annotations
 
 import functools
 import os
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import tensorflow as tf
 
 from tf_dap.engine.target import Activation, Target
-from tf_dap.faults import blame, norms
-from tf_dap.faults.origins import Cause, Origin, Origins
-from tf_dap.graph.definition import Node, Slot
+from tf_dap.faults import blame, messages, norms
+from tf_dap.faults.origins import FROM_OUTSIDE, Cause, Origin
+from tf_dap.faults.writes import Variable
+from tf_dap.graph.definition import Node
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.source_map.events import Event, Gradient
-from tf_dap.source_map.snapshots import NotAvailable
-from tf_dap.values import tensors
+from tf_dap.tf_internals.pipelines import Stage
 
-_MAX_INPUTS = 8
+NAN_TITLE = "NaN or Inf"
 
 
 @dataclass
 class Fault:
-    """An op that made a NaN or Inf, or that failed."""
+    """An op that made a NaN or Inf, that failed, or that is given an index which XLA would clamp."""
 
     title: str
     activation: Activation
     node: Node
     describe: Callable[[], str]
-    error: BaseException | None = None
-    cause: Cause | None = None
+    error: tf.errors.OpError | None = None
+    origin: Origin | None = None  # of a NaN or Inf
     gradient: Gradient | None = None
-    order: int = 0  # among the faults of one call
+    reaches: set[Variable] = field(default_factory=set)  # the variables that would take the NaN or Inf
     forward: Target | None = None  # for a gradient, the function whose forward pass it belongs to
+    stage: Stage | None = None  # for an error in reading a dataset, the stage that raised it
 
     @property
     def target(self) -> Target:
@@ -52,86 +53,83 @@ class Fault:
         return (self.forward, forward) if self.forward and forward else (self.target, self.node)
 
     def line(self) -> Event | None:
-        stack = (self.forward or self.target).stack(self.site)
+        stack = self.target.stack(self.site)
         return stack[0][0] if stack else None
 
     def key(self) -> Hashable:
-        """What makes two faults one. It is the same for each pass of a loop, and after a retrace."""
-        if self.cause in (Cause.BATCH, Cause.VARIABLE):
-            return self.cause
-        line = self.line()
-        return (line.call.function, line.statement.line) if line else self.node.name, self.node.op, bool(self.gradient)
+        """What makes two faults one. It is the same in each pass of a loop, after a retrace, and in the gradient."""
+        if (origin := self.origin) and origin.cause in FROM_OUTSIDE:
+            return origin.cause, None if origin.variable else origin.activation.plan.name_of(origin.slot)
+        line, op = self.line(), self.gradient or self.node
+        return (line.call.function, line.statement.line) if line else op.name, op.op, bool(origin)
+
+    def label(self) -> str:
+        """A short name for what `key` stands for."""
+        if (origin := self.origin) and origin.cause in FROM_OUTSIDE:
+            return "variables" if origin.variable else origin.activation.plan.name_of(origin.slot)
+        line, op = self.line(), self.gradient or self.node
+        return f"{op.op} at {os.path.basename(line.call.function.path)}:{line.statement.line}" if line else op.name
 
     def is_excluded(self, exclusions: str) -> bool:
-        """Whether it matches a list of `FILE:LINE`, `LINE`, `op:TYPE` and node names, in which globs are allowed."""
         line = self.line()
-        nodes = [(self.node.name, self.node.op), *([(self.gradient.name, self.gradient.op)] if self.gradient else [])]
-        for item in filter(None, map(str.strip, re.split(r"[,;]", exclusions))):
-            path, _, number = item.rpartition(":")
-            if line and number.isdecimal() and int(number) in line.statement.binds:
-                file = line.call.function.path.replace(os.sep, "/")
-                if path in ("", "line") or f"/{file}".endswith(f"/{os.path.normcase(path).replace(os.sep, '/')}"):
-                    return True
-            if any(Breakpoints({}, frozenset(item.split())).on_node(*node) for node in nodes):
-                return True
-        return False
+        nodes = [(each.name, each.op) for each in (self.node, self.gradient) if each]
+        place = (line.call.function.path, line.statement.binds) if line else ("", frozenset[int]())
+        if self.stage:
+            place = self.stage.code.co_filename, frozenset([self.stage.line])
+        return is_excluded(exclusions, *place, nodes)
 
 
-def of_bad_values(
-    origins: Origins, activation: Activation, sinks: Iterable[Slot], divisors: Iterable[Slot]
-) -> Iterator[Fault]:
-    yield from filter(None, map(_of_origin, origins.at(activation, sinks)))
-    yield from filter(None, map(_of_hidden_overflow, origins.at(activation, divisors)))
+def is_excluded(exclusions: str, path: str, lines: frozenset[int], nodes: Iterable[tuple[str, str]]) -> bool:
+    """Whether a place or an op matches a list of `FILE:LINE`, `LINE`, `op:TYPE` and node names, which may be globs."""
+    for item in filter(None, map(str.strip, re.split(r"[,;]", exclusions))):
+        given, _, number = item.rpartition(":")
+        is_in_file = f"/{path}".replace(os.sep, "/").endswith(f"/{os.path.normcase(given).replace(os.sep, '/')}")
+        if number.isdecimal() and int(number) in lines and (given in ("", "line") or is_in_file):
+            return True
+        if any(Breakpoints({}, frozenset(item.split())).on_node(*node) for node in nodes):
+            return True
+    return False
 
 
-def _of_origin(origin: Origin) -> Fault | None:
-    activation, slot = origin.activation, origin.slot
-    maker = activation.plan.definition.producers[slot]
-    is_from_outside = origin.cause in (Cause.BATCH, Cause.VARIABLE)
-    place = origin.user if is_from_outside and origin.user else (activation, maker) if maker else None
+def of_bad_values(reached: Mapping[Origin, set[Variable]], norms_overflowed: Iterable[Origin]) -> list[Fault]:
+    """The faults, earliest first. `reached` has each origin that gets to a result or to these variables."""
+    found = {origin: _of_origin(origin, variables) for origin, variables in reached.items()}
+    found |= {origin: _of_hidden_overflow(origin) for origin in norms_overflowed if origin not in found}
+    return [fault for _, fault in sorted(found.items(), key=lambda pair: pair[0].number) if fault]
+
+
+def _of_origin(origin: Origin, reaches: set[Variable], remark: str = "") -> Fault | None:
+    place = origin.user or _place_of(origin)
     if place is None:
         return None
-    gradient = None if is_from_outside else gradient_of(*place)
+    gradient = gradient_of(*place)
+    describe = functools.cache(lambda: messages.of_origin(origin, *place, gradient, remark))
+    return Fault(NAN_TITLE, *place, describe, origin=origin, gradient=gradient, reaches=reaches)
 
-    @functools.cache
-    def describe() -> str:
-        array, name = blame.elements(activation.value(slot)), activation.plan.name_of(slot)
-        is_bad = np.isnan(array) if origin.cause is Cause.MASK else ~np.isfinite(array)
-        index = tuple(np.argwhere(is_bad if is_bad.any() else ~np.isfinite(array))[0])
-        first = f"{array[index]} at index {[int(at) for at in index]}" if index else f"{array[()]}"
-        op = _op_text(place[1], gradient)
-        summary = {
-            Cause.OP: f"{op} made {first} from finite inputs.",
-            Cause.MASK: f"{op} turned an Inf that was meant, such as a mask's, into {first}. Is a whole row masked?",
-            Cause.UNTRACED: f"{op} gave {first}. Its inputs are gone, so the cause may lie earlier.",
-            Cause.BATCH: f"The bad value came in with the batch: the input {name} has {first}. {op} takes it.",
-            Cause.VARIABLE: f"A variable already held {first} when {name} read it. {op} takes it.",
-        }[origin.cause]
-        output = [] if is_from_outside else [f"output: {_tensor_text(activation, slot)}"]
-        return "\n".join([summary, *_inputs_text(*place), *output])
 
-    return Fault("NaN or Inf", *place, describe, cause=origin.cause, gradient=gradient, order=origin.number)
+def _place_of(origin: Origin) -> tuple[Activation, Node] | None:
+    """The op that made a tensor. For one from outside that is returned as it came, the first op that takes it."""
+    plan = origin.activation.plan
+    nodes = [plan.definition.producers[origin.slot]]
+    if origin.cause in FROM_OUTSIDE:
+        takers = (node for node in plan.nodes if origin.slot in node.inputs and node in plan.scopes)
+        nodes.insert(bool(nodes[0] and plan.sites.get(nodes[0])), next(takers, None))
+    node = next((each for each in nodes if each in plan.scopes), None)
+    return (origin.activation, node) if node else None
 
 
 def _of_hidden_overflow(origin: Origin) -> Fault | None:
     """The fault behind a bad norm. One in a gradient may be for loss scaling to handle."""
-    fault = _of_origin(origin)
-    if not fault or fault.cause is not Cause.OP or fault.gradient or fault.node.op not in norms.OVERFLOWING:
+    remark = " The overflow reaches a norm or variance, and what is divided by that becomes 0."
+    fault = _of_origin(origin, set(), remark) if origin.cause is Cause.OP else None
+    if not fault or fault.gradient or fault.node.op not in norms.OVERFLOWING:
         return None
-    if not np.isinf(blame.elements(origin.activation.value(origin.slot))).any():
-        return None
-    consequence = "The overflow reaches a norm or variance, and what is divided by that becomes 0."
-    return replace(fault, describe=lambda: fault.describe().replace("\n", f" {consequence}\n", 1))
+    return fault if np.isinf(blame.elements(origin.activation.value(origin.slot))).any() else None
 
 
 def of_error(error: tf.errors.OpError, activation: Activation, node: Node) -> Fault:
     gradient = gradient_of(activation, node)
-
-    @functools.cache
-    def describe() -> str:
-        message = re.sub(r"\{\{function_node \S+\}\} |\s*\[\[\{\{node .*", "", error.message, flags=re.DOTALL)
-        return "\n".join([f"{_op_text(node, gradient)} failed: {message}", *_inputs_text(activation, node)])
-
+    describe = functools.cache(lambda: messages.of_error(error, activation, node, gradient))
     return Fault(type(error).__name__, activation, node, describe, error, gradient=gradient)
 
 
@@ -143,25 +141,6 @@ def gradient_of(activation: Activation, node: Node) -> Gradient | None:
         return None
     caller = None if found or site else target.caller()
     return gradient_of(caller[0].activation, caller[1]) if caller else found
-
-
-def _op_text(node: Node, gradient: Gradient | None) -> str:
-    op = f"{node.op} op {node.name}"
-    return f"In the gradient of this line's {gradient.op} op {gradient.name}, the {op}" if gradient else f"The {op}"
-
-
-def _inputs_text(activation: Activation, node: Node) -> list[str]:
-    lines = [
-        f"input {index}: {_tensor_text(activation, slot)}" for index, slot in enumerate(node.operands[:_MAX_INPUTS])
-    ]
-    return lines + [f"and {len(node.operands) - _MAX_INPUTS} more inputs"] * (len(node.operands) > _MAX_INPUTS)
-
-
-def _tensor_text(activation: Activation, slot: Slot) -> str:
-    try:
-        return f"{activation.plan.name_of(slot)} = {tensors.view_of(activation.value(slot))!r}"
-    except NotAvailable as reason:
-        return f"{activation.plan.name_of(slot)} is not available: {reason}"
 
 
 def failed_node_names(message: str) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -11,7 +12,8 @@ from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.plan import Plan
 from tf_dap.engine.protocols import FaultStop
 from tf_dap.engine.segment import Failed, Halted
-from tf_dap.faults import investigation, norms
+from tf_dap.faults import indices, investigation, norms, stages
+from tf_dap.faults.bad_values import BadValues
 from tf_dap.faults.checks import ALL_FINITE, NOTHING_FAILS
 from tf_dap.faults.fault import Fault
 from tf_dap.faults.stops import FaultStops
@@ -28,14 +30,15 @@ class FaultGuard:
     def __init__(self, filters: FaultFilters, stops: FaultStops) -> None:
         self._filters = filters
         self._stops = stops
-        self.checks: tuple[Check, ...] = tuple(
-            check for check, is_on in ((ALL_FINITE, filters.nan), (NOTHING_FAILS, filters.op_errors)) if is_on
-        )
-        self._bad_values: investigation.BadValues | None = None
-        self._shown: object = None  # the outcome that the user has just continued from
+        self._bad_values = BadValues(stops.memory.damaged)
+        self._edit_counts: dict[LiveCall, int] = {}
+
+    def checks(self, plan: Plan) -> tuple[Check, ...]:
+        nan = (ALL_FINITE,) if self._filters.nan else ()
+        return (*nan, NOTHING_FAILS, *indices.checks_of(plan)) if self._filters.op_errors else nan
 
     def enters(self, node: Node, plan: Plan) -> bool:
-        if node in plan.state.effects:
+        if node in plan.state.effects or (self._filters.op_errors and _runs_indexing_xla(node, plan)):
             return True
         return self._filters.nan and node.op in ops.CALLS and bool(norms.divided_by(plan.bodies_of(node)[0]))
 
@@ -45,40 +48,49 @@ class FaultGuard:
         self._stops.warn(f"A part of {call.plan.function.source_map.name} ran unchecked for faults: {reason}")
 
     def on_return(self, call: LiveCall) -> None:
-        if self._bad_values:
-            with self._stops.contained():
-                self._bad_values.on_return(call)
+        with self._stops.contained():
+            self._count_edits(call)
+            self._bad_values.on_return(call)
 
     def examine(self, call: LiveCall, outcome: Halted | Failed) -> FaultStop | None:
-        situation = call, type(outcome), outcome.until, call.is_edited, sum(map(len, call.sources.edits.values()))
         with self._stops.contained():
-            if situation == self._shown:
-                if call.parent and isinstance(outcome, Halted):  # its caller must know where the results went bad
-                    self._bad_value(call, outcome.until)
-                return None
-            fault = self._error(call, outcome) if isinstance(outcome, Failed) else self._bad_value(call, outcome.until)
-            _log.info("%s: %s, and the fault is %s", call.plan.function.name, outcome, fault and fault.node.name)
-            if fault:
-                self._shown, self._bad_values = situation, None
-                return self._show(fault, call, can_go_back=isinstance(outcome, Halted) or not outcome.has_begun)
+            self._count_edits(call)
+            found = self._errors(call, outcome) if isinstance(outcome, Failed) else self._halting(call, outcome)
+            _log.info("%s: %s, and the faults are %s", call.plan.function.name, outcome, [f.node.name for f in found])
+            for fault in filter(self._stops.wants, found):
+                if stop := self._show(fault, call, can_go_back=isinstance(outcome, Halted) or not outcome.has_begun):
+                    self._bad_values.start_over()
+                    return stop
         return None
 
-    def _bad_value(self, call: LiveCall, until: int) -> Fault | None:
-        self._bad_values = self._bad_values or investigation.BadValues(self._stops.variables_are_damaged)
-        return next(filter(self._stops.wants, self._bad_values.before(call, until)), None)
+    def _count_edits(self, call: LiveCall | None) -> None:
+        while call:
+            if call.user_edits:
+                self._edit_counts[call] = call.user_edits
+            call = call.parent
+        self._stops.edit_count = sum(self._edit_counts.values())
 
-    def _error(self, call: LiveCall, failed: Failed) -> Fault | None:
+    def _halting(self, call: LiveCall, halted: Halted) -> list[Fault]:
+        bad_values = self._bad_values.before(call, halted.until) if ALL_FINITE in halted.checks else []
+        return [*indices.out_of_range(call, halted), *bad_values]
+
+    def _errors(self, call: LiveCall, failed: Failed) -> Sequence[Fault]:
         if not self._filters.op_errors:
-            return None
+            return ()
         fault = None if failed.has_begun else investigation.failing_op(call, failed.until)
         fault = fault or investigation.named_op(call, failed.until, failed.error)
         if failed.has_begun:
             call.abandon(failed.until)
         if isinstance(failed.error, tf.errors.OutOfRangeError) and not (fault and _is_lookup(fault.node)):
-            return None
+            return ()
         if not fault:
             self._stops.warn(f"Could not find the op behind this {type(failed.error).__name__}: {failed.error.message}")
-        return fault if fault and self._stops.wants(fault) else None
+            return ()
+        if "Iterator" in fault.node.op or ops.is_pipeline(fault.node.op):
+            found = stages.raising(failed.error, map(call.peek, range(call.plan.definition.argument_count)))
+            fault.stage = found[0] if len(found) == 1 else None
+            fault.describe = lambda: stages.describe(failed.error, found)
+        return [fault]
 
     def _show(self, fault: Fault, call: LiveCall, can_go_back: bool) -> FaultStop | None:
         """Have the walk go to the fault. If that is in a part of the call which is over, show it as it was."""
@@ -86,15 +98,26 @@ class FaultGuard:
             fault.forward = investigation.forward_pass(fault.target, fault.gradient.source_map)
         (activation, _), node = fault.place()
         inside: object = activation
-        while isinstance(inside, LiveCall) and not inside.is_real:
+        while isinstance(inside, LiveCall) and not inside.gives_results:
             inside = inside.parent
-        if not (can_go_back and inside is call):
+        if fault.stage or not (can_go_back and inside is call):
             self._stops.show_as_it_was(fault)
             return None
         fault.describe()  # while the tensors that were examined are still at hand
         return FaultStop(
             activation, activation.plan.index[node], lambda live: self._stops.show(fault, live.target_at(node))
         )
+
+
+def _runs_indexing_xla(node: Node, plan: Plan) -> bool:
+    """Whether there is an XLA call with indices to check at this node, or in a branch or loop of it."""
+
+    def search() -> bool:
+        bodies = plan.bodies_of(node) if plan.enterable(node) else []
+        inner = ((each, body) for body in bodies if not body.under_xla for each in body.live if each.bodies)
+        return indices.are_inside(plan, node) or any(_runs_indexing_xla(*pair) for pair in inner)
+
+    return plan.function.cached((plan, node, "indexing"), search)
 
 
 def _is_lookup(node: Node) -> bool:

@@ -1,29 +1,25 @@
-"""The closer look that follows a failed check or an error. It only runs ops on the side."""
+"""Finds the op behind an error, and the forward pass behind a gradient. It only runs ops on the side."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import tensorflow as tf
 
 from tf_dap.engine import control
 from tf_dap.engine.live_call import CallResult, LiveCall
 from tf_dap.engine.target import Activation, Target
-from tf_dap.engine.xla_lists import Operand
 from tf_dap.faults import fault as faults
-from tf_dap.faults import norms
-from tf_dap.faults.checks import written_values
 from tf_dap.faults.fault import Fault
-from tf_dap.faults.origins import Origins
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Node
 from tf_dap.source_map.events import SourceMap
 from tf_dap.source_map.snapshots import NotAvailable
 
 
-class _Replay:
+class Replay:
     """Runs each function of a node on the side, with no stops, and hands it to `visit`."""
 
     def __init__(self, visit: Callable[[LiveCall], bool]) -> None:
@@ -46,57 +42,6 @@ class _Replay:
         return True
 
 
-class BadValues:
-    """Traces the NaNs and Infs of one call from Python to where they began."""
-
-    def __init__(self, variables_are_damaged: bool) -> None:
-        self._origins = Origins(self._look_inside, variables_are_damaged)
-        self._examined: dict[LiveCall, int] = {}
-        self._found: list[Fault] = []
-
-    def before(self, call: LiveCall, until: int) -> list[Fault]:
-        """The faults whose values the steps before `until` would write or return, earliest first."""
-        if call.parent:
-            self.before(call.parent, call.parent.position)  # only to learn where this call's inputs went bad
-        self._found = []
-        self._examine(call, until)
-        return sorted(self._found, key=lambda fault: fault.order)
-
-    def on_return(self, call: LiveCall) -> None:
-        """Whoever gets a real call's results must be able to learn where they went bad."""
-        if self._examined.pop(call, None) is not None and call.result:
-            for slot, tensor in zip(call.plan.definition.results, call.result.results, strict=True):
-                self._origins.hand_on(call, slot, tensor)
-            self._origins.forget(call)
-
-    def _examine(self, call: LiveCall, until: int) -> None:
-        plan = call.plan
-        nodes = [node for node in plan.between(self._examined.get(call, 0), until) if node.op != "Const"]
-        self._examined[call] = until
-        position, call.position = call.position, until
-        try:
-            call.compute([slot for node in nodes for slot in node.outputs if slot in plan.used])
-            self._origins.examine(call, nodes)
-            sinks = [
-                slot for node in plan.between(call.sources.committed, until) for slot in written_values(plan, node)
-            ]
-            sinks += plan.definition.results if until == call.end and not call.parent else []
-            self._found += faults.of_bad_values(self._origins, call, sinks, norms.divided_by(plan))
-        finally:
-            call.position = position
-
-    def _look_inside(self, node: Node, outer: Activation) -> Sequence[Operand] | None:
-        def examine(inner: LiveCall) -> bool:
-            self._examine(inner, inner.end)
-            self._examined.pop(inner)
-            self._origins.forget(inner)
-            return True
-
-        assert isinstance(outer, LiveCall)
-        result = _Replay(examine).node(node, outer)
-        return result and result.results
-
-
 def failing_op(call: LiveCall, until: int) -> Fault | None:
     """The first op before `until` that fails on the side, found by bisection. It may be inside a branch or loop."""
     if call.try_until(until):
@@ -114,7 +59,7 @@ def failing_op(call: LiveCall, until: int) -> Fault | None:
         return not inside[-1]
 
     if node.bodies:
-        _Replay(search).node(node, call)
+        Replay(search).node(node, call)
     return next(filter(None, inside), None) or faults.of_error(error, call, node)
 
 
@@ -163,4 +108,4 @@ def _collect(outer: Activation, node: Node, source_map: SourceMap, found: collec
     if inlined := next((scope for scope in callees if scope.call is node), None):
         search(Target(outer, inlined))
     elif isinstance(outer, LiveCall):
-        _Replay(lambda call: search(Target(call, call.plan.root))).node(node, outer)
+        Replay(lambda call: search(Target(call, call.plan.root))).node(node, outer)

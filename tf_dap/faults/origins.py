@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import enum
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Container, Iterable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from tf_dap.engine.target import Activation
-from tf_dap.faults import blame
-from tf_dap.faults.blame import DELIBERATE, Blame
-from tf_dap.faults.checks import can_be_nan
+from tf_dap.faults import blame, writes
+from tf_dap.faults.blame import DELIBERATE, Array, Blame
+from tf_dap.faults.writes import Variable, can_be_nan
+from tf_dap.graph import ops
 from tf_dap.graph.definition import Node, Slot
+from tf_dap.graph.writer import RESOURCE, VARIANT, one_op
 from tf_dap.source_map.snapshots import NotAvailable
+from tf_dap.tf_internals import execution
 
 _BATCHES = ("Iterator", "MultiDeviceIterator", "OptionalGetValue", "QueueDequeue", "DatasetToSingleElement")
 _VARIABLE_READS = ("ReadVariableOp", "ResourceGather")
 _CARRIERS = ("TensorArray", "StackPop", "TensorList", "OptionalGetValue")
+_DIVISIONS = ("Div", "RealDiv", "FloorDiv", "Reciprocal", "Inv", "Pow")
+_IS_MASK = "_tf_dap_is_mask"
 
 
 class Cause(enum.Enum):
@@ -27,12 +33,17 @@ class Cause(enum.Enum):
 
     OP = enum.auto()  # from finite inputs
     MASK = enum.auto()  # from an Inf that was meant
-    BATCH = enum.auto()
-    VARIABLE = enum.auto()
+    WRITE = enum.auto()  # in the variable, from operands that were no fault
     UNTRACED = enum.auto()  # the op's inputs are gone
+    BATCH = enum.auto()
+    CONSTANT = enum.auto()
+    VARIABLE = enum.auto()
 
 
-@dataclass(eq=False)
+FROM_OUTSIDE = frozenset({Cause.BATCH, Cause.CONSTANT, Cause.VARIABLE})
+
+
+@dataclasses.dataclass(eq=False)
 class Origin:
     """The tensor in which some bad elements began."""
 
@@ -40,40 +51,71 @@ class Origin:
     cause: Cause
     activation: Activation
     slot: Slot
-    user: tuple[Activation, Node] | None = None  # of a value that came from outside, the first op that took it
+    user: tuple[Activation, Node] | None = None  # the write, or the op that a value from outside came through
+    variable: Variable | None = None  # that held them
+    may_be_mask: bool = False  # they are -Infs of an input, which is no fault if they only pass through
+    stored: tuple[Array, Array] | None = None  # the variable before and after the write
 
 
 class Origins:
     """Knows, for each tensor that has been examined, which origin each bad element has."""
 
     def __init__(
-        self, look_inside: Callable[[Node, Activation], Iterable[object] | None], variables_are_damaged: bool
+        self, look_inside: Callable[[Node, Activation], Iterable[object] | None], damaged: Container[Variable]
     ) -> None:
-        """`look_inside` runs a node's functions again, and gives its outputs."""
+        """`look_inside` runs a node's functions again, and gives its outputs. An Inf in `damaged` is not meant."""
         self._look_inside = look_inside
-        self._variables_are_damaged = variables_are_damaged
+        self._damaged = damaged
         self.found: list[Origin] = []
         self._by_slot: dict[tuple[Activation, Slot], Blame | None] = {}
         self._by_tensor: dict[int, tuple[object, Blame]] = {}
+        self._by_variable: dict[Variable, int] = {}
         self._constants: set[tuple[Activation, Slot]] = set()
 
     def at(self, activation: Activation, slots: Iterable[Slot]) -> list[Origin]:
         numbers = {number for slot in slots if (found := self.blame(activation, slot)) for number in found.origins()}
         return [self.found[number] for number in sorted(numbers)]
 
-    def examine(self, activation: Activation, nodes: Iterable[Node]) -> None:
+    def returned(self, activation: Activation, slots: Iterable[Slot]) -> list[Origin]:
+        """Like `at`, but without the -Infs of an input that are still just that."""
+        found = []
+        for slot in slots:
+            origins, tensor = self.at(activation, [slot]), activation.peek(slot)
+            if tensor is not None and can_be_nan(tensor.dtype) and any(origin.may_be_mask for origin in origins):
+                array, own = blame.elements(tensor), self.blame(activation, slot)
+                assert own
+                changed = Blame(own.nans, np.where(array == -np.inf, DELIBERATE, own.infs)).origins()
+                origins = [origin for origin in origins if origin.number in changed or not origin.may_be_mask]
+            found += origins
+        return found
+
+    def stored_by(self, activation: Activation, node: Node) -> list[Origin]:
+        """The origins of what a write is given."""
+        found = self.at(activation, writes.operands(activation.plan.definition, node))
+        return [self._through(origin, activation, node) for origin in found]
+
+    def note_stored(self, variable: Variable, origin: Origin) -> None:
+        """A later read of the variable has that origin's elements."""
+        self._by_variable.setdefault(variable, origin.number)
+
+    def new(self, cause: Cause, activation: Activation, slot: Slot) -> Origin:
+        self.found.append(Origin(len(self.found), cause, activation.snapshot(), slot))
+        return self.found[-1]
+
+    def examine(self, activation: Activation, nodes: Iterable[Node], on_write: Callable[[Node], None]) -> None:
         """Go through some nodes in order. Only the outputs that need no computing are looked at."""
         for node in _after_partners(activation, nodes) if activation.plan.partners else nodes:
             partners = next((group for group in activation.plan.partners if node in group), (node,))
             inputs = [self.blame(activation, slot) for partner in partners for slot in partner.operands]
-            for origin in self.at(activation, node.operands) if any(inputs) and node in activation.plan.scopes else ():
-                if origin.user is None or (not _has_line(*origin.user) and _has_line(activation, node)):
-                    origin.user = activation.snapshot(), node
-            if not node.stateful and all(self._is_constant(activation, slot) for slot in node.inputs):
+            is_constant = not node.stateful and all(self._is_constant(activation, slot) for slot in node.inputs)
+            if is_constant or node.op in ops.SHAPE_QUERIES:
                 self._constants.update((activation, slot) for slot in node.outputs)
             if not (node.bodies and self._examine_inside(activation, node, inputs)):
                 for slot in node.outputs:
-                    self._note(activation, slot, self._of_output(activation, node, slot, inputs))
+                    found = self._of_output(activation, node, slot, inputs)
+                    self._note(activation, slot, found and self._taken_by(found, activation, node))
+            if ops.writes_variable(node.op):
+                on_write(node)
 
     def blame(self, activation: Activation, slot: Slot) -> Blame | None:
         if (activation, slot) not in self._by_slot:
@@ -87,15 +129,23 @@ class Origins:
         return self._by_slot[activation, slot]
 
     def hand_on(self, activation: Activation, slot: Slot, tensor: object) -> None:
-        """Note that a tensor which has left an activation is that slot's."""
+        """Note that a tensor which has left an activation is that slot's. A later call, too, will know a mask."""
         if found := self.blame(activation, slot):
             self._by_tensor[id(tensor)] = tensor, found
+            if isinstance(tensor, tf.Tensor) and not found.origins():
+                vars(tensor)[_IS_MASK] = True
 
     def forget(self, activation: Activation) -> None:
         """Drop what is known by slot. The results are still known by the tensors themselves."""
         for slot in range(len(activation.plan.definition.dtypes)):
             self._by_slot.pop((activation, slot), None)
             self._constants.discard((activation, slot))
+
+    def start_over(self) -> None:
+        """Keep only what is known by the tensors themselves, which no edit can change."""
+        self._by_slot.clear()
+        self._by_variable.clear()
+        self._constants.clear()
 
     def _note(self, activation: Activation, slot: Slot, found: Blame | None) -> None:
         self._by_slot[activation, slot] = found
@@ -105,86 +155,136 @@ class Origins:
     def _known(self, tensor: object) -> Blame | None:
         return self._by_tensor.get(id(tensor), (None, None))[1]
 
-    def _new(self, cause: Cause, activation: Activation, slot: Slot) -> int:
-        self.found.append(Origin(len(self.found), cause, activation.snapshot(), slot))
-        return len(self.found) - 1
+    def _taken_by(self, found: Blame, activation: Activation, node: Node) -> Blame:
+        if node.op.startswith(_VARIABLE_READS) or node.op == "Identity" or not node.inputs:
+            return found
+        for number in found.origins():
+            if (origin := self._through(self.found[number], activation, node)).number != number:
+                found = found.renumbered(number, origin.number)
+        return found
+
+    def _through(self, origin: Origin, activation: Activation, node: Node) -> Origin:
+        """Each first op that a value from outside gets through is an origin of its own, since some lead nowhere."""
+        if origin.cause not in FROM_OUTSIDE or node not in activation.plan.scopes or node.op.startswith(_BATCHES):
+            return origin
+        if origin.user and (_has_line(*origin.user) or not _has_line(activation, node)):
+            return origin
+        self.found.append(dataclasses.replace(origin, number=len(self.found), user=(activation.snapshot(), node)))
+        return self.found[-1]
 
     def _is_constant(self, activation: Activation, slot: Slot) -> bool:
         return activation.plan.definition.is_constant(slot) or (activation, slot) in self._constants
 
     def _of_constant(self, activation: Activation, slot: Slot) -> Blame | None:
-        if not can_be_nan(activation.plan.definition.dtypes[slot]) or blame.is_finite(tensor := activation.value(slot)):
+        if not can_be_nan(activation.plan.definition.dtypes[slot]) or blame.is_finite(activation.value(slot)):
             return None
-        return blame.of_source(tensor, lambda: DELIBERATE, lambda: DELIBERATE)
+        return self._from_outside(Cause.CONSTANT, activation, slot, inf_is_meant=True)
 
     def _of_argument(self, activation: Activation, slot: Slot) -> Blame | None:
         tensor = activation.peek(slot)
         if tensor is None or (known := self._known(tensor)) or not _is_bad(tensor):
             return None if tensor is None else known
-        if activation.parent and (earlier := self._earliest_or(self._meant_by_caller(activation))):
+        if activation.parent and (earlier := self._from_caller(activation) or self._earliest()):
             return earlier
-        is_captured = activation.plan.name_of(slot) in activation.plan.function.trace.constants
-        return self._from_outside(Cause.BATCH, activation, slot, inf_is_meant=is_captured or _is_mask(tensor))
+        if activation.plan.name_of(slot) in activation.plan.function.trace.constants:
+            return self._from_outside(Cause.CONSTANT, activation, slot, inf_is_meant=True)
+        return self._from_outside(Cause.BATCH, activation, slot, inf_is_meant=_is_mask(tensor))
 
-    def _meant_by_caller(self, activation: Activation) -> Blame | None:
+    def _from_caller(self, activation: Activation) -> Blame | None:
         parent, via = activation.parent, activation.via
-        return blame.joined([self.blame(parent, slot) for slot in via.operands]) if parent and via else None
+        found = blame.joined([self.blame(parent, slot) for slot in via.operands]) if parent and via else None
+        return found if found and (found.origins() or not self.found) else self._earliest() or found
 
-    def _earliest_or(self, otherwise: Blame | None) -> Blame | None:
+    def _earliest(self) -> Blame | None:
         """For a value that has been somewhere that a session's probes cannot see."""
-        return Blame(np.int32(0), np.int32(0)) if self.found else otherwise
+        return Blame(np.int32(0), np.int32(0)) if self.found else None
 
-    def _from_outside(self, cause: Cause, activation: Activation, slot: Slot, inf_is_meant: bool) -> Blame:
-        def origin() -> int:
-            return self._new(cause, activation, slot)
+    def _from_outside(
+        self, cause: Cause, activation: Activation, slot: Slot, inf_is_meant: bool, variable: Variable | None = None
+    ) -> Blame:
+        @functools.cache
+        def origin(may_be_mask: bool = False) -> int:
+            made = self.new(cause, activation, slot)
+            made.variable, made.may_be_mask = variable, may_be_mask
+            return made.number
 
-        return blame.of_source(activation.value(slot), origin, (lambda: DELIBERATE) if inf_is_meant else origin)
+        if inf_is_meant:
+            return blame.of_source(activation.value(slot), origin, lambda: DELIBERATE, lambda: DELIBERATE)
+        return blame.of_source(activation.value(slot), origin, lambda: origin(cause is Cause.BATCH), origin)
 
     def _of_output(self, activation: Activation, node: Node, slot: Slot, inputs: list[Blame | None]) -> Blame | None:
         definition, tensor = activation.plan.definition, activation.peek(slot)
-        if definition.dtypes[slot] == tf.variant or (tensor is None and node.op.endswith(("Enter", "NextIteration"))):
+        if definition.dtypes[slot] == VARIANT or (tensor is None and node.op.endswith(("Enter", "NextIteration"))):
             return self._known(tensor) or blame.joined(inputs)
         if tensor is None or not _is_bad(tensor):
             return None
         if known := self._known(tensor):
             return known
-        if not any(inputs):
-            if node.op.startswith(_VARIABLE_READS) or not definition.references.isdisjoint(node.inputs):
-                return self._from_outside(
-                    Cause.VARIABLE, activation, slot, inf_is_meant=not self._variables_are_damaged
-                )
-            if (node.bodies or node.op.startswith(_CARRIERS)) and (earlier := self._earliest_or(None)):
-                return earlier
-            if node.op.startswith(_BATCHES):
-                return self._from_outside(Cause.BATCH, activation, slot, inf_is_meant=_is_mask(tensor))
-            if (activation, slot) in self._constants:
-                return self._from_outside(Cause.OP, activation, slot, inf_is_meant=True)
-        condition = None
-        with contextlib.suppress(NotAvailable):
-            condition = activation.value(node.inputs[0]) if node.op.startswith("Select") else None
-        cause = (
-            Cause.UNTRACED if self._has_lost_inputs(activation, node) else Cause.MASK if _has_mask(inputs) else Cause.OP
-        )
-        return blame.through(node.op, inputs, condition, tensor, lambda: self._new(cause, activation, slot))
+        if not any(inputs) and (found := self._of_source(activation, node, slot, tensor)):
+            return found
+        has_mask = any(found and (found.infs == DELIBERATE).any() for found in inputs)
+        if has_mask and (activation, slot) in self._constants and not np.isnan(blame.elements(tensor)).any():
+            return blame.joined(inputs)  # such as `-tf.constant(np.inf)`
+        cause = Cause.UNTRACED if _has_lost_inputs(activation, node) else Cause.MASK if has_mask else Cause.OP
+        values = [array_of(activation, each) if any(inputs) else None for each in node.operands]
+        run = blame.OpRun(node.op, inputs, values, functools.partial(_rerun, activation, node, slot))
+        return blame.through(run, tensor, lambda: self.new(cause, activation, slot).number)
 
-    def _has_lost_inputs(self, activation: Activation, node: Node) -> bool:
+    def _of_source(self, activation: Activation, node: Node, slot: Slot, tensor: tf.Tensor) -> Blame | None:
+        """For an op that gives bad elements, but was given none. None if it has made them."""
         definition = activation.plan.definition
-        floats = (slot for slot in node.inputs if can_be_nan(definition.dtypes[slot]))
-        lost = (slot for slot in floats if activation.peek(slot) is None and not definition.is_constant(slot))
-        return bool(node.bodies) or any(not (p := definition.producers[s]) or not p.op.endswith("Enter") for s in lost)
+        if node.op.startswith(_VARIABLE_READS) or not definition.references.isdisjoint(node.inputs):
+            variable = writes.variable_behind(activation, writes.handles(definition, node)[0])
+            if (number := self._by_variable.get(variable)) is not None:
+                return blame.of_source(tensor, *[lambda: number] * 3)
+            return self._from_outside(Cause.VARIABLE, activation, slot, variable not in self._damaged, variable)
+        if (node.bodies or node.op.startswith(_CARRIERS)) and (earlier := self._earliest()):
+            return earlier
+        if node.op.startswith(_BATCHES):
+            return self._from_outside(Cause.BATCH, activation, slot, inf_is_meant=_is_mask(tensor))
+        array = blame.elements(tensor)
+        is_constant_mask = (activation, slot) in self._constants and (np.isfinite(array) | (array == -np.inf)).all()
+        if is_constant_mask and not node.op.startswith(_DIVISIONS):  # `log(mask)`, or -1e9 cast to float16
+            return blame.of_source(tensor, *[lambda: DELIBERATE] * 3)
+        return None
 
     def _examine_inside(self, activation: Activation, node: Node, inputs: list[Blame | None]) -> bool:
-        plan, carried = activation.plan, blame.joined(inputs)
+        plan = activation.plan
         used = [slot for slot in node.outputs if slot in plan.used]
         held = (tensor for slot in used if (tensor := activation.peek(slot)) is not None)
-        is_suspect = any(plan.definition.dtypes[slot] == tf.variant for slot in used) or any(map(_is_bad, held))
-        if node not in plan.state.writes and (not is_suspect or (carried and carried.nans < DELIBERATE)):
+        is_suspect = any(plan.definition.dtypes[slot] == VARIANT for slot in used) or any(map(_is_bad, held))
+        given = (activation.peek(slot) for slot, found in zip(node.operands, inputs, strict=False) if found)
+        is_explained = any(tensor is not None and _is_all_nan(tensor) for tensor in given)
+        if node not in plan.state.writes and (is_explained or not is_suspect):
             return False
         if (outputs := self._look_inside(node, activation)) is None:
             return False
         for slot, output in zip(node.outputs, outputs, strict=True):
             self._note(activation, slot, self._known(output))
         return True
+
+
+def array_of(activation: Activation, slot: Slot) -> Array | None:
+    """A tensor's elements, if it has any and they are at hand."""
+    definition = activation.plan.definition
+    if definition.dtypes[slot] in (RESOURCE, VARIANT):
+        return None
+    with contextlib.suppress(NotAvailable):
+        tensor = activation.value(slot) if definition.is_constant(slot) else activation.peek(slot)
+        return None if tensor is None else blame.as_array(tensor)
+    return None
+
+
+def _rerun(activation: Activation, node: Node, slot: Slot, values: Sequence[Array]) -> Array | None:
+    plan = activation.plan
+    if node.stateful or node.bodies or node in plan.state.effects or node.op in ops.DATAFLOW_CONTROL:
+        return None
+    name = plan.function.cached(("alone", node), lambda: plan.function.register(one_op(plan.definition, node)))
+    dtypes = (tf.as_dtype(plan.definition.dtypes[each]) for each in node.inputs)
+    with contextlib.suppress(tf.errors.OpError), execution.eagerly():
+        inputs = [tf.constant(value, dtype) for value, dtype in zip(values, dtypes, strict=True)]
+        return blame.as_array(execution.call(name, inputs, len(node.outputs))[slot - node.outputs.start])
+    return None
 
 
 def _after_partners(activation: Activation, nodes: Iterable[Node]) -> list[Node]:
@@ -197,17 +297,24 @@ def _after_partners(activation: Activation, nodes: Iterable[Node]) -> list[Node]
     return sorted(ordered, key=due.__getitem__)
 
 
+def _has_lost_inputs(activation: Activation, node: Node) -> bool:
+    definition = activation.plan.definition
+    floats = (slot for slot in node.inputs if can_be_nan(definition.dtypes[slot]))
+    lost = (slot for slot in floats if activation.peek(slot) is None and not definition.is_constant(slot))
+    return bool(node.bodies) or any(not (p := definition.producers[s]) or not p.op.endswith("Enter") for s in lost)
+
+
 def _is_bad(tensor: tf.Tensor) -> bool:
     return can_be_nan(tensor.dtype) and not blame.is_finite(tensor)
 
 
+def _is_all_nan(tensor: tf.Tensor) -> bool:
+    return can_be_nan(tensor.dtype) and bool(np.isnan(blame.elements(tensor)).all())
+
+
 def _is_mask(tensor: tf.Tensor) -> bool:
     array = blame.elements(tensor)
-    return bool(((array == 0) | (array == -np.inf)).all())
-
-
-def _has_mask(inputs: list[Blame | None]) -> bool:
-    return any(found and (found.infs == DELIBERATE).any() for found in inputs)
+    return _IS_MASK in vars(tensor) or bool(((array == 0) | (array == -np.inf)).all())
 
 
 def _has_line(activation: Activation, node: Node) -> bool:

@@ -6,11 +6,11 @@ import tensorflow as tf
 
 from tf_dap.engine.plan import Plan
 from tf_dap.faults import fault as faults
-from tf_dap.faults import norms
-from tf_dap.faults.checks import written_values
+from tf_dap.faults import norms, writes
 from tf_dap.faults.fault import Fault
 from tf_dap.faults.origins import Origins
 from tf_dap.faults.stops import FaultStops
+from tf_dap.faults.writes import Variable
 from tf_dap.graph.definition import Node, Slot
 from tf_dap.sessions.activation import ProbedActivation
 from tf_dap.sessions.probes import Probe, Purpose
@@ -23,9 +23,8 @@ class SessionWatch:
     def __init__(self, filters: FaultFilters, stops: FaultStops) -> None:
         self._filters = filters
         self._stops = stops
-        self._origins = Origins(lambda *_: None, stops.variables_are_damaged)
+        self._origins = Origins(lambda *_: None, stops.memory.damaged)
         self._fresh: dict[ProbedActivation, list[Slot]] = {}
-        self._has_stopped = False
 
     def arrived(self, probe: Probe, activation: ProbedActivation) -> None:
         if self._filters.nan:
@@ -37,20 +36,21 @@ class SessionWatch:
 
     def catch_up(self, activation: ProbedActivation) -> None:
         plan, slots = activation.plan, self._fresh.pop(activation, [])
-        if self._has_stopped or not slots:
+        if not slots:
             return
         with self._stops.contained():
             nodes = {node for slot in slots if (node := plan.definition.producers[slot])}
-            self._origins.examine(activation, sorted(nodes, key=plan.index.__getitem__))
-            sinks = plan.function.cached("sinks", lambda: _sinks(plan, is_root=activation.parent is None))
-            divisors = set(norms.divided_by(plan))
-            for fault in faults.of_bad_values(
-                self._origins, activation, sinks.intersection(slots), divisors.intersection(slots)
-            ):
-                if self._stops.wants(fault):
-                    self._has_stopped = True
-                    self._stop_at(fault)
-                    return
+            self._origins.examine(activation, sorted(nodes, key=plan.index.__getitem__), lambda _: None)
+            results = set(plan.definition.results if activation.parent is None else ()).intersection(slots)
+            reached = {origin: set[Variable]() for origin in self._origins.returned(activation, results)}
+            stores = plan.function.cached("stores", lambda: _stores(plan))
+            for node in sorted({node for slot in slots for node in stores.get(slot, ())}, key=plan.index.__getitem__):
+                for origin in self._origins.stored_by(activation, node):
+                    targets = writes.handles(plan.definition, node)
+                    reached.setdefault(origin, set()).update(writes.variable_behind(activation, t) for t in targets)
+            norm_origins = self._origins.at(activation, set(norms.divided_by(plan)).intersection(slots))
+            for fault in filter(self._stops.wants, faults.of_bad_values(reached, norm_origins)):
+                self._stop_at(fault)
 
     def failed(self, error: tf.errors.OpError, activations: list[ProbedActivation]) -> None:
         if not self._filters.op_errors or isinstance(error, tf.errors.OutOfRangeError | tf.errors.CancelledError):
@@ -71,9 +71,13 @@ class SessionWatch:
         self._stops.show_as_it_was(fault)
 
 
-def _sinks(plan: Plan, is_root: bool) -> frozenset[Slot]:
-    written = (slot for node in plan.live for slot in written_values(plan, node))
-    return frozenset([*written, *(plan.definition.results if is_root else ())])
+def _stores(plan: Plan) -> dict[Slot, list[Node]]:
+    """The writes that each tensor is an operand of."""
+    found: dict[Slot, list[Node]] = {}
+    for node in plan.live:
+        for slot in writes.operands(plan.definition, node):
+            found.setdefault(slot, []).append(node)
+    return found
 
 
 def _first_user(plan: Plan, node: Node) -> Node:

@@ -3,30 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Callable, Hashable
-from types import TracebackType
 
 import tensorflow as tf
 
 from tf_dap.debugger import Debugger, contained
-from tf_dap.engine.target import Target
-from tf_dap.faults import fault as faults
+from tf_dap.engine import variables
+from tf_dap.engine.live_call import LiveCall
+from tf_dap.engine.target import Activation, Target
+from tf_dap.faults import messages, writes
 from tf_dap.faults.fault import Fault
-from tf_dap.faults.origins import Cause
-from tf_dap.graph.functions import Library
-from tf_dap.record.source_maps import source_map_of
-from tf_dap.source_map.events import Event
-from tf_dap.tf_internals import sessions
-
-
-class FaultMemory:
-    """What has been continued past in this process."""
-
-    def __init__(self) -> None:
-        self.quiet: set[Hashable] = set()
-        self.last_error = ""
-        self.has_checked = False
+from tf_dap.faults.memory import Caller, FaultMemory
 
 
 class FaultStops:
@@ -34,82 +21,63 @@ class FaultStops:
 
     def __init__(self, debugger: Debugger, memory: FaultMemory, show: Callable[[Fault, Target], None]) -> None:
         self._debugger = debugger
-        self._memory = memory
+        self.memory = memory
         self._show = show
-        self.variables_are_damaged = Cause.VARIABLE in memory.quiet
+        self._shown: dict[Hashable, int] = {}  # each with the count of edits before its stop
+        self.edit_count = 0
+        """How many values the user has set in this call."""
         memory.has_checked = True
 
     def contained(self) -> contextlib.AbstractContextManager[None]:
         return contained(self._debugger, "checking for faults, so some may be missed")
 
     def wants(self, fault: Fault) -> bool:
-        filters = self._debugger.breakpoints().faults
+        """Whether to stop. A fault that is met again after its stop, with nothing edited, has been accepted."""
+        filters, memory = self._debugger.breakpoints().faults, self.memory
+        is_on = filters.nan if fault.origin else filters.op_errors
+        is_excluded = fault.is_excluded(filters.nan_exclusions if fault.origin else filters.op_error_exclusions)
+        was_shown = self._shown.get(fault.key()) == self.edit_count
         if fault.error:
-            # An error in a tf.data function comes up again at the op that reads the dataset.
-            is_echo = (
-                "Iterator" in fault.node.op and self._memory.last_error and self._memory.last_error in str(fault.error)
-            )
-            return filters.op_errors and not (is_echo or fault.is_excluded(filters.op_error_exclusions))
-        if fault.key() in self._memory.quiet or fault.is_excluded(filters.nan_exclusions):
-            self._memory.quiet.add(Cause.VARIABLE)
+            is_echo = "Iterator" in fault.node.op and is_echoed(memory, fault.error)
+            return is_on and not (is_excluded or is_echo or was_shown)
+        if not is_on:
             return False
-        return filters.nan
+        caller = _caller_of(fault.activation)
+        if not (was_shown or is_excluded or memory.is_quiet(fault, caller)):
+            return True
+        if was_shown or is_excluded:
+            memory.accept(caller, fault.key(), fault.label())
+        memory.note_damage(fault)
+        return False
 
     def show_as_it_was(self, fault: Fault) -> None:
-        """Stop at a fault in a part of the graph that has already run."""
+        """Stop at a fault in a part of the graph that has already run, where nothing can be repaired."""
         target, node = fault.place()
         with fault.activation.standing_at(fault.node), target.activation.standing_at(node):
             self.show(fault, target)
+        self.wants(fault)
 
     def show(self, fault: Fault, target: Target) -> None:
+        self._shown[fault.key()] = self.edit_count
         if fault.error:
-            self._memory.last_error = str(fault.error).rpartition("}} ")[2].partition("\n")[0]
-        else:
-            self._memory.quiet.update([fault.key(), Cause.VARIABLE])
+            self.memory.last_error = messages.kernels_words(fault.error).partition("\n")[0]
         self._show(fault, target)
 
     def warn(self, message: str) -> None:
-        self._debugger.say_once(message)
+        self._debugger.alert(message)
 
 
-def hint_at_uncaught_op_errors(debugger: Debugger, library: Library) -> None:
-    """After the traceback of an op error, print the op's line and how to stop there."""
-    previous = sys.excepthook
-
-    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        previous(kind, error, traceback)
-        if isinstance(error, tf.errors.OpError) and not debugger.breakpoints().faults.op_errors:
-            with contextlib.suppress(Exception):
-                if line := _line_of(error, library):
-                    function = line.call.function
-                    place = f"{function.code.co_filename}, line {line.statement.line}, in {function.code.co_name}"
-                    print(f"tf-dap: The op that failed comes from {place}.", file=sys.stderr)
-                if line or faults.failed_node_names(error.message):
-                    print(f"tf-dap: {_HINT}", file=sys.stderr, flush=True)
-
-    sys.excepthook = hook
+def is_echoed(memory: FaultMemory, error: tf.errors.OpError) -> bool:
+    """An error in a tf.data function comes up again at the op that reads the dataset."""
+    return bool(memory.last_error) and memory.last_error in error.message
 
 
-_HINT = (
-    'To stop there with live values, turn on the exception filter "TensorFlow: op errors" (tf_op_error), '
-    "or pass --op-errors to tf-dap run."
-)
-
-
-def _line_of(error: tf.errors.OpError, library: Library) -> Event | None:
-    if error.op is not None:
-        return source_map_of(error.op.graph).site_of(sessions.position(error.op))
-    names = faults.failed_node_names(error.message)
-    callers = [function for function in library if function.name in error.message]
-    functions = {inner for caller in callers for inner in caller.descendants()} or {f for f in library if f.has_run}
-    lines = {}
-    for function in functions:
-        for position, name in function.trace.nodes:
-            if any(full == name or full.endswith(f"/{name}") for full in names):
-                gradient = function.source_map.gradient_at(position)
-                source_map, position = (
-                    (gradient.source_map, gradient.position) if gradient else (function.source_map, position)
-                )
-                if site := source_map.site_of(position):
-                    lines[site.call.function, site.statement] = site
-    return next(iter(lines.values())) if len(lines) == 1 else None
+def _caller_of(activation: Activation) -> Caller:
+    while activation.parent:
+        activation = activation.parent
+    function = activation.plan.function
+    if not isinstance(activation, LiveCall):  # a session's graph has its own variables
+        return Caller(function.source_map.name, frozenset([function.source_map.serial]))
+    handles = (activation.peek(slot) for slot in activation.plan.state.used_arguments)
+    found = (variables.describe(handle) for handle in handles if handle is not None and variables.is_variable(handle))
+    return Caller(function.source_map.name, frozenset(each for each in found if writes.can_be_nan(each.dtype)))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from types import FrameType
 from typing import NamedTuple, Protocol
 
 from tf_dap.debugger import Debugger
-from tf_dap.frames.shadow import ShadowFrame
+from tf_dap.frames.shadow import FaultText, ShadowFrame
 from tf_dap.source_map.events import Call, Statement
 from tf_dap.source_map.stamps import edit_notice
 
@@ -61,7 +62,8 @@ class SteppingDebugger(Debugger, Protocol):
     def stop(self, frame: ShadowFrame, point: Point | None) -> None:
         """Returns once the user resumes."""
 
-    def stop_at_fault(self, frame: ShadowFrame) -> None: ...
+    def stop_at_fault(self, frame: ShadowFrame | FrameType, fault: FaultText) -> None:
+        """Returns once the user resumes."""
 
     def on_exception(self, error: BaseException, frame: Callable[[], ShadowFrame], leaves_user_code: bool) -> None:
         """Apply the exception filters to an error that the muted debugger did not see."""

@@ -10,7 +10,9 @@ from typing import Any
 from tf_dap.debugger import contained
 from tf_dap.engine.protocols import StepInProgress
 from tf_dap.engine.target import Target
+from tf_dap.faults import progress
 from tf_dap.faults.fault import Fault
+from tf_dap.frames import fault_frames
 from tf_dap.frames.debugger import SteppingDebugger
 from tf_dap.frames.op_frames import Op
 from tf_dap.frames.shadow import FaultText
@@ -28,6 +30,7 @@ class CallObserver:
     def __init__(self, debugger: SteppingDebugger, below: Callable[[], Any], is_silent: bool) -> None:
         """`below` gives the frame that called the graph."""
         self._debugger = debugger
+        self._below = below
         self._stepper = Stepper(debugger, below)
         self.is_silent = is_silent
         self.tensor_filters: TensorFilters = {}
@@ -70,13 +73,17 @@ class CallObserver:
 
     def show_fault(self, fault: Fault, target: Target) -> None:
         """Stop in `target`. For a fault in a gradient that is the forward pass, and the op is elsewhere."""
+        facts = {"call": f"{target.activation.call_number} of {target.chain()[-1].scope.function.source_map.name}"}
+        text = FaultText(fault.title, fault.describe(), facts | progress.of_this_thread())
         own = fault.target if fault.forward else target
         with self._showing(target):
-            op = _op(fault.node, own)._replace(site=fault.site)
-            self._stepper.at_fault(FaultText(fault.title, fault.describe()), op, own, target)
+            if fault.stage:
+                fault_frames.stop(self._debugger, self._below(), text, fault.stage)
+            else:
+                self._stepper.at_fault(text, _op(fault.node, own)._replace(site=fault.site), own, target)
 
     def warn(self, message: str) -> None:
-        self._debugger.say_once(message)
+        self._debugger.alert(message)
 
     def is_interruption(self, error: Exception) -> bool:
         return isinstance(error, self._debugger.interruptions)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import MutableMapping
+from collections.abc import Mapping, MutableMapping
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -11,8 +11,16 @@ from tf_dap.source_map.events import Call
 
 
 class FaultText(NamedTuple):
+    """What a stop at a fault says."""
+
     title: str
     description: str
+    progress: Mapping[str, str]  # how far the program has got: the call's number, the epoch and the batch
+
+    def whole(self) -> str:
+        """The description with the progress."""
+        when = ", ".join(f"{name} {value}" for name, value in self.progress.items())
+        return f"{self.description}\n{when[:1].upper()}{when[1:]}." if when else self.description
 
 
 class ShadowFrame:
@@ -21,7 +29,6 @@ class ShadowFrame:
     f_trace: Any = None
     f_trace_lines = True
     f_trace_opcodes = False
-    fault: FaultText | None = None
 
     def __init__(self, code: CodeType, line: int, call: Call | None) -> None:
         self.f_code = code

@@ -113,9 +113,9 @@ class Stepper:
     def at_fault(self, text: FaultText, op: Op, execution: Execution, shown_in: Execution) -> None:
         """Stop for an op of `execution`. One in a gradient is shown in the forward pass."""
         frame = self.frame_at(op, shown_in if shown_in.stack(op.site) else execution)
-        frame.fault, frame.innermost = text, execution
+        frame.innermost = execution
         with self._debugger.evaluating():
-            self._debugger.stop_at_fault(frame)
+            self._debugger.stop_at_fault(frame, text)
         self._stopped_in(execution)
 
     def frame_at(self, op: Op, execution: Execution) -> GraphFrame:

@@ -13,7 +13,7 @@ from tf_dap.graph.definition import Definition
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.source_map.events import Event, SourceMap
 from tf_dap.source_map.snapshots import Ref, RefFinder
-from tf_dap.tf_internals import execution
+from tf_dap.tf_internals import execution, tapes
 from tf_dap.tf_internals.execution import FunctionDef, OpDef
 
 T = TypeVar("T")
@@ -58,6 +58,7 @@ class Trace:
     captures: Mapping[Ref, str] = field(default_factory=dict)
     constants: frozenset[str] = frozenset()  # the arguments that are captured eager tensors
     shapes: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
+    results: tapes.Results = tapes.Results()  # noqa: RUF009
 
 
 @dataclass(frozen=True)

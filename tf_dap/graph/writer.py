@@ -91,6 +91,14 @@ class FunctionWriter:
         node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, dtype))
         return f"{node.name}:output:0"
 
+    def inline(self, function: Definition, arguments: Sequence[str]) -> str:
+        """Add the nodes of a function that has no state, and give its first result."""
+        prefix = f"{self._prefix}{len(self.proto.node_def)}_inlined/"
+        spellings = [*arguments, *(prefix + each for each in function.spellings[len(arguments) :])]
+        for node in function.nodes:
+            self.copy(node.proto, [spellings[slot] for slot in node.inputs], prefix)
+        return spellings[function.results[0]]
+
     def opaque(self, tensor: str, dtype: int) -> str:
         """The same tensor, through an op that keeps the optimizer from rewriting or merging across it."""
         return self.op("DebugGradientIdentity", [tensor], T=dtype)

@@ -9,7 +9,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
@@ -42,6 +42,10 @@ class Services(Protocol):
     def status(self, path: str, line: int) -> BreakpointStatus: ...
     def on_python_hit(self, path: str, line: int) -> None: ...
     def on_breakpoints_changed(self) -> None: ...
+    def quiet_faults(self) -> Mapping[str, str]: ...
+
+    def on_faults_changed(self, starts_afresh: bool) -> None:
+        """With `starts_afresh`, the faults that the user has continued past stop again."""
 
     def on_breakpoint_call(self) -> bool:
         """True if the runtime has dealt with this call of breakpoint()."""
@@ -110,7 +114,13 @@ class Host(SteppingDebugger, abc.ABC):
 
     def require_faults(self, filters: FaultFilters) -> None:
         """Turn on the fault filters that the program itself chose. They hold whatever a client asks for."""
+        self._set_faults(filters)
+
+    def _set_faults(self, filters: FaultFilters, is_ticked_again: bool = False) -> None:
+        is_turned_on = any(new and not old for new, old in zip(filters[:2], self.fault_filters[:2], strict=True))
         self.fault_filters = filters
+        if self.services:
+            self.services.on_faults_changed(starts_afresh=is_turned_on or is_ticked_again)
 
     def at_exit(self, conclude: Callable[[], None]) -> None:
         """Call `conclude` at the end, while the user can still be told something. It may be called twice."""
@@ -120,9 +130,15 @@ class Host(SteppingDebugger, abc.ABC):
         print(f"tf-dap: {message}", file=sys.stderr, flush=True)
 
     def say_once(self, message: str) -> None:
-        claim = object()  # of several threads, only one gets its own back
-        if self._said.setdefault(message, claim) is claim:
+        if self._is_new(message):
             self.say(message)
+
+    def alert(self, message: str) -> None:
+        self.say_once(message)
+
+    def _is_new(self, message: str) -> bool:
+        claim = object()  # of several threads, only one gets its own back
+        return self._said.setdefault(message, claim) is claim
 
     def note_python_hit(self, frame: Frame) -> None:
         """Tell the runtime if the debugger met a breakpoint without us. A traced function can also run eagerly."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from tf_dap.engine.target import Target
 from tf_dap.faults import blame
-from tf_dap.faults.checks import can_be_nan
+from tf_dap.faults.writes import can_be_nan
 from tf_dap.graph.definition import Node, Slot
 from tf_dap.ops_view import place, tree
 from tf_dap.ops_view.place import PlacedOp

@@ -18,17 +18,22 @@ from tf_dap.engine.segment import Done, Failed, Outcome
 from tf_dap.engine.shortcut import Shortcut
 from tf_dap.engine.streams import Streams
 from tf_dap.engine.walk import Walk
+from tf_dap.faults import progress
 from tf_dap.faults.guard import FaultGuard
-from tf_dap.faults.stops import FaultMemory, FaultStops
+from tf_dap.faults.memory import FaultMemory
+from tf_dap.faults.stops import FaultStops
+from tf_dap.frames import fault_frames
 from tf_dap.frames.debugger import RUNNING
 from tf_dap.frames.observer import CallObserver
 from tf_dap.frames.python_frames import PythonFrames
+from tf_dap.frames.shadow import FaultText
 from tf_dap.graph.functions import Function, Library
 from tf_dap.hosts.host import Host
 from tf_dap.record.recorder import Recorder
 from tf_dap.record.tracers import Tracer
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.tf_internals import Tensors, callbacks, execution, hooks, variables
+from tf_dap.tf_internals.pipelines import Stage
 from tf_dap.workers import Workers
 
 T = TypeVar("T")
@@ -59,12 +64,12 @@ class Calls:
             host, library, self.workers, self._call, statuses.on_iterator, self.unheard, live_datasets
         )
 
-    def install(self) -> None:
+    def install(self, is_users: Callable[[str], bool]) -> None:
         hooks.replace_graph_calls(self._call_by_name)
         callbacks.around_user_callbacks(self._call_users_python)
         callbacks.restore_carried_errors()
         execution.count_kernel_epochs()
-        self.pipelines.install()
+        self.pipelines.install(is_users)
 
     def unheard(self) -> contextlib.AbstractContextManager[None]:
         """Meanwhile, neither the debugger nor the recorder follows this thread."""
@@ -85,6 +90,12 @@ class Calls:
 
     def fault_stops(self, observer: CallObserver) -> FaultStops:
         return FaultStops(self._host, self.fault_memory, observer.show_fault)
+
+    def show_eager_fault(self, title: str, description: str, stage: Stage | None) -> None:
+        recorder, text = self._tracer.listener, FaultText(title, description, progress.of_this_thread())
+        with self.unheard():
+            innermost = self._python_frames.of_stack(sys._getframe(), recorder.top if recorder else None)
+            fault_frames.stop(self._host, innermost, text, stage)
 
     def _call_by_name(self, name: str, inputs: Tensors, output_count: int) -> Tensors:
         function, host = self._library[name], self._host
@@ -148,7 +159,7 @@ class Calls:
         armed = observer.breakpoints()
         if armed.faults and (function.is_broken or function.obstacle):
             reason = function.obstacle or "tf-dap failed to plan it"
-            self._host.say_once(f"{function.source_map.name} is not checked for faults: {reason}.")
+            self._host.alert(f"{function.source_map.name} is not checked for faults: {reason}.")
         if function.is_broken:
             with contextlib.suppress(Exception):  # its draws must go on from its counters, if it has any
                 streams = streams or (Streams.of(function) if function.is_seeded else None)

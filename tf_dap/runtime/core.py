@@ -13,7 +13,8 @@ from tf_dap.breakpoints.status import BreakpointStatus
 from tf_dap.breakpoints.tracker import StatusTracker
 from tf_dap.debugger import contained
 from tf_dap.editor_notes.run_notes import RunNotes
-from tf_dap.faults import stops as fault_stops
+from tf_dap.faults import hints
+from tf_dap.faults.eager import EagerGuard
 from tf_dap.frames import layer_scope
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.frames.python_frames import PythonFrames
@@ -37,7 +38,7 @@ from tf_dap.runtime.imports import when_imported
 from tf_dap.runtime.options import Options
 from tf_dap.runtime.sessions import Sessions
 from tf_dap.source_map.snapshots import Ref
-from tf_dap.tf_internals import generated_code, graphs, hooks, keras_graphs, replicas
+from tf_dap.tf_internals import generated_code, graphs, hooks, keras_graphs, replicas, tapes
 from tf_dap.values import tensors
 from tf_dap.values.views import View
 
@@ -60,6 +61,13 @@ class Runtime:
         self._calls = Calls(
             host, self._library, self._statuses, self._tracer, self._python_frames, options.live_datasets
         )
+        self._eager_guard = EagerGuard(
+            host,
+            self._calls.fault_memory,
+            lambda frame: self._code_index.user_line(frame.f_code, frame.f_lineno),
+            self._calls.show_eager_fault,
+        )
+        self.quiet_faults = self._calls.fault_memory.rows
         self._prints = prints.Diversion(self._take_print)
         self._variables = VariableLog(self._code_index.user_line)
         disassembler = Disassembler()
@@ -74,18 +82,19 @@ class Runtime:
         hooks.around_converted_calls(self._recording_if_users)
         hooks.on_conversion(self._calls.unheard, self._code_index.add_conversion)
         hooks.around_gradients(gradients.noting)
-        hooks.on_variable_made(self._variables.add)
+        hooks.on_variable_made(self._on_variable_made)
         GraphFrame.console_helpers = lambda frame: Helpers(place.innermost(frame), self._variables)
         GraphFrame.enter_layer_call = layer_scope.entered
         hooks.on_function_added(self._add_function)
         hooks.on_function_removed(self._library.remove)
         replicas.hand_down(lambda: self._tracer.listener and self._tracer.listener.top)
-        self._calls.install()
+        self._calls.install(self._code_index.is_users_file)
+        self.on_faults_changed(starts_afresh=False)
         self.sessions.install()
         lines = FunctionalLines(self._code_index, lambda: self._tracer.listener, self._noting_a_layer)
         for name, hook in keras_graphs.HOOKS.items():
             when_imported(name, self._host, functools.partial(self._hook_keras, hook, lines))
-        fault_stops.hint_at_uncaught_op_errors(self._host, self._library)
+        hints.hint_at_uncaught_op_errors(self._host, self._library)
         self._host.at_exit(self._at_exit)
 
     def suspend(self) -> None:
@@ -104,11 +113,15 @@ class Runtime:
                 "Enable it earlier, or define them again."
             )
 
+    def _on_variable_made(self, variable: object) -> None:
+        self._variables.add(variable)
+        self._eager_guard.on_variable_made()
+
     def _at_exit(self) -> None:
         with contained(self._host, "explaining breakpoints that never fired"):
             self._statuses.review(at_exit=True)
         if self._host.breakpoints().faults and not self._calls.fault_memory.has_checked:
-            self._host.say_once("No graph ran, so nothing was checked for faults. Eager ops are never checked.")
+            self._host.alert("No graph ran, so only writes to variables and reads of datasets were checked for faults.")
 
     def _hook_keras(self, hook: Callable[[ModuleType, Any], None], lines: FunctionalLines, module: ModuleType) -> None:
         try:
@@ -155,7 +168,15 @@ class Runtime:
             captures = {Ref(source_map_of(outer.graph).serial, outer.name): inner for outer, inner in layout.captures}
             for event in source_map.events:
                 event.call.function.compiled = True
-            trace = Trace(source_map, layout.arguments, layout.nodes, captures, layout.constants, layout.shapes)
+            trace = Trace(
+                source_map,
+                layout.arguments,
+                layout.nodes,
+                captures,
+                layout.constants,
+                layout.shapes,
+                tapes.results_of(name, graph),
+            )
             self._library.add(name, trace)
         with self._calls.unheard(), contained(self._host, "noting a graph for the editor"):
             self._run_notes.add(graph, source_map_of(graph))
@@ -172,6 +193,11 @@ class Runtime:
     def on_breakpoints_changed(self) -> None:
         with contained(self._host, "arming a dataset"):
             self._calls.pipelines.on_breakpoints_changed()
+
+    def on_faults_changed(self, starts_afresh: bool) -> None:
+        self._eager_guard.switch(bool(self._host.fault_filters))
+        if starts_afresh:
+            self._calls.fault_memory.clear()
 
     def on_breakpoint_call(self) -> bool:
         recorder = self._tracer.listener

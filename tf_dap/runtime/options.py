@@ -12,4 +12,6 @@ class Options:
     stop_while_tracing: bool = False
     live_datasets: bool = False
     live_prints: bool = False
+    nan: bool = False
+    op_errors: bool = False
     log_file: str | None = None

@@ -14,6 +14,7 @@ from tf_dap.hosts.host import Host
 from tf_dap.hosts.pycharm import required as pycharm_names
 from tf_dap.runtime.imports import import_quickly, when_imported
 from tf_dap.runtime.options import Options as Options
+from tf_dap.source_map.breakpoints import FaultFilters
 from tf_dap.tf_internals import required as tensorflow_names
 
 if TYPE_CHECKING:
@@ -92,6 +93,8 @@ def under(host: Host, options: Options) -> Started:
         _started.pop().host.is_enabled = False
         patches.forget()
     host.live_prints = options.live_prints
+    if options.nan or options.op_errors:
+        host.require_faults(FaultFilters(options.nan, options.op_errors))
     _started.append(started := Started(host))
     for library in ("keras", "tf_keras"):
         import_quickly(library, host)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping
+from types import CodeType
 from typing import Any, NamedTuple, cast
 
 import tensorflow as tf
@@ -15,7 +17,7 @@ from tensorflow.python.ops import gen_dataset_ops, gen_experimental_dataset_ops
 from tf_dap import patches
 
 _STARTERS = ("make_iterator", "multi_device_iterator_init", "reduce_dataset", "dataset_to_single_element")
-_RECIPE = "_tf_dap_recipe"
+_RECIPE, _STAGE = "_tf_dap_recipe", "_tf_dap_stage"
 _with_options = gen_dataset_ops.options_dataset
 _map, _parallel_map = gen_dataset_ops.map_dataset, gen_dataset_ops.parallel_map_dataset_v2
 
@@ -27,24 +29,52 @@ class Recipe(NamedTuple):
     arguments: dict[str, Any]
 
 
+class Stage(NamedTuple):
+    """A dataset op, and the user's line that made it."""
+
+    name: str  # the function that the line called, and then the op's
+    code: CodeType
+    line: int
+    inputs: list[Stage]
+
+
+def stage_of(value: object) -> Stage | None:
+    """The last stage of a dataset, or of the one that an iterator reads."""
+    return vars(value).get(_STAGE) if type(value) is ops.EagerTensor else None
+
+
+def hand_stage_on(dataset: object, iterator: object) -> None:
+    if type(iterator) is ops.EagerTensor:
+        setattr(iterator, _STAGE, stage_of(dataset))
+
+
+def _new_stage(op: str, arguments: dict[str, Any], is_users: Callable[[str], bool]) -> Stage | None:
+    frame, inputs = sys._getframe(), [stage for value in _items(arguments) if (stage := stage_of(value))]
+    while frame.f_back and not is_users(frame.f_back.f_code.co_filename):
+        frame = frame.f_back
+    user = frame.f_back
+    return Stage(f"{frame.f_code.co_qualname} {op}", user.f_code, user.f_lineno, inputs) if user else None
+
+
 def recipe_of(value: object) -> Recipe | None:
     return vars(value).get(_RECIPE) if type(value) is ops.EagerTensor else None
 
 
-def remember_recipes() -> None:
-    """Notes on each eager dataset tensor how it was made."""
+def remember_recipes(is_users: Callable[[str], bool]) -> None:
+    """Notes on each eager dataset tensor how it was made, and where."""
 
     def remembering(make: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(make)
         def make_and_remember(*args: object, **kwargs: object) -> object:
             arguments = _by_name(make, args, kwargs)
-            has_functions = any(function_name(value) or recipe_of(value) for value in _items(arguments))
-            if not (has_functions and tf.executing_eagerly()):
+            if not tf.executing_eagerly():
                 return make(*args, **kwargs)
-            _share_state(arguments)
+            if has_functions := any(function_name(value) or recipe_of(value) for value in _items(arguments)):
+                _share_state(arguments)
             made = make(**arguments)
             if type(made) is ops.EagerTensor and made.dtype == tf.variant:
-                setattr(made, _RECIPE, Recipe(make, arguments))
+                setattr(made, _STAGE, _new_stage(make.__name__, arguments, is_users))
+                setattr(made, _RECIPE, Recipe(make, arguments) if has_functions else None)
             return made
 
         return make_and_remember

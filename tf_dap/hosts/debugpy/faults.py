@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from _pydevd_bundle import pydevd_frame_utils
 
 from tf_dap import patches
+from tf_dap.frames.shadow import FaultText
 from tf_dap.hosts.debugpy.replies import Json
 from tf_dap.hosts.frames import Frame
 from tf_dap.source_map.breakpoints import FaultFilters
+
+_shown: dict[int, FaultText] = {}
 
 
 def filters_in(arguments: Json) -> FaultFilters:
@@ -23,15 +27,25 @@ def filters_in(arguments: Json) -> FaultFilters:
     )
 
 
+@contextlib.contextmanager
+def shown(frame: Frame, fault: FaultText) -> Iterator[None]:
+    """Around the stop in that frame."""
+    _shown[id(frame)] = fault
+    try:
+        yield
+    finally:
+        del _shown[id(frame)]
+
+
 def install() -> None:
     """Give a stop at a fault its title and text. pydevd takes those from a traceback, and a fault has none."""
 
     def list_frames_with_fault(list_frames: Callable[[Frame], Any], frame: Frame) -> object:
         frames = list_frames(frame)
-        if fault := getattr(frame, "fault", None):
+        if fault := _shown.get(id(frame)):
             frames.exc_type, frames.exc_desc = (
                 type(fault.title, (Exception,), {"__module__": "builtins"}),
-                fault.description,
+                fault.whole(),
             )
         return frames
 

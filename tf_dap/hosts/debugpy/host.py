@@ -19,8 +19,8 @@ from _pydevd_bundle.pydevd_api import PyDevdAPI
 from tf_dap import patches
 from tf_dap.breakpoints.status import BreakpointStatus
 from tf_dap.frames.debugger import Point
-from tf_dap.frames.shadow import ShadowFrame
-from tf_dap.hosts.debugpy import breakpoints, disassembly, faults, quick_start
+from tf_dap.frames.shadow import FaultText, ShadowFrame
+from tf_dap.hosts.debugpy import breakpoints, disassembly, faults, quick_start, replies
 from tf_dap.hosts.debugpy.line_watches import WatchedLine
 from tf_dap.hosts.debugpy.monitoring import Monitored, unmonitored_if_alone
 from tf_dap.hosts.debugpy.replies import Json
@@ -83,14 +83,18 @@ class DebugpyHost(PydevdHost):
         wait(thread, frame, *args, **kw)
 
     def _note_filters(self, arguments: Json) -> None:
-        self._asked_faults = faults.filters_in(arguments)
-        self.require_faults(self._required_faults)
+        earlier, self._asked_faults = self._asked_faults, faults.filters_in(arguments)
+        self._combine_faults(is_ticked_again=self._asked_faults.nan and not earlier.nan)
 
     def require_faults(self, filters: FaultFilters) -> None:
         self._required_faults = filters
-        chosen = FaultFilters._make(asked or own for asked, own in zip(self._asked_faults, filters, strict=True))
-        if chosen != self.fault_filters:
-            self.fault_filters = chosen
+        self._combine_faults(is_ticked_again=False)
+
+    def _combine_faults(self, is_ticked_again: bool) -> None:
+        pairs = zip(self._asked_faults, self._required_faults, strict=True)
+        chosen = FaultFilters._make(asked or own for asked, own in pairs)
+        if chosen != self.fault_filters or is_ticked_again:
+            self._set_faults(chosen, is_ticked_again)
             self._db.on_breakpoints_changed()
 
     def _note_granularity(self, command: str, arguments: Json) -> None:
@@ -110,6 +114,15 @@ class DebugpyHost(PydevdHost):
             self._db.writer.add_command(self._db.cmd_factory.make_console_message(f"tf-dap: {message}\n"))
         else:
             super().say(message)
+
+    def alert(self, message: str) -> None:
+        if not self._is_new(message):
+            return
+        if self._db.is_attached() and self._db.writer and not self._db.pydb_disposed:
+            text = f"tf-dap: {message}\n".replace("](", "] (")  # a notification would make a link of it
+            self._db.writer.add_command(replies.event("output", {"category": "important", "output": text}))
+        else:
+            self.say(message)
 
     def at_exit(self, conclude: Callable[[], None]) -> None:
         def before_hanging_up(dispose: Callable[..., None], *args: object, **kwargs: object) -> None:
@@ -212,19 +225,19 @@ class DebugpyHost(PydevdHost):
                 return
             self._wait(frame, "line", None)
 
-    def stop_at_fault(self, frame: ShadowFrame) -> None:
+    def stop_at_fault(self, frame: Frame, fault: FaultText) -> None:
         if thread_info().pydev_state == pydevd_constants.STATE_SUSPEND:
             self._wait(frame, "line", None)
-        with self._one_stop_at_a_time:
+        with self._one_stop_at_a_time, faults.shown(frame, fault):
             self._db.set_suspend(
                 threading.current_thread(), commands.CMD_STEP_CAUGHT_EXCEPTION, suspend_other_threads=True
             )
             self._wait(frame, "line", None)
 
-    def _wait(self, frame: ShadowFrame, event: str, argument: object) -> None:
+    def _wait(self, frame: Frame, event: str, argument: object) -> None:
         """Stay suspended until the client resumes, then aim a step out, which pydevd cannot do from a shadow."""
         self._db.do_wait_suspend(threading.current_thread(), frame, event, argument)
-        if (command := thread_info().pydev_step_cmd) not in self._out:
+        if (command := thread_info().pydev_step_cmd) not in self._out or isinstance(frame, FrameType):
             return
         if frame.calling_call():
             self._aim(command, frame)

@@ -40,12 +40,14 @@ _hovered: weakref.WeakKeyDictionary[Variable, View] = weakref.WeakKeyDictionary(
 class _Facts(View):
     """The rows of the Graph scope."""
 
-    def __init__(self, frame: GraphFrame) -> None:
+    def __init__(self, frame: GraphFrame, services: Services) -> None:
         super().__init__("")
+        self._services = services
         self._frame = frame
 
     def parts(self) -> list[Child]:
         rows = {**self._frame.facts(), **{f"stale: {name}": text for name, text in self._frame.stale_values().items()}}
+        rows |= {f"quiet: {name}": text for name, text in self._services.quiet_faults().items()}
         return [Child(name, View(text), None) for name, text in rows.items()]
 
 
@@ -186,7 +188,7 @@ def _add_graph_scopes(services: Services) -> None:
 
         scopes = [
             {"name": "Locals", "variablesReference": ScopeRequest(frame_id, "locals"), "presentationHint": "locals"},
-            {"name": "Graph", "variablesReference": reference(_Facts(frame))},
+            {"name": "Graph", "variablesReference": reference(_Facts(frame, services))},
             {"name": "Ops", "variablesReference": reference(services.ops_of(frame))},
             {"name": "Globals", "variablesReference": ScopeRequest(frame_id, "globals")},
         ]

@@ -14,7 +14,7 @@ from _pydevd_bundle import pydevd_comm_constants as commands
 
 from tf_dap import patches
 from tf_dap.frames.debugger import Point
-from tf_dap.frames.shadow import ShadowFrame
+from tf_dap.frames.shadow import FaultText, ShadowFrame
 from tf_dap.hosts.frames import OWN_FOLDER, Frame, frames_from
 from tf_dap.hosts.host import Services
 from tf_dap.hosts.pycharm import files, stepping, tracing
@@ -109,11 +109,10 @@ class PyCharmHost(PydevdHost):
         elif not was_held and info.pydev_step_cmd != -1:
             self._stop(frame, info.pydev_step_cmd)
 
-    def stop_at_fault(self, frame: ShadowFrame) -> None:
-        assert frame.fault
+    def stop_at_fault(self, frame: Frame, fault: FaultText) -> None:
         self._wait_if_held(frame)
-        self.say(f"{frame.fault.title}: {frame.fault.description}")
-        self._stop(frame, commands.CMD_STEP_CAUGHT_EXCEPTION, frame.fault.title, all_threads=True)
+        self.say(f"{fault.title}: {fault.whole()}")
+        self._stop(frame, commands.CMD_STEP_CAUGHT_EXCEPTION, fault.title, all_threads=True)
 
     def on_exception(self, error: BaseException, frame: Callable[[], ShadowFrame], leaves_user_code: bool) -> None:
         point = pydevd_breakpoints.get_exception_breakpoint(type(error), self._db.break_on_caught_exceptions)
@@ -125,18 +124,18 @@ class PyCharmHost(PydevdHost):
             if self.evaluate(self._holds, point, shown):
                 self._stop(shown, commands.CMD_STEP_CAUGHT_EXCEPTION, f"python-{point.qname}")
 
-    def _wait_if_held(self, frame: ShadowFrame) -> bool:
+    def _wait_if_held(self, frame: Frame) -> bool:
         """Wait out a pause, or another thread's stop. A breakpoint or fault then still gets a stop of its own."""
         if is_held := thread_info().pydev_state == pydevd_constants.STATE_SUSPEND:
             self._wait(frame)
         return bool(is_held)
 
-    def _stop(self, frame: ShadowFrame, reason: int, message: str = "", all_threads: bool = False) -> None:
+    def _stop(self, frame: Frame, reason: int, message: str = "", all_threads: bool = False) -> None:
         thread_info().pydev_message = message
         self._db.set_suspend(threading.current_thread(), reason, suspend_other_threads=all_threads)
         self._wait(frame)
 
-    def _wait(self, frame: ShadowFrame) -> None:
+    def _wait(self, frame: Frame) -> None:
         with self.muted():
             self._db.do_wait_suspend(threading.current_thread(), frame, "line", None)
         thread_info().pydev_message = ""

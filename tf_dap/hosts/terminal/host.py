@@ -16,8 +16,8 @@ from types import FrameType
 from typing import NoReturn, cast
 
 from tf_dap.frames.debugger import RUNNING, Motion, Point, Step
-from tf_dap.frames.shadow import ShadowFrame
-from tf_dap.hosts.frames import OWN_FOLDER, first_foreign_frame, frames_from
+from tf_dap.frames.shadow import FaultText, ShadowFrame
+from tf_dap.hosts.frames import OWN_FOLDER, Frame, first_foreign_frame, frames_from
 from tf_dap.hosts.host import Host
 from tf_dap.hosts.terminal.prompt import Prompt
 from tf_dap.source_map.breakpoints import Breakpoints, HitCounter
@@ -177,10 +177,9 @@ class TerminalHost(Host):
     def stop(self, frame: ShadowFrame, point: Point | None) -> None:
         self._pdb.user_line(cast(FrameType, frame))
 
-    def stop_at_fault(self, frame: ShadowFrame) -> None:
-        assert frame.fault
-        self.say(f"{frame.fault.title}: {frame.fault.description}")
-        self.stop(frame, None)
+    def stop_at_fault(self, frame: Frame, fault: FaultText) -> None:
+        self.say(f"{fault.title}: {fault.whole()}")
+        self._pdb.user_line(cast(FrameType, frame))
 
 
 @dataclass(frozen=True)

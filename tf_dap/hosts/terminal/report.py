@@ -8,14 +8,15 @@ import linecache
 import reprlib
 import sys
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any
 
 from tf_dap import atomic_file
 from tf_dap.frames.graph_frame import GraphFrame
-from tf_dap.frames.shadow import ShadowFrame
-from tf_dap.hosts.frames import frames_from
+from tf_dap.frames.shadow import FaultText
+from tf_dap.hosts.frames import Frame, frames_from
 from tf_dap.hosts.terminal.host import TerminalHost
 
 if TYPE_CHECKING:  # the program must be the first to import NumPy
@@ -32,30 +33,48 @@ class ReportingHost(TerminalHost):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._folder = folder
+        self._has_met_fault = False
 
-    def stop_at_fault(self, frame: ShadowFrame) -> None:
-        assert isinstance(frame, GraphFrame)
-        text = self._text(frame)
-        print(text, file=sys.stderr, end="")
-        names = (f"report-{number}" if number > 1 else "report" for number in itertools.count(1))
-        stem = next(self._folder / name for name in names if not (self._folder / f"{name}.txt").exists())
+    def run(self, program: Callable[[], object]) -> None:
         try:
-            with atomic_file.replacing(stem.with_suffix(".npz")) as file:
-                _write_arrays(file, self._arrays(frame))
-            with atomic_file.replacing(stem.with_suffix(".txt")) as file:
-                file.write(text.encode(errors="backslashreplace"))
-            self.say(f"Wrote {stem}.txt and {stem}.npz")
-        except OSError as error:
-            self.say(f"Could not write the report to {self._folder}: {error.strerror}")
+            super().run(program)
+        finally:
+            if self._has_met_fault:  # the program may have caught our exit, and made its own
+                raise SystemExit(EXIT_STATUS)
+
+    def stop_at_fault(self, frame: Frame, fault: FaultText) -> None:
+        self._has_met_fault, text = True, f"{fault.title}: {fault.whole()}\n"
+        try:
+            try:
+                text = self._text(frame, fault)
+            finally:
+                with contextlib.suppress(OSError, ValueError):  # nobody may be reading any more
+                    print(text, file=sys.stderr, end="")
+            stem = self._write(text, frame)
+            outcome = f"Wrote {stem}.txt and {stem}.npz"
+        except Exception as error:
+            outcome = f"Could not write the report to {self._folder}: {getattr(error, 'strerror', None) or repr(error)}"
+        with contextlib.suppress(OSError, ValueError):
+            self.say(outcome)
         self.end_program(EXIT_STATUS)
 
-    def _text(self, top: GraphFrame) -> str:
-        assert top.fault
-        facts = {"step" if name == "call" else name: text for name, text in top.facts().items()}
+    def _write(self, text: str, frame: Frame) -> Path:
+        """The text comes first, since a disk that is nearly full may still have room for it."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        names = (f"report-{number}" if number > 1 else "report" for number in itertools.count(1))
+        stem = next(self._folder / name for name in names if not (self._folder / f"{name}.txt").exists())
+        with atomic_file.replacing(stem.with_suffix(".txt")) as file:
+            file.write(text.encode(errors="backslashreplace"))
+        with atomic_file.replacing(stem.with_suffix(".npz")) as file:
+            _write_arrays(file, (pair for name, value in _names(frame) for pair in _flattened(name, value)))
+        return stem
+
+    def _text(self, top: Frame, fault: FaultText) -> str:
+        facts = {**fault.progress, **(top.facts() if isinstance(top, GraphFrame) else {})}
         lines = [
-            f"{top.fault.title}: {top.fault.description}",
+            f"{fault.title}: {fault.description}",
             "",
-            *(f"{name}: {text}" for name, text in facts.items()),
+            *(f"{'step' if name == 'call' else name}: {text}" for name, text in facts.items()),
         ]
         lines += ["", "Stack, innermost first:"]
         for frame in frames_from(top):
@@ -63,8 +82,8 @@ class ReportingHost(TerminalHost):
             if self.is_users(code.co_filename):
                 lines += [f'  File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}']
                 lines += [f"    {linecache.getline(code.co_filename, frame.f_lineno).strip()}"]
-                if isinstance(frame, GraphFrame):
-                    lines += [f"      {name} = {self._summary(value)}" for name, value in frame.f_locals.items()]
+                if frame is top or isinstance(frame, GraphFrame):
+                    lines += [f"      {name} = {self._summary(value)}" for name, value in _names(frame)]
         return "\n".join([*lines, ""])
 
     def _summary(self, value: object) -> str:
@@ -72,9 +91,13 @@ class ReportingHost(TerminalHost):
         view = self.services.view_of(value)
         return view.line() if view else self.services.preview(value) or reprlib.repr(value)
 
-    def _arrays(self, frame: GraphFrame) -> Iterator[tuple[str, NDArray[Any]]]:
-        for name, value in frame.f_locals.items():
-            yield from _flattened(name, value)
+
+def _names(frame: Frame) -> list[tuple[str, object]]:
+    """A frame's locals. At module level those are the globals, without what Python and imports have put there."""
+    found = list(frame.f_locals.items())
+    if isinstance(frame, GraphFrame):
+        return found
+    return [(name, value) for name, value in found if not (name.startswith("__") or isinstance(value, ModuleType))]
 
 
 def _flattened(name: str, value: Any, depth: int = 4) -> Iterator[tuple[str, NDArray[Any]]]:

@@ -1,0 +1,59 @@
+"""Remembers the faults that the user has continued past, so that exactly those stay quiet."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from tf_dap.faults.fault import Fault
+from tf_dap.faults.writes import Variable
+
+
+class Caller(NamedTuple):
+    """A function with its variables. A retrace gives an equal one, and a second model of the same class does not."""
+
+    name: str
+    variables: frozenset[Variable]
+
+
+class FaultMemory:
+    """One for the process. Any thread may add to it."""
+
+    def __init__(self) -> None:
+        self._accepted: dict[tuple[Caller, Hashable], str] = {}
+        self.damaged: set[Variable] = set()
+        """The variables that hold a NaN or Inf of which the user knows."""
+        self.last_error = ""
+        self.has_checked = False
+
+    def clear(self) -> None:
+        self._accepted, self.damaged = {}, set()
+
+    def accept(self, caller: Caller, key: Hashable, label: str) -> None:
+        self._accepted[caller, key] = label
+
+    def has_accepted(self, caller: Caller, key: Hashable) -> bool:
+        return (caller, key) in self._accepted
+
+    def is_quiet(self, fault: Fault, caller: Caller) -> bool:
+        """A damaged variable may be read anywhere, but may damage others only in a function with an accepted fault."""
+        if not (fault.origin and fault.origin.variable):
+            return self.has_accepted(caller, fault.key())
+        may_spread = any(each == caller for each, _ in list(self._accepted))
+        return fault.origin.variable in self.damaged and (may_spread or fault.reaches <= self.damaged)
+
+    def note_damage(self, fault: Fault) -> None:
+        """The fault is going through."""
+        self.damaged |= fault.reaches
+        if fault.origin and fault.origin.variable:
+            self.damaged.add(fault.origin.variable)
+
+    def rows(self) -> dict[str, str]:
+        """For the Graph scope."""
+        names: dict[str, list[str]] = {}
+        for (caller, _), label in list(self._accepted.items()):
+            names.setdefault(label, []).append(caller.name)
+        rows = {label: f"in {', '.join(dict.fromkeys(callers))}" for label, callers in names.items()}
+        if self.damaged:
+            rows["variables"] = f"{len(self.damaged)} that took a NaN or Inf"
+        return rows
