@@ -72,6 +72,22 @@ def test_a_property_runs_only_when_the_function_is_traced(live, program, capsys)
     assert capsys.readouterr().out == "1 1\n1 2\n"
 
 
+def test_a_trace_that_fails_prints_what_led_up_to_it(live, program, capsys):
+    source = """
+        @tf.function
+        def run(x):
+            print("shape", x.shape)
+            return x @ x
+
+        try:
+            run(tf.ones([2, 3]))
+        except ValueError:
+            print("failed")
+    """
+    live.run(program(source))
+    assert capsys.readouterr().out == "shape (2, 3)\nfailed\n"
+
+
 def test_a_dataset_function_prints_each_element(live, program, capsys):
     source = "result = [*tf.data.Dataset.range(3).map(lambda n: print(f'got {n}') or n)]"
     assert live.run(program(source)).result == [0, 1, 2]

@@ -339,3 +339,80 @@ def test_a_refusal_holds_although_the_called_code_catches_it(engine, program):
     """
     ((value, _),) = last_stop(engine, program(source), "forgiving()")
     assert "would read RATE" in value
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["keras.random.normal((), seed=seeds)", "generator.normal([])", "normalized(x, training=True)"],
+)
+def test_a_draw_or_a_layer_in_the_console_updates_no_variable(engine, program, expression):
+    written = program(f"""
+        import keras
+        keras.utils.set_random_seed(0)
+        seeds, generator = keras.random.SeedGenerator(1), tf.random.Generator.from_seed(1)
+        normalized = keras.layers.SpectralNormalization(keras.layers.Dense(2))
+        normalized(tf.ones((1, 2)))
+
+        @tf.function
+        def run(x):
+            return {expression}  # @stop
+
+        result = run(tf.ones((1, 2))), normalized.get_weights()
+    """)
+    outcome = engine.run(written, "stop", on_stop=lambda stop: stop[expression])
+    assert outcome.result == engine.plain(written).result
+    assert_close(outcome.stops, outcome.result[:1])
+
+
+def test_state_in_classes_functions_and_large_containers_never_passes_as_the_graphs(engine, program):
+    source = """
+        import os
+
+        class Config:
+            rate = 1.0
+
+            def __init__(self):
+                self.table = [1.0] * 2000
+
+            @classmethod
+            def get(cls):
+                return cls.rate
+
+            def first(self):
+                return self.table[0] * SCALE
+
+        def gain():
+            pass
+
+        config, gain.k, SCALE = Config(), 1.0, 1.0
+
+        @tf.function
+        def run(x):
+            both = also = [x * Config.get() * config.first() * gain.k]
+            return both  # @stop
+
+        run(tf.constant(1.0))
+        Config.rate = config.table[0] = gain.k = 5.0
+        run(tf.constant(1.0))
+    """
+    seen = last_stop(engine, program(source), "Config.get()", "config.first()", "gain.k", "os.getcwd()", "both is also")
+    assert "would read Config.rate" in seen[0][0]
+    assert seen[1:3] == [(5, "with table as Python has it now"), (1, "in the graph; Python now has 5.0")]
+    assert (seen[3][1], seen[4][0]) == ("as Python has it now", True)
+
+
+def test_a_functional_line_in_a_loop_or_a_comprehension_has_its_own_values(engine, program):
+    source = """
+        import keras
+
+        def block(x, n):
+            return keras.layers.Dense(n)(x)
+
+        x = inputs = keras.Input((2,))
+        for n in (4, 5):
+            x = block(x, n)  # @loop
+        heads = [block(x, n) for _ in range(2)]  # @heads
+        keras.Model(inputs, heads).predict(tf.ones((1, 2)), verbose=0)
+    """
+    outcome = engine.run(program(source), "loop", "heads", on_stop=lambda stop: (stop.mark, stop["n, x.shape[1]"]))
+    assert outcome.stops == [("loop", [4, 2]), ("loop", [5, 4]), ("heads", [5, 5])]

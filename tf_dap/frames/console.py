@@ -10,7 +10,7 @@ from typing import Any
 from tf_dap.frames import assignment
 from tf_dap.frames.assignment import Link
 from tf_dap.frames.graph_frame import GraphFrame
-from tf_dap.source_map.snapshots import ABSENT
+from tf_dap.source_map.snapshots import ABSENT, Refused
 
 _TARGETS = "__assignment_targets__"
 
@@ -28,6 +28,10 @@ def prepared(frame: GraphFrame, source: str, say: Callable[[str], None]) -> Iter
         for name, value in names.items():  # bound by `import`, `def` or `:=`
             if value is not before.get(name, ABSENT) and name != "__builtins__":
                 targets.assign(name, [], value)
+        for name in before.keys() - names.keys():
+            if name not in frame.extras:
+                raise Refused(f"Cannot delete {name}: the graph was built with it.")
+            del frame.extras[name]
     finally:
         frame.refresh()
 

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from tf_dap.frames import call_guard, stale
 from tf_dap.frames.draws import Draws
-from tf_dap.frames.restore import Restorer
+from tf_dap.frames.restore import AS_NOW, Restorer
 from tf_dap.frames.shadow import ShadowFrame
 from tf_dap.record.frameworks import is_framework_module
 from tf_dap.source_map.events import Call, Event, Replica
@@ -74,6 +74,7 @@ class GraphFrame(ShadowFrame):
         self._top = top
         self._restorer = Restorer(execution.tensor, event.moment)
         self._restored: dict[str, Any] = {}
+        self._unrecorded: set[str] = set()  # what the calls in the latest expression may have read
 
     @functools.cached_property
     def extras(self) -> dict[str, Any]:
@@ -120,6 +121,10 @@ class GraphFrame(ShadowFrame):
             node = ast.parse(expression.strip(), mode="eval").body
             if isinstance(node, ast.Name) and (drawn := self.execution.cached(Draws.among).note(self.event, node.id)):
                 return drawn
+            if self._is_pythons_own(node):
+                return AS_NOW
+            if self._unrecorded and any(isinstance(part, ast.Call) for part in ast.walk(node)):
+                return f"with {', '.join(sorted(self._unrecorded))} {AS_NOW}"
             is_path = isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
             if not is_path or any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node)):
                 return None
@@ -128,6 +133,19 @@ class GraphFrame(ShadowFrame):
         except Exception:
             return None
         return self._restorer.note(ast.unparse(node), owner, getattr(node, "attr", ""))
+
+    def _is_pythons_own(self, node: ast.expr) -> bool:
+        """Whether an expression asks a library for its state, or names a changed global that the line does not."""
+        names = [part.id for part in ast.walk(node) if isinstance(part, ast.Name)]
+        if len(names) != 1 or names[0] in self.extras:
+            return False
+        event, found = self.event, self.f_locals.get(names[0], self.event.call.globals.get(names[0]))
+        if isinstance(found, ModuleType):
+            has_no_arguments = isinstance(node, ast.Call) and not (node.args or node.keywords)
+            is_state = has_no_arguments or (found.__name__ in ("os", "sys") and not isinstance(node, ast.Name))
+            return is_state and is_framework_module(found.__name__)
+        is_recorded = names[0] in event.locals or names[0] in event.globals
+        return bool(not is_recorded and event.moment and stale.is_changed_global(event.moment.log, names[0]))
 
     def refresh(self) -> None:
         """Forget the values that were shown. The console may have changed one, or a copy that it was handed."""
@@ -144,7 +162,10 @@ class GraphFrame(ShadowFrame):
                 yield
                 return
             event, unread = self.event, self._restorer.unread_attributes
-            guard = call_guard.refused_in_calls(event.moment, unread) if event.moment else contextlib.nullcontext()
+            moment, self._unrecorded = event.moment, set()
+            guard = (
+                call_guard.refused_in_calls(moment, unread, self._unrecorded) if moment else contextlib.nullcontext()
+            )
             with GraphFrame.enter_layer_call(self.restored(event.layer_call) or {}, event.call.replica), guard:
                 yield
         finally:

@@ -19,7 +19,7 @@ from tf_dap.source_map.history import History, Moment
 from tf_dap.source_map.snapshots import ABSENT, Constant, Handle, Instance, Items, NotAvailable, Ref, Snapshot, Unknown
 
 _CALLABLES = (FunctionType, MethodType, functools.partial)
-_AS_NOW = "as Python has it now"
+AS_NOW = "as Python has it now"
 
 
 class _Note(NamedTuple):
@@ -46,6 +46,7 @@ class Restorer:
         self._copies: dict[int, Any] = {}  # by the id of the original
         self._originals: dict[int, tuple[object, object]] = {}  # a copy and its original, by the id of the copy
         self._unfilled: list[Callable[[], object]] = []  # a model's layers can form a chain too long to recurse
+        self._containers: dict[Items, object] = {}
         self._needs_copy: dict[History, bool] = {}
         self.unread_attributes: dict[int, set[str]] = {}
         """By the id of a copy, the attributes that it has from Python's present, as no traced code names them."""
@@ -70,6 +71,8 @@ class Restorer:
                 return Unknown(str(reason))
         if type(snapshot) is Items:
             value = self._items(snapshot, path, now)
+            if snapshot.has_tensors:  # so that two names of one list stay that
+                value = self._containers.setdefault(snapshot, value)
         elif type(snapshot) is Instance:
             value = self._instance(snapshot, path, snapshot.handle.get(now))
             if now is snapshot.handle.get(now):
@@ -91,7 +94,7 @@ class Restorer:
         is_dict, is_like = issubclass(snapshot.kind, dict), isinstance(now, snapshot.kind)
         current: Mapping[Any, Any] = {}
         if is_like:
-            flat = list(itertools.chain.from_iterable(now.items()) if is_dict else now)
+            flat = snapshots.flattened(now)
             if len(flat) == snapshot.length and all(map(operator.is_, flat, snapshot.log)) and not snapshot.attributes:
                 return now
             current = dict(zip(flat[::2], flat[1::2], strict=True) if is_dict else enumerate(flat))
@@ -127,9 +130,9 @@ class Restorer:
         if snapshot.replica is not None:
             return original.values[snapshot.replica]
         if snapshot.too_large:
-            self._notes[path] = _Note(f"{_AS_NOW}; too large to record")
-        elif _is_opaque(snapshot.kind):
-            self._notes[path] = _Note(_AS_NOW)
+            self._notes[path] = _Note(f"{AS_NOW}; too large to record")
+        elif is_opaque(snapshot.kind):
+            self._notes[path] = _Note(AS_NOW)
         history = self._moment and self._moment.log.of(original)
         lacks_copy = history and id(original) not in self._copies and self._must_copy(history)
         if history and lacks_copy and (new_copy := self._copy(original, snapshot.kind)) is not None:
@@ -147,7 +150,7 @@ class Restorer:
         rest = snapshot.rest or {}
         for name in (unread := [name for name in rest if not self._may_read(snapshot.kind, name)]):
             if snapshots.differs(rest[name], _attribute(original, name)):
-                self._notes[f"{path}.{name}"] = _Note(_AS_NOW)
+                self._notes[f"{path}.{name}"] = _Note(AS_NOW)
         return {name: part for name, part in rest.items() if name not in unread} | snapshot.attributes
 
     def _may_read(self, kind: type, name: str) -> bool:
@@ -211,7 +214,7 @@ class Restorer:
             )
             if is_unread and not snapshots.has_tensors(then.get(name)):
                 self.unread_attributes.setdefault(id(copy), set()).add(name)
-                self._notes[f"{path}.{name}"] = _Note(_AS_NOW)
+                self._notes[f"{path}.{name}"] = _Note(AS_NOW)
             elif name in then:
                 recorded[name] = then[name]
             else:
@@ -272,7 +275,7 @@ def _unshared(value: Snapshot) -> Any:
     return value[:] if type(value) in snapshots.BUFFERS else value
 
 
-def _is_opaque(kind: type) -> bool:
+def is_opaque(kind: type) -> bool:
     """Whether an object has state in C that can change unseen, as an iterator, a file or a random generator has."""
     is_fixed = issubclass(kind, (type, ModuleType, *_CALLABLES)) or "__hash__" in vars(kind) or "__call__" in vars(kind)
     is_seen = snapshots.is_pure_python(kind) or kind.__module__ == "types" or issubclass(kind, BaseException)

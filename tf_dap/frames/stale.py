@@ -26,6 +26,16 @@ def rows(events: Iterable[Event]) -> dict[str, str]:
     return dict(list(found.items())[:MAX_ROWS])
 
 
+def is_changed_global(log: ObjectLog, name: str) -> bool:
+    """Whether some traced function took in a global of this name, and Python now has another value."""
+    histories = (history for history in log.functions.values() if history.states)
+    return any(
+        name in (then := history.states[0].attributes)
+        and snapshots.differs(then[name], (history.read() or {}).get(name))
+        for history in histories
+    )
+
+
 def _changed(history: History, log: ObjectLog) -> Iterator[tuple[str, str]]:
     if not history.states or (now := history.read()) is None:
         return

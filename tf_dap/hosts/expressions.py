@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any, TypeAlias
 
+from tf_dap import error_text
 from tf_dap.frames import console
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.frames.shadow import ShadowFrame
@@ -117,8 +118,7 @@ def refusal_behind(error: BaseException) -> str | None:
     while cause and not isinstance(cause, NotAvailable):
         cause = cause.__cause__ or cause.__context__
     if cause:
-        wrapped = re.search(r"\x1b\[1m(.*?)\x1b\[0m", str(cause), re.DOTALL)  # as Keras sets it off
-        return wrapped[1] if wrapped else str(cause).partition("\n")[0]
+        return error_text.innermost(cause)
     shown = re.search(r"<not available: ([^>]*)>", str(error))
     return shown[1] if shown else None
 
@@ -145,4 +145,6 @@ def run_in_console(frame: GraphFrame, source: str, say: Callable[[str], None], i
             code = _compiled(source)
         result = eval(code, scope)
         names.update({name: value for name, value in scope.items() if before.get(name, scope) is not value})
+        for deleted in before.keys() - scope.keys():
+            names.pop(deleted, None)
     return result

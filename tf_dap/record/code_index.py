@@ -15,7 +15,7 @@ from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.source_map.events import UserFunction
 from tf_dap.source_map.stamps import stamp_of
 
-_COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
+COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
 
 
 class FileRules(Protocol):
@@ -127,7 +127,7 @@ class CodeIndex:
 
     def role(self, frame: FrameType) -> Role | None:
         code = frame.f_code
-        if code.co_name in _COMPREHENSIONS or not self.records(code, frame.f_globals.get("__name__")):
+        if code.co_name in COMPREHENSIONS or not self.records(code, frame.f_globals.get("__name__")):
             return None
         if not (conversion := self._conversions.get(code.co_filename)):
             return Role(self.function_source(code), None)

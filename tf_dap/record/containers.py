@@ -10,12 +10,11 @@ from tf_dap.record.frameworks import is_framework_module
 from tf_dap.source_map import snapshots
 from tf_dap.tf_internals import graphs
 
-_BASES = (collections.OrderedDict, list, tuple, dict, set, frozenset, collections.deque)
 _SETTINGS = {collections.defaultdict: "default_factory", collections.deque: "maxlen"}
 
 
 def is_container(kind: type) -> bool:
-    return kind in graphs.WRAPPED_CONTAINERS or issubclass(kind, _BASES)
+    return kind in graphs.WRAPPED_CONTAINERS or issubclass(kind, snapshots.CONTAINERS)
 
 
 def unpack(container: Any, max_items: int) -> tuple[type, list[object] | None]:
@@ -24,7 +23,9 @@ def unpack(container: Any, max_items: int) -> tuple[type, list[object] | None]:
     if kind in graphs.WRAPPED_CONTAINERS:
         kind = graphs.WRAPPED_CONTAINERS[kind]
         container = kind(container)
-    base: Any = kind if kind in _BASES else next(base for base in _BASES if issubclass(kind, base))
+    base: Any = (
+        kind if kind in snapshots.CONTAINERS else next(base for base in snapshots.CONTAINERS if issubclass(kind, base))
+    )
     if kind is not base and is_framework_module(kind.__module__) and kind.__module__ != "collections":
         kind = kind if base is tuple else base  # Keras' tracking containers stand for plain ones
     if base.__len__(container) > max_items:

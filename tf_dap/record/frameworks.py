@@ -16,6 +16,5 @@ def is_framework_module(name: object) -> bool:
 
 def is_builtin_layer_module(name: object) -> bool:
     """Whether it is where Keras defines layers such as Dense. Their base class and its helpers are a level up."""
-    return (
-        isinstance(name, str) and name.startswith(("keras.src.layers.", "tf_keras.src.layers.")) and name.count(".") > 3
-    )
+    is_layers = isinstance(name, str) and name.startswith(("keras.src.layers.", "tf_keras.src.layers."))
+    return is_layers and str(name).count(".") > 3 and not str(name).endswith(".input_layer")  # which computes nothing

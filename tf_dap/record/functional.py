@@ -13,7 +13,7 @@ from types import FrameType
 
 import tensorflow as tf
 
-from tf_dap.record.code_index import CodeIndex
+from tf_dap.record.code_index import COMPREHENSIONS, CodeIndex
 from tf_dap.record.recorder import Recorder
 from tf_dap.record.surroundings import frames_between, locals_of
 from tf_dap.record.wiring import Wiring, passes_tensors
@@ -70,6 +70,8 @@ class FunctionalLines:
         """The user's lines that have handed tensors down to a helper, innermost first."""
         for frame in frames_between(helper.f_back, None):
             if not self._code_index.is_users(frame.f_code) or self._code_index.is_generated(frame.f_code):
+                continue
+            if frame.f_code.co_name in COMPREHENSIONS:
                 continue
             if not passes_tensors(frame, source := self._code_index.function_source(frame.f_code)):
                 return

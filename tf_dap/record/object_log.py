@@ -17,16 +17,15 @@ import tensorflow as tf
 from tf_dap.record import containers
 from tf_dap.record.code_index import CodeIndex, FunctionSource
 from tf_dap.record.frameworks import is_framework_module
-from tf_dap.record.snapshotter import MAX_ARRAY_BYTES, ClassFacts, Snapshotter
+from tf_dap.record.snapshotter import ClassFacts, Snapshotter
 from tf_dap.record.source import nested_code
 from tf_dap.record.surroundings import is_layer
 from tf_dap.source_map import snapshots
-from tf_dap.source_map.history import History, Moment, ObjectLog, State
-from tf_dap.source_map.snapshots import ABSENT, Handle, Instance
-from tf_dap.tf_internals import graphs, keras_graphs
+from tf_dap.source_map.history import MAX_ITEMS, History, Moment, ObjectLog, State
+from tf_dap.source_map.snapshots import ABSENT, MAX_ARRAY_BYTES, Handle, Instance
+from tf_dap.tf_internals import graphs, keras_graphs, layer_calls
 
 MAX_OBJECTS = 20_000
-MAX_ITEMS = 1_000  # of one container
 _MAX_DEPTH = 4
 _SAMPLES_PER_LINE, _SAMPLES_PER_OP = 8, 2  # a sample costs about a fiftieth of tracing an op
 _READ_BY_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"})
@@ -58,7 +57,9 @@ class ObjectLogWriter:
         if len(self._log.objects) >= MAX_OBJECTS or not (read := self._readers[type(value)]):
             return None
         handle, is_named = Handle(value), is_layer(type(value)) or issubclass(type(value), tf.Module)
-        label = str((is_named and graphs.name_of(value)) or type(value).__name__)
+        label = str(
+            (is_named and graphs.name_of(value)) or (value if isinstance(value, type) else type(value)).__name__
+        )
         history = History(label, lambda: None if (owner := handle.get()) is ABSENT else read(owner), handle)
         self._log.objects[id(value)] = history
         self._new.append(history)
@@ -190,6 +191,8 @@ def _reader_for(kind: type) -> _Reader | None:
     package = str(kind.__module__).partition(".")[0]
     if kind is threading.local:
         return lambda value: dict(vars(value))
+    if issubclass(kind, type):
+        return lambda value: _stored(value, _class_data(value))
     is_followed = (
         package in ("keras", "tf_keras", *_NAMESPACES) or kind is tf.Module or not is_framework_module(package)
     )
@@ -200,11 +203,21 @@ def _reader_for(kind: type) -> _Reader | None:
     if issubclass(kind, (tf.Variable, *graphs.MADE_OF_TENSORS)):
         return None
     slots = snapshots.slots_of(kind)
-    users = [vars(base) for base in reversed(kind.__mro__) if not is_framework_module(base.__module__)]
-    shared = {name for members in users for name, member in members.items() if _is_class_data(name, member)}
-    if not shared:
-        return functools.partial(snapshots.own_attributes, slots=slots)
-    return lambda value: _stored(value, sorted(shared)) | snapshots.own_attributes(value, slots)
+    shared, left_out = _class_data(kind), layer_calls.BOOKKEEPING if is_layer(kind) else ()
+
+    def read(value: object) -> dict[str, object]:
+        found = snapshots.own_attributes(value, slots)
+        for name in left_out:
+            found.pop(name, None)
+        return _stored(value, shared) | found if shared else found
+
+    return read
+
+
+def _class_data(kind: type) -> list[str]:
+    """The names of what the program's own classes among its bases hold, other than methods and properties."""
+    users = [vars(base) for base in kind.__mro__ if not is_framework_module(base.__module__)]
+    return sorted({name for members in users for name, member in members.items() if _is_class_data(name, member)})
 
 
 def _is_class_data(name: str, member: object) -> bool:
@@ -223,6 +236,7 @@ def _outer_names(source: FunctionSource, module: dict[str, Any], cells: Mapping[
         is_namespace = issubclass(type(value), type | ModuleType)
         own = vars(value) if is_namespace else snapshots.instance_dict(value)
         home = own.get("__module__", own.get("__name__")) if is_namespace else type(value).__module__
+        home = value.__module__ if type(value) is FunctionType else home
         if (not is_framework_module(home) or home == "argparse") and (names := own.keys() & source.mentioned):
             found |= {sys.intern(f"{name}.{part}"): held for part, held in _stored(value, sorted(names)).items()}
     return found

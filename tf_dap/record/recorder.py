@@ -7,10 +7,11 @@ import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
-from typing import Protocol, TypeVar, TypeVarTuple
+from typing import Any, Protocol, TypeVar, TypeVarTuple
 
 import tensorflow as tf
 
+from tf_dap import error_text
 from tf_dap.record import prints, surroundings
 from tf_dap.record.code_index import CodeIndex, FunctionSource, Role
 from tf_dap.record.converted import Block
@@ -51,6 +52,7 @@ class Recorder:
         self._source_maps: set[SourceMap] = set()
         self._functions_of = functools.cache(surroundings.functions_of)
         self._met: set[UserFunction] = set()
+        self._prints: list[tuple[list[str], dict[str, Any]]] = []  # taken from Python, as it would have shown them
         self._broken = False
         self.top = below
 
@@ -115,8 +117,11 @@ class Recorder:
             self._guarded(self._print, traced, graph, values, options)
         )
 
-    def _print(self, traced: TracedCall, graph: tf.Graph, values: Sequence[object], options: object) -> Event | None:
+    def _print(
+        self, traced: TracedCall, graph: tf.Graph, values: Sequence[object], options: dict[str, object]
+    ) -> Event | None:
         if event := self._write(Kind.PRINT, traced, graph):
+            self._prints.append(([*map(str, values)], {**options, "file": getattr(sys, str(options["file"]))}))
             parts = {"values": list(values), "options": options, "tensors": prints.tensors_in_text(values, graph)}
             taken = self._snapshotter.take(parts, traced.source.mentioned)
             event.printed = taken["values"], taken["options"], taken["tensors"]
@@ -124,7 +129,10 @@ class Recorder:
 
     def on_failure(self, error: Exception) -> None:
         """The trace has ended with an error, so no graph will hold its lines."""
-        cause = next((line for line in reversed(str(error).splitlines()) if line.strip()), "").strip()
+        while self._prints:  # they may be how the user finds out why
+            values, options = self._prints.pop(0)
+            print(*values, **options)
+        cause = error_text.innermost(error)
         failure = cause if cause.startswith(type(error).__name__) else f"{type(error).__name__}: {cause}"
         self._code_index.last_failure = failure[:_MAX_FAILURE]
         for function in self._met:

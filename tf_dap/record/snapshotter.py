@@ -21,11 +21,21 @@ from tf_dap.record.frameworks import is_framework_module
 from tf_dap.record.source_maps import source_map_of
 from tf_dap.record.surroundings import is_layer
 from tf_dap.source_map import snapshots
-from tf_dap.source_map.snapshots import ABSENT, Constant, Handle, Instance, Items, Ref, Snapshot, Unknown, has_tensors
+from tf_dap.source_map.snapshots import (
+    ABSENT,
+    MAX_ARRAY_BYTES,
+    Constant,
+    Handle,
+    Instance,
+    Items,
+    Ref,
+    Snapshot,
+    Unknown,
+    has_tensors,
+)
 from tf_dap.tf_internals import graphs, layer_calls, replicas, sessions
 
 MAX_ITEMS = 50_000
-MAX_ARRAY_BYTES = 1 << 20
 MAX_COPIED_ELEMENTS = 1_024  # of an eager tensor. One that the graph uses is kept alive by it.
 MAX_NESTED_VALUES = 2_000  # containers and objects under one name
 MAX_DEPTH = 8
@@ -257,14 +267,21 @@ class Snapshotter:
         module = vars(value).get("__module__" if isinstance(value, type) else "__name__", "builtins")
         if is_framework_module(module) or not self._enter(value, depth):
             return self._instance(value, {})
+        if isinstance(value, type):
+            self._on_object(value)
         attributes = self._mentioned_attributes(value, value if isinstance(value, type) else type(value), True, depth)
         self._open.discard(id(value))
         return self._instance(value, attributes)
 
     def _function(self, function: FunctionType, depth: int) -> Instance:
         code = function.__code__
-        if "<" not in code.co_qualname or not self._enter(function, depth):  # neither local nor a lambda
+        is_local = "<" in code.co_qualname  # or a lambda
+        if not (is_local or vars(function).keys() & self._mentioned) or not self._enter(function, depth):
             return self._instance(function, {})
+        if not is_local:
+            attributes = self._mentioned_attributes(function, FunctionType, False, depth)
+            self._open.discard(id(function))
+            return self._instance(function, attributes)
         cells = dict(zip(code.co_freevars, map(snapshots.cell_value, function.__closure__ or ()), strict=True))
         code = self._as_written(code)
         cells = {name: cells.get(name, ABSENT) for name in code.co_freevars}

@@ -40,10 +40,12 @@ class Wiring:
         """Record the line that a frame is on. A name that it assigns and does not read has its new value."""
         bound = locals_of(frame)
         values, is_module = {**bound, **_assigned(frame, source, outputs)}, bound is frame.f_globals
+        read = _names_read(frame, source)
         names = {
             name: held
             for name, value in values.items()
-            if (held := _hold(value)) is not ABSENT and (_has_tensors(value) or not is_module)
+            if (held := _hold(value)) is not ABSENT
+            and (_has_tensors(value) or not is_module or (name in read and type(value) in _PLAIN))
         }
         statement = source.file.statement(frame.f_lineno)
         return cls(source, id(frame), frame.f_lasti, statement, frame.f_globals, names)
@@ -64,9 +66,13 @@ class Wiring:
 
 def passes_tensors(frame: FrameType, source: FunctionSource) -> bool:
     """Whether the running line reads a name that holds a KerasTensor, unlike `model = build()`."""
-    bound, clauses = locals_of(frame), source.file.clauses(frame.f_lineno)
-    read = (node for clause in clauses for node in own_expressions(clause) if isinstance(node, ast.Name))
-    return any(isinstance(node.ctx, ast.Load) and _has_tensors(bound.get(node.id)) for node in read)
+    bound = locals_of(frame)
+    return any(_has_tensors(bound.get(name, frame.f_globals.get(name))) for name in _names_read(frame, source))
+
+
+def _names_read(frame: FrameType, source: FunctionSource) -> set[str]:
+    nodes = (node for clause in source.file.clauses(frame.f_lineno) for node in own_expressions(clause))
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
 
 
 def _ids(held: Any) -> object:

@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from tf_dap.source_map.snapshots import ABSENT, Handle, Snapshot, Unknown, has_tensors
 
+MAX_ITEMS = 1_000  # of one container
+
 
 @dataclass(eq=False, slots=True)
 class State:

@@ -6,6 +6,7 @@ No snapshot keeps an object of the program's alive, so each dies when it would i
 from __future__ import annotations
 
 import array
+import collections
 import contextlib
 import sys
 import threading
@@ -20,6 +21,8 @@ Snapshot: TypeAlias = Any
 ABSENT: Any = object()
 """No such name or attribute, or an object that has been freed."""
 
+MAX_ARRAY_BYTES = 1 << 20
+CONTAINERS = (collections.OrderedDict, list, tuple, dict, set, frozenset, collections.deque)
 BUFFERS = (bytearray, array.array)
 _PLAIN = (bool, int, float, complex, str, bytes, range, *BUFFERS)
 _IS_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which no class written in Python has
@@ -63,7 +66,7 @@ class Unknown:
 
     __bool__ = __float__ = __int__ = __getitem__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = numpy = _refuse
-    __matmul__ = __rmatmul__ = __pow__ = __neg__ = __index__ = __len__ = __call__ = _refuse
+    __matmul__ = __rmatmul__ = __pow__ = __neg__ = __index__ = __len__ = __call__ = __setitem__ = __contains__ = _refuse
     __hash__ = object.__hash__
 
 
@@ -167,8 +170,18 @@ def differs(snapshot: Snapshot, now: Any) -> bool:
         return type(snapshot) is not Unknown and not is_same(snapshot, now)
     if not isinstance(now, snapshot.kind):
         return True
-    flat = [part for pair in now.items() for part in pair] if isinstance(now, dict) else list(now)  # type: ignore[call-overload]
+    flat = flattened(now)
     return len(flat) != snapshot.length or any(map(differs, snapshot.log, flat))
+
+
+def flattened(container: Any) -> list[object]:
+    """A container's items, as its base class has them. A dict's keys and values alternate."""
+    kind = type(container)
+    base: Any = next((base for base in CONTAINERS if issubclass(kind, base)), None)
+    is_wrapper = base is None or str(kind.__module__).startswith("tensorflow.")  # which keeps its items elsewhere
+    if isinstance(container, dict):
+        return [part for pair in (container.items() if is_wrapper else base.items(container)) for part in pair]
+    return list(container if is_wrapper else base.__iter__(container))
 
 
 def stored_attribute(owner: Any, name: str) -> Any:

@@ -6,12 +6,19 @@ import contextlib
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
+from types import FrameType
 from typing import Any
 
 import tensorflow as tf
 
 _MASK = "_keras_mask"
 _KERAS_CALL, _KERAS_CAST = "current_call_ctx", "autocast_scope"
+_GENERATORS = ("keras.src.random.seed_generator", "tensorflow.python.ops.stateful_random_ops")
+
+BOOKKEEPING = frozenset(
+    {"_called", "_obj_reference_counts_dict", "_saved_model_inputs_spec", "_saved_model_args_spec", "_parent_path"}
+)
+"""Attributes that calling a layer sets, and that no result depends on."""
 
 
 def mask_of(tensor: object) -> object:
@@ -25,6 +32,12 @@ def with_mask(tensor: tf.Tensor, mask: object) -> tf.Tensor:
     copy: tf.Tensor = tf.raw_ops.Identity(input=tensor)
     setattr(copy, _MASK, mask)
     return copy
+
+
+def is_drawing(frame: FrameType) -> bool:
+    """Whether a frame is advancing a Keras seed or a `tf.random.Generator`."""
+    module, function = frame.f_globals.get("__name__"), frame.f_code.co_name
+    return module in _GENERATORS and not function.startswith(("reset", "from_", "__init__", "_create"))
 
 
 def current() -> dict[str, object]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
@@ -84,6 +86,16 @@ _attribute = patches.Temporary(resource_variable_ops.BaseResourceVariable, _HAND
 
 def current_lookup() -> Lookup | None:
     return _redirection.lookup
+
+
+def is_being_written() -> bool:
+    """For a `Lookup`: whether the handle is wanted by a method that writes its variable."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and frame.f_globals.get("__name__") in (__name__, resource_variable_ops.__name__):
+        if frame.f_code.co_name.startswith(("assign", "scatter", "batch_scatter", "_strided_slice_assign")):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def redirect(tensor: tf.Tensor, is_trainable: bool = False) -> tf.Tensor:
