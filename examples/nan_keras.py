@@ -11,7 +11,8 @@ import tensorflow as tf
 def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     probabilities = tf.nn.softmax(logits)
     logs = tf.math.log(probabilities)  # the fault: tf.nn.log_softmax(logits) would stay finite
-    return -tf.reduce_sum(labels * logs, axis=-1)
+    terms = labels * logs
+    return -tf.reduce_sum(terms, axis=-1)
 
 
 def main() -> None:

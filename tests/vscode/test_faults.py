@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -41,6 +42,26 @@ def test_the_nan_filter_lands_on_the_line_and_the_disassembly_shows_its_op(open_
         page.screenshot(path=f"{folder}/disassembly.png")
     assert "Log = Log(" in current.inner_text()
     assert FAULT in current.inner_text().replace("\xa0", " ")
+
+
+def test_a_nan_is_repaired_two_steps_after_its_stop(open_workbench, workspace, bare_python):
+    shutil.copy(REPOSITORY / "examples/nan_keras.py", workspace)
+    write_launch_json(workspace, python=str(bare_python), stopOnNan=True)
+    workbench = open_workbench("nan_keras.py")
+    page = workbench.page
+    workbench.start_debugging()
+    workbench.wait_for_stop(FAULT)
+    message = page.locator(".exception-widget", has_text="The Log op")
+    batch = re.search(r"epoch 1, batch (\d+)", message.inner_text())[1]
+    assert message.inner_text().count("from finite inputs") == 1
+    for line in ("terms = labels * logs", "return -tf.reduce_sum"):
+        page.keyboard.press("F10")
+        workbench.wait_for_stop(line)
+    workbench.evaluate("probabilities += 1e-7; logs = tf.math.log(probabilities); terms = labels * logs")
+    workbench.resume()
+    page.locator(".exception-widget", has_text=f"batch {int(batch) + 1}").wait_for()
+    is_finite = "all(np.isfinite(w).all() for w in __import__('sys').modules['__main__'].model.get_weights())"
+    assert workbench.evaluate(is_finite) == "True"
 
 
 def test_an_attach_configuration_stops_in_the_graph(open_workbench, workspace):

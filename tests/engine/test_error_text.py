@@ -1,14 +1,16 @@
-import keras
+import importlib
+
 import pytest
 import tensorflow as tf
-import tf_keras
 
 from tf_dap import error_text
 
 
-@pytest.mark.parametrize("package", [keras, tf_keras], ids=lambda package: package.__name__)
+@pytest.mark.parametrize("name", ["keras", "tf_keras"])
 @pytest.mark.parametrize("call", [lambda f: f(), lambda f: tf.function(f)()], ids=["eager", "traced"])
-def test_the_original_words_come_out_of_nested_layers(package, call):
+def test_the_original_words_come_out_of_nested_layers(name, call):
+    package = importlib.import_module(name)
+
     class Failing(package.layers.Layer):
         def call(self, x):
             raise ValueError("the real cause")
