@@ -206,7 +206,8 @@ def test_an_overflow_that_turns_a_normalized_value_into_zero_is_a_fault(session,
     """)
     assert session.start(normalizing, filters=NAN) == "fault"
     assert session.value("x") == [[300, 0]]
-    assert "made inf at index [0, 0] from finite inputs. The overflow reaches a norm" in session.fault()
+    assert "made inf at index [0, 0] from finite inputs" in session.fault()
+    assert "The overflow reaches a norm" in session.fault()
     assert session.go() is None
     assert session.finish()["result"] == [[[0, 0]], [[0, 0]]]
 

@@ -58,10 +58,13 @@ def test_a_nan_is_repaired_two_steps_after_its_stop(open_workbench, workspace, b
         page.keyboard.press("F10")
         workbench.wait_for_stop(line)
     workbench.evaluate("probabilities += 1e-7; logs = tf.math.log(probabilities); terms = labels * logs")
+    page.locator(".repl .evaluation-result").wait_for(state="attached")
     workbench.resume()
     page.locator(".exception-widget", has_text=f"batch {int(batch) + 1}").wait_for()
-    is_finite = "all(np.isfinite(w).all() for w in __import__('sys').modules['__main__'].model.get_weights())"
-    assert workbench.evaluate(is_finite) == "True"
+    workbench.evaluate("import gc; models = [m for m in gc.get_objects() if type(m) is keras.Sequential]")
+    workbench.evaluate("'finite', [bool(np.isfinite(w).all()) for w in models[0].get_weights()]")
+    page.locator(".repl .evaluation-result", has_text="('finite', [True, True])").wait_for()
+    workbench.photograph("nan-repair")
 
 
 def test_an_attach_configuration_stops_in_the_graph(open_workbench, workspace):
