@@ -314,3 +314,49 @@ def test_nothing_runs_twice_and_a_random_fault_is_found(session, stock, program)
     assert draw < 0
     assert result[0][item] == [item, draw]
     assert_close(result, stock.run(drawing)["result"])
+
+
+@pytest.mark.core
+def test_an_eager_write_stops_in_the_real_frame_and_steps_on(session, program):
+    eager = program("""
+        def update(weight, change):
+            weight.assign_sub(change)  # @write
+            return weight  # @next
+
+        update(tf.Variable(1.0), float("inf"))  # @call
+    """)
+    session.start(eager, filters=NAN)
+    assert session.stack() == [("update", "write"), ("<module>", "call")]
+    assert (session.stop["reason"], session.value("weight")) == ("exception", 1)
+    assert "would store -inf in a variable" in session.fault()
+    assert (session.go("next"), session.value("weight")) == ("next", -math.inf)
+
+
+def test_the_graph_scope_lists_what_is_quiet_and_ticking_again_clears_it(session, program):
+    repeating = program("""
+        @tf.function
+        def run(x):
+            y = x + 0  # @look
+            return tf.math.log(y)  # @fault
+
+        for _ in range(4):
+            run(tf.constant(0.0))
+    """)
+    assert [session.start(repeating, "look", filters=NAN), session.go(), session.go()] == ["look", "fault", "look"]
+    assert session.rows("Graph")[f"quiet: Log at program.py:{repeating.marks['fault']}"] == "in run"
+    assert session.go() == "look"
+    for filters in ([], NAN):
+        session.request("setExceptionBreakpoints", filters=filters)
+    assert session.go() == "fault"
+
+
+def test_a_part_that_runs_unchecked_is_an_important_notice(session, program):
+    old_style = program("""
+        @tf.function
+        def unchecked(x):
+            return tf.raw_ops.Switch(data=x, pred=True)[1]
+
+        unchecked(tf.constant(1.0))
+    """)
+    assert session.start(old_style, filters=NAN) is None
+    assert "unchecked is not checked for faults" in session.output("important")

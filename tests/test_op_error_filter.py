@@ -87,6 +87,24 @@ def test_the_end_of_a_dataset_is_no_error_and_one_inside_it_stops_once(session, 
     assert session.finish()["result"] == ["OutOfRangeError", "InvalidArgumentError"]
 
 
+def test_a_stage_that_fails_under_fit_is_shown_on_top_of_the_call(session, program):
+    batching = program("""
+        import keras
+        data = tf.data.Dataset.from_tensor_slices([3, 3, 3, 4]).map(lambda n: (tf.ones([n]), 1.0))
+        data = data.batch(2)  # @batch
+        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        try:
+            model.fit(data, shuffle=False, verbose=0)  # @fit
+        except tf.errors.InvalidArgumentError:
+            result = "raised"  # @raised
+    """)
+    session.start(batching, filters=OP_ERRORS)
+    assert session.stack() == [("<module>", "batch"), ("<module>", "fit")]
+    assert "Cannot batch tensors with different shapes" in session.fault()
+    assert session.finish()["result"] == "raised"
+
+
 def test_without_source_it_stops_at_the_call_and_names_the_node(session, program, tmp_path):
     loaded = program(f"""
         module = tf.Module()

@@ -27,6 +27,22 @@ def test_an_unattended_run_leaves_a_report_and_fails(tmp_path, example):
         np.testing.assert_allclose(saved["probabilities"].sum(axis=1), 1, rtol=1e-5)
 
 
+def test_the_status_stays_although_the_report_cannot_be_written_and_the_program_catches_all(program, tmp_path):
+    stubborn = program("""
+        import pathlib, sys
+        folder, weight = pathlib.Path(sys.argv[1]), tf.Variable(1.0)
+        folder.rmdir(), folder.touch()
+        try:
+            weight.assign(float("nan"))
+        except BaseException:
+            sys.exit(0)
+    """)
+    status, output = typed([*TF_DAP, "run", "--nan", "--report", tmp_path / "out", stubborn.path, tmp_path / "out"])
+    assert status == 3, output
+    assert "would store nan in a variable, in place of 1.0" in output
+    assert "Could not write the report" in output
+
+
 def test_a_folder_that_cannot_be_written_is_refused_at_once(tmp_path):
     (tmp_path / "file").touch()
     status, output = typed([*TF_DAP, "run", "--nan", "--report", tmp_path / "file/sub", EXAMPLES / "nan_v1.py"])

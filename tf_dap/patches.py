@@ -1,7 +1,8 @@
 """The one way in which tf-dap changes another package.
 
-Patches of TensorFlow and Keras go through `replace`, so that `tf_dap.disable()` can lift them. Patches of a debugger go
-through `wrap`. They stay, since the debugger may be inside one, and a forked child inherits them.
+Patches of TensorFlow and Keras go through `replace`, so that `tf_dap.disable()` can lift them, or are `Temporary`
+if they would cost time or be noticed. Patches of a debugger go through `wrap`. They stay, since the debugger may be
+inside one, and a forked child inherits them.
 """
 
 from __future__ import annotations

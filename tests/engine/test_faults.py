@@ -36,11 +36,13 @@ def in_step(body, jit=False, state="v = tf.Variable([1.0, 1.0])", call="step(tf.
         ),
         ("v.scatter_mul(tf.IndexedSlices(x * 2, [0, 1]))", "would store inf at index [1]"),
         ("tf.raw_ops.ResourceApplyGradientDescent(var=v.handle, alpha=-1.5e38, delta=x)", "would store inf"),
-        ("v.assign([1.0, np.inf])", "would store inf at index [1]"),
+        ("v.assign([1.0, -np.inf])", "would store -inf at index [1]"),
+        ("v.assign([1.0, np.inf])", "has inf at index [1]"),
         ("v.assign([1.0, np.nan])", "has nan at index [1]"),
         ("v.assign_add(x * [1.0, np.nan])", "The constant"),
         ("v.assign_add(x * (1 / tf.constant(0.0)))", "made inf from finite inputs. It was given 1.0 and 0.0."),
-        ("v.assign_add(x * np.inf)", "turned an Inf"),
+        ("v.assign_add(x * np.inf)", "has inf"),
+        ("v.assign_add(-tf.where(x > 1, -np.inf, x))", "turned a -inf that was meant"),
     ],
 )
 def test_it_stops_before_a_finite_variable_takes_a_nan_or_inf(run, write, said, jit):
@@ -323,6 +325,19 @@ def test_an_index_that_xla_would_clamp_stops_once(engine, run, program, lookup, 
     ((mark, index, text),) = outcome.stops
     assert (mark, index, "for a size of" in text) == ("fault", 3, True)
     assert outcome.result == engine.plain(program(source, imports=IMPORTS)).result
+
+
+def test_the_same_error_of_a_dataset_stops_again(run):
+    source = """
+        data = tf.data.Dataset.range(4).map(lambda n: tf.ones([n]))
+        data = data.batch(2)  # @fault
+        for _ in range(2):
+            try:
+                tf.function(lambda it: next(it))(iter(data))
+            except tf.errors.InvalidArgumentError:
+                pass
+    """
+    assert run(source, op_errors=True).stops == ["fault"] * 2
 
 
 def test_an_assignment_at_an_op_error_takes_effect(run):

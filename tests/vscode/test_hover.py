@@ -85,6 +85,5 @@ def test_a_large_complex_tensor_shows_whole_elements_on_a_small_screen(
         workbench.page.screenshot(path=screenshot)
     assert hover.text.startswith("complex64[1024,2,32]")
     parts = np.random.default_rng(0).integers(-8, 9, size=(2, 2)) / 8
-    assert [complex(text) for text in re.findall(r"\([^()]+j\)", hover.rows[0])[:2]] == [
-        complex(*pair) for pair in parts
-    ]
+    shown = hover.rows[0].partition("[")[2].split(", ")[:2]
+    assert [*map(complex, shown)] == [complex(*pair) for pair in parts]

@@ -14,7 +14,7 @@ _FILTERS = [
     {
         "filter": "tf_op_error",
         "label": "TensorFlow: op errors",
-        "description": "Stop at the line of a graph op or tf.data stage that fails, or of an index that XLA would clamp.",
+        "description": "Stop at a graph op or tf.data stage that fails, or at an index that XLA would clamp.",
     },
 ]
 

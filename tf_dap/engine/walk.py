@@ -268,7 +268,7 @@ class Walk:
         if others and not isinstance(again, Done):
             return self._get_past(call, again)
         self._raise_if_failed(call, again)
-        if not (isinstance(outcome, Halted) or call.is_edited):
+        if isinstance(outcome, Unchecked) or (isinstance(outcome, Failed) and not call.is_edited):
             reason = errors.cause_of(outcome.error) if isinstance(outcome, Failed) else outcome.reason
             guard.warn_unchecked(call, reason)
         return True

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -24,7 +26,7 @@ from tf_dap.tf_internals import tapes
 
 
 class BadValues:
-    """For one call from Python, with all the branches, loops and calls in it."""
+    """Finds the faults of one call from Python, and of the branches, loops and calls in it."""
 
     def __init__(self, damaged: Container[Variable]) -> None:
         self._origins = Origins(self._look_inside, damaged)
@@ -78,28 +80,14 @@ class BadValues:
         damaged = sorted(bad_at_the_end.intersection(_pending_variables(call, node)))
         if writes.is_opaque(definition, node) and not damaged and node not in call.plan.state.effects:
             return
-        found = self._origins.stored_by(call, node) or self._made_by_write(call, node, damaged)
+        damage = functools.cache(lambda: _damage(call, node, damaged))
+        if not (found := self._origins.stored_by(call, node, lambda: bool(damage()))) and (done := damage()):
+            found = [origin := self._origins.new(Cause.WRITE, call, done.variable)]
+            origin.consumer, origin.stored = (call, node), (done.before, done.after)
         for origin in found:
             for slot in writes.handles(definition, node):
                 self._reached[origin].add(variable := writes.variable_behind(call, slot))
                 self._origins.note_stored(variable, origin)
-
-    def _made_by_write(self, call: LiveCall, node: Node, slots: Sequence[Slot]) -> list[Origin]:
-        """A fault, if a write makes a finite element of one of these variables a NaN or Inf."""
-        position = call.position
-        try:
-            call.position = call.plan.index[node]
-            before = _held(call, slots)
-            call.position += 1
-            after = _held(call, slots)
-        finally:
-            call.position = position
-        for slot in before.keys() & after.keys():
-            if writes.is_damaged(before[slot], after[slot]):
-                origin = self._origins.new(Cause.WRITE, call, slot)
-                origin.user, origin.stored = (call, node), (before[slot], after[slot])
-                return [origin]
-        return []
 
     def _look_inside(self, node: Node, outer: Activation) -> Sequence[Operand] | None:
         def examine(inner: LiveCall) -> bool:
@@ -111,6 +99,24 @@ class BadValues:
         assert isinstance(outer, LiveCall)
         result = Replay(examine).node(node, outer)
         return result and result.results
+
+
+class _Damage(NamedTuple):
+    """What a write makes of a variable."""
+
+    variable: Slot
+    before: Array
+    after: Array
+
+
+def _damage(call: LiveCall, node: Node, slots: Sequence[Slot]) -> _Damage | None:
+    """For the first of these variables in which a write would make a finite element a NaN or Inf."""
+    with call.standing_at(node):
+        before = _held(call, slots)
+        call.position += 1
+        after = _held(call, slots)
+    found = (_Damage(slot, before[slot], after[slot]) for slot in before if slot in after)
+    return next((each for each in found if writes.is_damaged(each.before, each.after)), None)
 
 
 def _pending_variables(call: LiveCall, node: Node) -> frozenset[Slot]:

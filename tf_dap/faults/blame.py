@@ -16,7 +16,7 @@ Array: TypeAlias = npt.NDArray[Any]
 
 FINITE: Any = np.int32(2**31 - 1)
 DELIBERATE: Any = np.int32(FINITE - 1)
-"""An Inf that was meant, as a mask's is. Both numbers are above any origin's, so a minimum prefers a real cause."""
+"""A -Inf that was meant, as a mask's is. Both numbers are above any origin's, so a minimum prefers a real cause."""
 
 _MAX_RERUNS = 8
 _SELECTS = frozenset({"Select", "SelectV2"})
@@ -27,15 +27,11 @@ ELEMENTWISE = _SELECTS | frozenset(
     Elu Selu Softplus Sigmoid Tanh Sin Cos Tan Asin Acos Atanh Acosh Xlogy Xdivy FloorMod FloorDiv Sinh Cosh Lgamma
     Digamma Erfinv Inv SqrtGrad RsqrtGrad TanhGrad SigmoidGrad ReluGrad ReciprocalGrad""".split()  # noqa: SIM905
 )
-_SCALING = frozenset(
-    """Mul MulNoNan Div RealDiv DivNoNan MatMul BatchMatMulV2 BatchMatMulV3 Einsum Conv2D Conv3D Square
-    SquaredDifference Pow Exp Log Sqrt""".split()  # noqa: SIM905
-)
 _NEEDING_A_SOUND_MATRIX = ("Cholesky", "Matrix", "LogMatrix", "Lu", "Qr", "Svd", "Eig", "SelfAdjoint")
 
 
 class Blame(NamedTuple):
-    """Each is FINITE where the tensor has no such element. A scalar stands for the whole tensor."""
+    """The origins of a tensor's NaNs and Infs, FINITE where it has none. A scalar stands for the whole tensor."""
 
     nans: Any
     infs: Any
@@ -88,16 +84,14 @@ def joined(blames: Sequence[Blame | None]) -> Blame | None:
 
 
 def through(run: OpRun, output: object, new_origin: Callable[[], int]) -> Blame:
-    """For an output that is not finite."""
+    """Give each bad element of an op's output the origin that it inherits from an input, or else a new one."""
     array = elements(output)
     carried = _aligned(run, array.shape) or _by_rerunning(run, array) or joined(run.blames) or Blame(FINITE, FINITE)
     is_nan = np.isnan(array)
     is_inf = np.isinf(array) & ~is_nan
-    # A NaN can also come of a real Inf. Of a mask's Inf, it is a new fault.
+    # A NaN can also come of a real Inf. Of a mask's, it is a new fault, and so is a +Inf.
     nans = np.where((carried.nans == FINITE) & (carried.infs < DELIBERATE), carried.infs, carried.nans)
-    infs = carried.infs
-    if (infs == DELIBERATE).any():
-        infs = np.where((infs == DELIBERATE) & ~_only_passes(run, array), FINITE, infs)
+    infs = np.where((carried.infs == DELIBERATE) & (array != -np.inf), FINITE, carried.infs)
     new_origin = functools.cache(new_origin)
 
     def settle(is_bad: Array, origins: Array) -> Any:
@@ -110,16 +104,8 @@ def through(run: OpRun, output: object, new_origin: Callable[[], int]) -> Blame:
     return Blame(settle(is_nan, nans), settle(is_inf, infs))
 
 
-def _only_passes(run: OpRun, output: Array) -> Array:
-    """Where an Inf is one that an input had. A mask may be scaled by a temperature, but no upper bound is."""
-    carrying = [value for value, blame in zip(run.values, run.blames, strict=False) if blame]
-    if output.dtype.kind == "c" or any(value is None or value.dtype.kind == "O" for value in carrying):
-        return np.asarray(True)
-    has_low, has_high = (any((elements(value) == inf).any() for value in carrying) for inf in (-np.inf, np.inf))
-    return np.where(output < 0, has_low, has_high and run.op not in _SCALING)
-
-
 def _aligned(run: OpRun, shape: tuple[int, ...]) -> Blame | None:
+    """What reaches each output element, for an op whose elements line up with its inputs'."""
     if run.op in _RESHAPES and (first := run.blames[0]):
         return Blame(*(part.reshape(shape) if part.ndim else part for part in first))
     if run.op not in ELEMENTWISE:

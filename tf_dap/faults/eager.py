@@ -15,9 +15,9 @@ import tensorflow as tf
 from tf_dap.debugger import Debugger, contained
 from tf_dap.engine import variables
 from tf_dap.faults import blame, messages, stages, writes
-from tf_dap.faults import fault as faults
+from tf_dap.faults.exclusions import is_excluded
+from tf_dap.faults.fault import NAN_TITLE
 from tf_dap.faults.memory import Caller, FaultMemory
-from tf_dap.faults.stops import is_echoed
 from tf_dap.graph import ops
 from tf_dap.record.surroundings import frames_between
 from tf_dap.tf_internals import eager_ops, tapes
@@ -98,9 +98,9 @@ class EagerGuard:
         if not targets:
             return
         dtype = variables.describe(next(iter(targets.values()))).dtype
-        is_plain = writes.operand_tells(op.type, dtype)
+        is_plain = writes.is_checkable_by_operand(op.type, dtype)
         given = blame.elements(op.inputs[-1]) if is_plain else None
-        if (given is not None and (np.abs(given) < writes.SAFE_MAGNITUDE).all()) or _is_ours():
+        if (given is not None and (np.abs(given) < np.float32(writes.SAFE_MAGNITUDE)).all()) or _is_ours():
             return
         copies = {at: variables.copy(handle) for at, handle in targets.items()}
         try:
@@ -110,12 +110,15 @@ class EagerGuard:
         for at, handle in targets.items():
             if (old := variables.read(handle)) is not None:
                 before, after = blame.elements(old), blame.elements(variables.read(copies[at]))
-                if writes.is_damaged(before, after) and self._is_news(op, variables.describe(handle), exclusions):
+                if writes.is_damaged(before, after) and self._accept(op, variables.describe(handle), exclusions):
                     text = messages.of_write(f"The eager {op.type} op", before, after, [given])
-                    self._show(faults.NAN_TITLE, text, None)
+                    self._show(NAN_TITLE, text, None)
 
-    def _is_news(self, op: EagerOp, variable: writes.Variable, exclusions: str) -> bool:
-        """Continue accepts the line for the variables that exist by then, as one line often updates a whole model."""
+    def _accept(self, op: EagerOp, variable: writes.Variable, exclusions: str) -> bool:
+        """Note that a write goes through, and return whether that is news which the user should stop for.
+
+        One line often updates a whole model. So it stays quiet while its callers are the same and no variable is made.
+        """
         memory, stack = self._memory, self._user_stack()
         if not stack:
             return False
@@ -125,15 +128,15 @@ class EagerGuard:
         is_quiet = memory.has_accepted(_EAGER_CODE, key) or (was_damaged and memory.has_accepted(_EAGER_CODE, stack[0]))
         memory.accept(_EAGER_CODE, key, label)
         memory.accept(_EAGER_CODE, stack[0], label)
-        return not (is_quiet or faults.is_excluded(exclusions, path, frozenset([line]), [(op.type, op.type)]))
+        return not (is_quiet or is_excluded(exclusions, path, frozenset([line]), [(op.type, op.type)]))
 
     def _show_error(self, op: EagerOp, error: tf.errors.OpError, exclusions: str) -> None:
         stack, found = self._user_stack(), stages.raising(error, op.inputs)
-        if isinstance(error, tf.errors.OutOfRangeError) or is_echoed(self._memory, error) or not stack:
+        if isinstance(error, tf.errors.OutOfRangeError) or self._memory.take_echo(error) or not stack:
             return
-        stage = found[0] if len(found) == 1 else None
+        stage = stages.sole(found)
         path, line = (stage.code.co_filename, stage.line) if stage else stack[0]
-        if not faults.is_excluded(exclusions, path, frozenset([line]), [(op.type, op.type)]):
+        if not is_excluded(exclusions, path, frozenset([line]), [(op.type, op.type)]):
             self._show(type(error).__name__, stages.describe(error, found), stage)
 
     def _user_stack(self) -> Sequence[tuple[str, int]]:

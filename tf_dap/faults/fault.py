@@ -13,10 +13,10 @@ import tensorflow as tf
 
 from tf_dap.engine.target import Activation, Target
 from tf_dap.faults import blame, messages, norms
+from tf_dap.faults.exclusions import is_excluded
 from tf_dap.faults.origins import FROM_OUTSIDE, Cause, Origin
 from tf_dap.faults.writes import Variable
 from tf_dap.graph.definition import Node
-from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.source_map.events import Event, Gradient
 from tf_dap.tf_internals.pipelines import Stage
 
@@ -79,18 +79,6 @@ class Fault:
         return is_excluded(exclusions, *place, nodes)
 
 
-def is_excluded(exclusions: str, path: str, lines: frozenset[int], nodes: Iterable[tuple[str, str]]) -> bool:
-    """Whether a place or an op matches a list of `FILE:LINE`, `LINE`, `op:TYPE` and node names, which may be globs."""
-    for item in filter(None, map(str.strip, re.split(r"[,;]", exclusions))):
-        given, _, number = item.rpartition(":")
-        is_in_file = f"/{path}".replace(os.sep, "/").endswith(f"/{os.path.normcase(given).replace(os.sep, '/')}")
-        if number.isdecimal() and int(number) in lines and (given in ("", "line") or is_in_file):
-            return True
-        if any(Breakpoints({}, frozenset(item.split())).on_node(*node) for node in nodes):
-            return True
-    return False
-
-
 def of_bad_values(reached: Mapping[Origin, set[Variable]], norms_overflowed: Iterable[Origin]) -> list[Fault]:
     """The faults, earliest first. `reached` has each origin that gets to a result or to these variables."""
     found = {origin: _of_origin(origin, variables) for origin, variables in reached.items()}
@@ -99,7 +87,7 @@ def of_bad_values(reached: Mapping[Origin, set[Variable]], norms_overflowed: Ite
 
 
 def _of_origin(origin: Origin, reaches: set[Variable], remark: str = "") -> Fault | None:
-    place = origin.user or _place_of(origin)
+    place = origin.consumer or _place_of(origin)
     if place is None:
         return None
     gradient = gradient_of(*place)

@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 class FaultGuard:
-    """For one call from Python, with the filters that were on when it began."""
+    """Checks one call from Python for faults, with the filters that were on when it began."""
 
     def __init__(self, filters: FaultFilters, stops: FaultStops) -> None:
         self._filters = filters
@@ -57,7 +57,7 @@ class FaultGuard:
             self._count_edits(call)
             found = self._errors(call, outcome) if isinstance(outcome, Failed) else self._halting(call, outcome)
             _log.info("%s: %s, and the faults are %s", call.plan.function.name, outcome, [f.node.name for f in found])
-            for fault in filter(self._stops.wants, found):
+            for fault in self._stops.news_among(found):
                 if stop := self._show(fault, call, can_go_back=isinstance(outcome, Halted) or not outcome.has_begun):
                     self._bad_values.start_over()
                     return stop
@@ -84,11 +84,11 @@ class FaultGuard:
         if isinstance(failed.error, tf.errors.OutOfRangeError) and not (fault and _is_lookup(fault.node)):
             return ()
         if not fault:
-            self._stops.warn(f"Could not find the op behind this {type(failed.error).__name__}: {failed.error.message}")
+            self._stops.warn_untraced(failed.error)
             return ()
         if "Iterator" in fault.node.op or ops.is_pipeline(fault.node.op):
             found = stages.raising(failed.error, map(call.peek, range(call.plan.definition.argument_count)))
-            fault.stage = found[0] if len(found) == 1 else None
+            fault.stage = stages.sole(found)
             fault.describe = lambda: stages.describe(failed.error, found)
         return [fault]
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Hashable
 from typing import NamedTuple
 
+import tensorflow as tf
+
+from tf_dap.faults import messages
 from tf_dap.faults.fault import Fault
 from tf_dap.faults.writes import Variable
 
@@ -17,17 +21,29 @@ class Caller(NamedTuple):
 
 
 class FaultMemory:
-    """One for the process. Any thread may add to it."""
+    """The accepted faults of the process, and the variables that they have damaged. Any thread may add to it."""
 
     def __init__(self) -> None:
         self._accepted: dict[tuple[Caller, Hashable], str] = {}
         self.damaged: set[Variable] = set()
         """The variables that hold a NaN or Inf of which the user knows."""
-        self.last_error = ""
+        self._echoes: collections.deque[str] = collections.deque(maxlen=100)
         self.has_checked = False
 
     def clear(self) -> None:
         self._accepted, self.damaged = {}, set()
+        self._echoes.clear()
+
+    def expect_echo(self, error: tf.errors.OpError) -> None:
+        """An error in a tf.data function comes up again at the op that reads the dataset."""
+        self._echoes.append(messages.kernel_message(error).partition("\n")[0])
+
+    def take_echo(self, error: tf.errors.OpError) -> bool:
+        """Whether this is such an error, which has had its stop."""
+        echo = next((text for text in list(self._echoes) if text in error.message), None)
+        if echo is not None:
+            self._echoes.remove(echo)
+        return echo is not None
 
     def accept(self, caller: Caller, key: Hashable, label: str) -> None:
         self._accepted[caller, key] = label
@@ -45,6 +61,8 @@ class FaultMemory:
     def note_damage(self, fault: Fault) -> None:
         """The fault is going through."""
         self.damaged |= fault.reaches
+        if fault.origin:
+            fault.origin.is_accepted = True
         if fault.origin and fault.origin.variable:
             self.damaged.add(fault.origin.variable)
 

@@ -33,7 +33,7 @@ def of_origin(origin: Origin, activation: Activation, node: Node, gradient: Grad
     first = element_text(array, index)
     if origin.cause in origins.FROM_OUTSIDE:
         source = {
-            Cause.BATCH: f"The forward pass saved {first} in {name}."
+            Cause.INPUT: f"The forward pass saved {first} in {name}."
             if gradient
             else f"The bad value came in with the batch: the input {name} has {first}.",
             Cause.CONSTANT: f"The constant {name} has {first}.",
@@ -42,7 +42,7 @@ def of_origin(origin: Origin, activation: Activation, node: Node, gradient: Grad
         return "\n".join([f"{source} {op} takes it.", *inputs])
     summary = {
         Cause.OP: f"{op} made {first} from finite inputs.",
-        Cause.MASK: f"{op} turned an Inf, such as a mask's or a constant's, into {first}.",
+        Cause.MASK: f"{op} turned a -inf that was meant, such as a mask's, into {first}.",
         Cause.UNTRACED: f"{op} gave {first}. Its inputs are gone, so the cause may lie earlier.",
     }[origin.cause]
     if node.op in blame.ELEMENTWISE:
@@ -63,7 +63,7 @@ def of_write(op: str, before: Array, after: Array, operands: Sequence[Array | No
 
 
 def of_error(error: tf.errors.OpError, activation: Activation, node: Node, gradient: Gradient | None) -> str:
-    return "\n".join([f"{_op_text(node, gradient)} failed: {kernels_words(error)}", *_inputs_text(activation, node)])
+    return "\n".join([f"{_op_text(node, gradient)} failed: {kernel_message(error)}", *_inputs_text(activation, node)])
 
 
 def of_index(activation: Activation, node: Node, problem: str) -> str:
@@ -71,7 +71,7 @@ def of_index(activation: Activation, node: Node, problem: str) -> str:
     return "\n".join([summary, *_inputs_text(activation, node)])
 
 
-def kernels_words(error: tf.errors.OpError) -> str:
+def kernel_message(error: tf.errors.OpError) -> str:
     """An error's message without the names of functions and nodes."""
     return re.sub(r"\{\{function_node \S+\}\} |\s*(\[\[\{\{node |\[Op:).*", "", error.message, flags=re.DOTALL)
 

@@ -22,7 +22,7 @@ OVERFLOWING = _SUMS | {"Square", "SquaredDifference", "Mul", "Pow"}
 
 
 def divided_by(plan: Plan) -> list[Slot]:
-    """The sums under those roots."""
+    """The sums by whose roots the function divides."""
     return plan.function.cached((plan, "norms"), lambda: [slot for slot in _find(plan.definition) if slot in plan.used])
 
 

@@ -6,7 +6,8 @@ import contextlib
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Container, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -35,12 +36,12 @@ class Cause(enum.Enum):
     MASK = enum.auto()  # from an Inf that was meant
     WRITE = enum.auto()  # in the variable, from operands that were no fault
     UNTRACED = enum.auto()  # the op's inputs are gone
-    BATCH = enum.auto()
+    INPUT = enum.auto()
     CONSTANT = enum.auto()
     VARIABLE = enum.auto()
 
 
-FROM_OUTSIDE = frozenset({Cause.BATCH, Cause.CONSTANT, Cause.VARIABLE})
+FROM_OUTSIDE = frozenset({Cause.INPUT, Cause.CONSTANT, Cause.VARIABLE})
 
 
 @dataclasses.dataclass(eq=False)
@@ -51,10 +52,11 @@ class Origin:
     cause: Cause
     activation: Activation
     slot: Slot
-    user: tuple[Activation, Node] | None = None  # the write, or the op that a value from outside came through
+    consumer: tuple[Activation, Node] | None = None  # the write, or the op that a value from outside came through
     variable: Variable | None = None  # that held them
-    may_be_mask: bool = False  # they are -Infs of an input, which is no fault if they only pass through
+    may_be_mask: bool = False  # they are Infs from outside, which are no fault where they only give a mask's -Inf
     stored: tuple[Array, Array] | None = None  # the variable before and after the write
+    is_accepted: bool = False
 
 
 class Origins:
@@ -67,8 +69,9 @@ class Origins:
         self._look_inside = look_inside
         self._damaged = damaged
         self.found: list[Origin] = []
+        self._latest: dict[Hashable, Origin] = {}
         self._by_slot: dict[tuple[Activation, Slot], Blame | None] = {}
-        self._by_tensor: dict[int, tuple[object, Blame]] = {}
+        self._by_tensor: dict[int, tuple[weakref.ref[object], Blame]] = {}
         self._by_variable: dict[Variable, int] = {}
         self._constants: set[tuple[Activation, Slot]] = set()
 
@@ -89,9 +92,15 @@ class Origins:
             found += origins
         return found
 
-    def stored_by(self, activation: Activation, node: Node) -> list[Origin]:
-        """The origins of what a write is given."""
-        found = self.at(activation, writes.operands(activation.plan.definition, node))
+    def stored_by(self, activation: Activation, node: Node, is_damaging: Callable[[], bool]) -> list[Origin]:
+        """The origins of what a write is given. An Inf from outside may only replace one, as in a running minimum."""
+        slots = writes.operands(activation.plan.definition, node)
+        in_nans = {int(n) for slot in slots if (own := self.blame(activation, slot)) for n in np.unique(own.nans)}
+        found = self.at(activation, slots)
+        doubtful = {each for each in found if each.may_be_mask and each.cause is not Cause.INPUT}
+        doubtful = {each for each in doubtful if each.number not in in_nans}
+        if doubtful and not is_damaging():
+            found = [each for each in found if each not in doubtful]
         return [self._through(origin, activation, node) for origin in found]
 
     def note_stored(self, variable: Variable, origin: Origin) -> None:
@@ -99,8 +108,22 @@ class Origins:
         self._by_variable.setdefault(variable, origin.number)
 
     def new(self, cause: Cause, activation: Activation, slot: Slot) -> Origin:
-        self.found.append(Origin(len(self.found), cause, activation.snapshot(), slot))
-        return self.found[-1]
+        return self._add(Origin(0, cause, activation.snapshot(), slot))
+
+    def _add(self, origin: Origin) -> Origin:
+        """An accepted one also stands for its like in later passes of a loop, whose tensors need not then be kept."""
+        key = (
+            origin.activation.plan,
+            origin.slot,
+            origin.cause,
+            origin.may_be_mask,
+            origin.consumer and origin.consumer[1],
+        )
+        if (like := self._latest.get(key)) and like.is_accepted:
+            return like
+        origin.number, origin.is_accepted, self._latest[key] = len(self.found), False, origin
+        self.found.append(origin)
+        return origin
 
     def examine(self, activation: Activation, nodes: Iterable[Node], on_write: Callable[[Node], None]) -> None:
         """Go through some nodes in order. Only the outputs that need no computing are looked at."""
@@ -131,7 +154,7 @@ class Origins:
     def hand_on(self, activation: Activation, slot: Slot, tensor: object) -> None:
         """Note that a tensor which has left an activation is that slot's. A later call, too, will know a mask."""
         if found := self.blame(activation, slot):
-            self._by_tensor[id(tensor)] = tensor, found
+            self._remember(tensor, found)
             if isinstance(tensor, tf.Tensor) and not found.origins():
                 vars(tensor)[_IS_MASK] = True
 
@@ -150,12 +173,18 @@ class Origins:
     def _note(self, activation: Activation, slot: Slot, found: Blame | None) -> None:
         self._by_slot[activation, slot] = found
         if found and (tensor := activation.peek(slot)) is not None:
-            self._by_tensor[id(tensor)] = tensor, found
+            self._remember(tensor, found)
+
+    def _remember(self, tensor: object, found: Blame) -> None:
+        if isinstance(tensor, tf.Tensor):
+            known, key = self._by_tensor, id(tensor)
+            known[key] = weakref.ref(tensor, lambda _: known.pop(key, None)), found
 
     def _known(self, tensor: object) -> Blame | None:
         return self._by_tensor.get(id(tensor), (None, None))[1]
 
     def _taken_by(self, found: Blame, activation: Activation, node: Node) -> Blame:
+        """An output's blame, with each value from outside put down to this op if it is the first to carry it."""
         if node.op.startswith(_VARIABLE_READS) or node.op == "Identity" or not node.inputs:
             return found
         for number in found.origins():
@@ -167,10 +196,11 @@ class Origins:
         """Each first op that a value from outside gets through is an origin of its own, since some lead nowhere."""
         if origin.cause not in FROM_OUTSIDE or node not in activation.plan.scopes or node.op.startswith(_BATCHES):
             return origin
-        if origin.user and (_has_line(*origin.user) or not _has_line(activation, node)):
+        if origin.consumer and (_has_line(*origin.consumer) or not _has_line(activation, node)):
             return origin
-        self.found.append(dataclasses.replace(origin, number=len(self.found), user=(activation.snapshot(), node)))
-        return self.found[-1]
+        taken = self._add(dataclasses.replace(origin, consumer=(activation.snapshot(), node)))
+        origin.is_accepted |= taken.is_accepted
+        return taken
 
     def _is_constant(self, activation: Activation, slot: Slot) -> bool:
         return activation.plan.definition.is_constant(slot) or (activation, slot) in self._constants
@@ -188,7 +218,7 @@ class Origins:
             return earlier
         if activation.plan.name_of(slot) in activation.plan.function.trace.constants:
             return self._from_outside(Cause.CONSTANT, activation, slot, inf_is_meant=True)
-        return self._from_outside(Cause.BATCH, activation, slot, inf_is_meant=_is_mask(tensor))
+        return self._from_outside(Cause.INPUT, activation, slot, inf_is_meant=_is_mask(tensor))
 
     def _from_caller(self, activation: Activation) -> Blame | None:
         parent, via = activation.parent, activation.via
@@ -204,13 +234,11 @@ class Origins:
     ) -> Blame:
         @functools.cache
         def origin(may_be_mask: bool = False) -> int:
-            made = self.new(cause, activation, slot)
-            made.variable, made.may_be_mask = variable, may_be_mask
-            return made.number
+            return self._add(Origin(0, cause, activation.snapshot(), slot, None, variable, may_be_mask)).number
 
         if inf_is_meant:
-            return blame.of_source(activation.value(slot), origin, lambda: DELIBERATE, lambda: DELIBERATE)
-        return blame.of_source(activation.value(slot), origin, lambda: origin(cause is Cause.BATCH), origin)
+            return blame.of_source(activation.value(slot), origin, lambda: DELIBERATE, lambda: origin(True))
+        return blame.of_source(activation.value(slot), origin, lambda: origin(cause is Cause.INPUT), origin)
 
     def _of_output(self, activation: Activation, node: Node, slot: Slot, inputs: list[Blame | None]) -> Blame | None:
         definition, tensor = activation.plan.definition, activation.peek(slot)
@@ -220,11 +248,11 @@ class Origins:
             return None
         if known := self._known(tensor):
             return known
+        if node.op == "Neg" and (activation, slot) in self._constants and _is_mask(tensor):  # `-tf.constant(np.inf)`
+            return blame.of_source(tensor, *[lambda: DELIBERATE] * 3)
         if not any(inputs) and (found := self._of_source(activation, node, slot, tensor)):
             return found
         has_mask = any(found and (found.infs == DELIBERATE).any() for found in inputs)
-        if has_mask and (activation, slot) in self._constants and not np.isnan(blame.elements(tensor)).any():
-            return blame.joined(inputs)  # such as `-tf.constant(np.inf)`
         cause = Cause.UNTRACED if _has_lost_inputs(activation, node) else Cause.MASK if has_mask else Cause.OP
         values = [array_of(activation, each) if any(inputs) else None for each in node.operands]
         run = blame.OpRun(node.op, inputs, values, functools.partial(_rerun, activation, node, slot))
@@ -241,7 +269,7 @@ class Origins:
         if (node.bodies or node.op.startswith(_CARRIERS)) and (earlier := self._earliest()):
             return earlier
         if node.op.startswith(_BATCHES):
-            return self._from_outside(Cause.BATCH, activation, slot, inf_is_meant=_is_mask(tensor))
+            return self._from_outside(Cause.INPUT, activation, slot, inf_is_meant=_is_mask(tensor))
         array = blame.elements(tensor)
         is_constant_mask = (activation, slot) in self._constants and (np.isfinite(array) | (array == -np.inf)).all()
         if is_constant_mask and not node.op.startswith(_DIVISIONS):  # `log(mask)`, or -1e9 cast to float16
@@ -249,6 +277,7 @@ class Origins:
         return None
 
     def _examine_inside(self, activation: Activation, node: Node, inputs: list[Blame | None]) -> bool:
+        """Follow the bad elements through a branch, loop or call. False if that is not needed or not possible."""
         plan = activation.plan
         used = [slot for slot in node.outputs if slot in plan.used]
         held = (tensor for slot in used if (tensor := activation.peek(slot)) is not None)

@@ -17,7 +17,7 @@ from tf_dap.sessions.probes import Probe, Purpose
 from tf_dap.source_map.breakpoints import FaultFilters
 
 
-class SessionWatch:
+class SessionGuard:
     """The fault filters for one run."""
 
     def __init__(self, filters: FaultFilters, stops: FaultStops) -> None:
@@ -45,11 +45,11 @@ class SessionWatch:
             reached = {origin: set[Variable]() for origin in self._origins.returned(activation, results)}
             stores = plan.function.cached("stores", lambda: _stores(plan))
             for node in sorted({node for slot in slots for node in stores.get(slot, ())}, key=plan.index.__getitem__):
-                for origin in self._origins.stored_by(activation, node):
+                for origin in self._origins.stored_by(activation, node, is_damaging=lambda: False):
                     targets = writes.handles(plan.definition, node)
                     reached.setdefault(origin, set()).update(writes.variable_behind(activation, t) for t in targets)
             norm_origins = self._origins.at(activation, set(norms.divided_by(plan)).intersection(slots))
-            for fault in filter(self._stops.wants, faults.of_bad_values(reached, norm_origins)):
+            for fault in self._stops.news_among(faults.of_bad_values(reached, norm_origins)):
                 self._stop_at(fault)
 
     def failed(self, error: tf.errors.OpError, activations: list[ProbedActivation]) -> None:
@@ -59,10 +59,11 @@ class SessionWatch:
             names = faults.failed_node_names(error.message)
             named = [(s, node) for s in reversed(activations) for node in s.plan.live if faults.is_named(node, names)]
             if not named:
-                self._stops.warn(f"Could not find the op behind this {type(error).__name__}: {error.message}")
+                self._stops.warn_untraced(error)
                 return
             activation, node = max(named, key=lambda place: len(place[1].name))
-            if self._stops.wants(fault := faults.of_error(error, activation, _first_user(activation.plan, node))):
+            fault = faults.of_error(error, activation, _first_consumer(activation.plan, node))
+            if self._stops.is_news(fault):
                 self._stop_at(fault)
 
     def _stop_at(self, fault: Fault) -> None:
@@ -80,7 +81,7 @@ def _stores(plan: Plan) -> dict[Slot, list[Node]]:
     return found
 
 
-def _first_user(plan: Plan, node: Node) -> Node:
+def _first_consumer(plan: Plan, node: Node) -> Node:
     """The op to blame. For a variable's read, which belongs to the line that made it, that is its first user."""
     if node.op != "Identity" or plan.definition.references.isdisjoint(node.inputs):
         return node

@@ -39,10 +39,15 @@ def raising(error: tf.errors.OpError, sources: Iterable[object]) -> list[Stage]:
     return [*{(each.code, each.line): each for each in stages.values() if kind and re.search(kind, each.name)}.values()]
 
 
+def sole(stages: list[Stage]) -> Stage | None:
+    """The stage to stop at. Of several, any might be the wrong one."""
+    return stages[0] if len(stages) == 1 else None
+
+
 def describe(error: tf.errors.OpError, stages: list[Stage]) -> str:
     """For a stop at the stage if there is only one, and else at the line that reads the dataset."""
-    if len(stages) == 1:
-        return f"The tf.data stage that this line made has failed: {messages.kernels_words(error)}"
+    if sole(stages):
+        return f"The tf.data stage that this line made has failed: {messages.kernel_message(error)}"
     places = " or ".join(f"{os.path.basename(stage.code.co_filename)}:{stage.line}" for stage in stages)
     where = f", in the stage made at {places}" if stages else ""
-    return f"Reading the dataset has failed{where}: {messages.kernels_words(error)}"
+    return f"Reading the dataset has failed{where}: {messages.kernel_message(error)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import tensorflow as tf
 
@@ -11,7 +11,7 @@ from tf_dap.debugger import Debugger, contained
 from tf_dap.engine import variables
 from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.target import Activation, Target
-from tf_dap.faults import messages, writes
+from tf_dap.faults import writes
 from tf_dap.faults.fault import Fault
 from tf_dap.faults.memory import Caller, FaultMemory
 
@@ -31,45 +31,52 @@ class FaultStops:
     def contained(self) -> contextlib.AbstractContextManager[None]:
         return contained(self._debugger, "checking for faults, so some may be missed")
 
-    def wants(self, fault: Fault) -> bool:
-        """Whether to stop. A fault that is met again after its stop, with nothing edited, has been accepted."""
-        filters, memory = self._debugger.breakpoints().faults, self.memory
-        is_on = filters.nan if fault.origin else filters.op_errors
-        is_excluded = fault.is_excluded(filters.nan_exclusions if fault.origin else filters.op_error_exclusions)
-        was_shown = self._shown.get(fault.key()) == self.edit_count
-        if fault.error:
-            is_echo = "Iterator" in fault.node.op and is_echoed(memory, fault.error)
-            return is_on and not (is_excluded or is_echo or was_shown)
-        if not is_on:
+    def news_among(self, faults: Iterable[Fault]) -> Iterator[Fault]:
+        """The faults to stop for, one at a time. The others are let through, which may quieten later ones."""
+        for fault in faults:
+            if self.is_news(fault):
+                yield fault
+            else:
+                self._let_through(fault)
+
+    def is_news(self, fault: Fault) -> bool:
+        filters = self._debugger.breakpoints().faults
+        if not (filters.nan if fault.origin else filters.op_errors) or self._is_accepted(fault):
             return False
-        caller = _caller_of(fault.activation)
-        if not (was_shown or is_excluded or memory.is_quiet(fault, caller)):
-            return True
-        if was_shown or is_excluded:
-            memory.accept(caller, fault.key(), fault.label())
-        memory.note_damage(fault)
-        return False
+        if fault.error:
+            return not ("Iterator" in fault.node.op and self.memory.take_echo(fault.error))
+        return not self.memory.is_quiet(fault, _caller_of(fault.activation))
+
+    def _is_accepted(self, fault: Fault) -> bool:
+        """Whether the user has excluded it, or has continued from its stop with nothing edited."""
+        filters = self._debugger.breakpoints().faults
+        was_shown = self._shown.get(fault.key()) == self.edit_count
+        return was_shown or fault.is_excluded(filters.nan_exclusions if fault.origin else filters.op_error_exclusions)
+
+    def _let_through(self, fault: Fault) -> None:
+        if not fault.error:
+            if self._is_accepted(fault):
+                self.memory.accept(_caller_of(fault.activation), fault.key(), fault.label())
+            self.memory.note_damage(fault)
 
     def show_as_it_was(self, fault: Fault) -> None:
         """Stop at a fault in a part of the graph that has already run, where nothing can be repaired."""
         target, node = fault.place()
         with fault.activation.standing_at(fault.node), target.activation.standing_at(node):
             self.show(fault, target)
-        self.wants(fault)
+        self._let_through(fault)
 
     def show(self, fault: Fault, target: Target) -> None:
         self._shown[fault.key()] = self.edit_count
-        if fault.error:
-            self.memory.last_error = messages.kernels_words(fault.error).partition("\n")[0]
+        if fault.error and isinstance(fault.activation, LiveCall) and fault.activation.as_pipeline:
+            self.memory.expect_echo(fault.error)
         self._show(fault, target)
+
+    def warn_untraced(self, error: tf.errors.OpError) -> None:
+        self.warn(f"Could not find the op behind this {type(error).__name__}: {error.message}")
 
     def warn(self, message: str) -> None:
         self._debugger.alert(message)
-
-
-def is_echoed(memory: FaultMemory, error: tf.errors.OpError) -> bool:
-    """An error in a tf.data function comes up again at the op that reads the dataset."""
-    return bool(memory.last_error) and memory.last_error in error.message
 
 
 def _caller_of(activation: Activation) -> Caller:

@@ -30,7 +30,7 @@ def can_be_nan(dtype: int | tf.DType) -> bool:
     return bool(kind.is_complex or (kind.is_floating and kind.size > 1))
 
 
-def operand_tells(op: str, dtype: int | tf.DType) -> bool:
+def is_checkable_by_operand(op: str, dtype: int | tf.DType) -> bool:
     """Whether a write keeps a variable finite if its operand is below SAFE_MAGNITUDE, and not if that is not finite."""
     plain = op.removeprefix("Resource").removesuffix("VariableOp")
     return plain in _COPYING or (plain in _ADDING and tf.as_dtype(dtype) != tf.float16)
@@ -44,7 +44,7 @@ def operands(definition: Definition, node: Node) -> list[Slot]:
 
 def is_opaque(definition: Definition, node: Node) -> bool:
     """Whether only the variable itself shows what a write has stored, as with a fused optimizer op."""
-    return not all(operand_tells(node.op, definition.dtypes[slot]) for slot in operands(definition, node))
+    return not all(is_checkable_by_operand(node.op, definition.dtypes[slot]) for slot in operands(definition, node))
 
 
 def is_damaged(before: npt.NDArray[np.generic], after: npt.NDArray[np.generic]) -> bool:

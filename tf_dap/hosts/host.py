@@ -117,10 +117,10 @@ class Host(SteppingDebugger, abc.ABC):
         self._set_faults(filters)
 
     def _set_faults(self, filters: FaultFilters, is_ticked_again: bool = False) -> None:
-        is_turned_on = any(new and not old for new, old in zip(filters[:2], self.fault_filters[:2], strict=True))
-        self.fault_filters = filters
+        earlier, self.fault_filters = self.fault_filters, filters
+        stops_for_more = any(new != old and new is not False for new, old in zip(filters, earlier, strict=True))
         if self.services:
-            self.services.on_faults_changed(starts_afresh=is_turned_on or is_ticked_again)
+            self.services.on_faults_changed(starts_afresh=stops_for_more or is_ticked_again)
 
     def at_exit(self, conclude: Callable[[], None]) -> None:
         """Call `conclude` at the end, while the user can still be told something. It may be called twice."""

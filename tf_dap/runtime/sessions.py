@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tf_dap.breakpoints.tracker import StatusTracker
 from tf_dap.debugger import contained
-from tf_dap.faults.sessions import SessionWatch
+from tf_dap.faults.sessions import SessionGuard
 from tf_dap.frames.observer import CallObserver
 from tf_dap.graph.functions import Function, Library
 from tf_dap.hosts.host import Host
@@ -151,7 +151,7 @@ class Sessions:
         if armed.lines or armed.names or armed.faults or state.tensor_filters or observer.step():
             with self._calls.unheard():
                 if run := self._plan(session, state, request, observer):
-                    watch = SessionWatch(armed.faults, self._calls.fault_stops(observer)) if armed.faults else None
+                    watch = SessionGuard(armed.faults, self._calls.fault_stops(observer)) if armed.faults else None
                     start = functools.partial(self._calls.workers.start, "Session.run")
                     try:
                         return run.run(session, request, observer, start, watch, number)

@@ -46,7 +46,7 @@ def results_of(name: str, graph: Any) -> Results:
 
 
 def given_to_the_program(kind: Results, results: Sequence[T]) -> Sequence[T]:
-    """Of the results of the function that this thread is calling."""
+    """Those results of the function that this thread is calling which the tape neither keeps nor drops."""
     if (watched := _running.watched) and len(kind.inputs) == len(results):
         return [result for result, at in zip(results, kind.inputs, strict=True) if at >= len(watched) or watched[at]]
     return results[: kind.own_count]

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from _pydevd_bundle import pydevd_frame_utils
+from _pydevd_bundle import pydevd_comm, pydevd_frame_utils
 
 from tf_dap import patches
 from tf_dap.frames.shadow import FaultText
@@ -49,4 +49,12 @@ def install() -> None:
             )
         return frames
 
+    def describe_once(describe: Callable[..., Any], *args: object) -> object:
+        """pydevd ends the stack trace with the description again, and VS Code shows both."""
+        response = describe(*args)
+        if any(response.body.description == fault.whole() for fault in list(_shown.values())):
+            response.body.details.stackTrace = None
+        return response
+
+    patches.wrap(pydevd_comm, "build_exception_info_response", describe_once)
     patches.wrap(pydevd_frame_utils, "create_frames_list_from_frame", list_frames_with_fault)

@@ -27,7 +27,7 @@ NAMES = {
         *("internal_get_variable_json", "internal_change_variable_json", "internal_set_expression_json"),
     ],
     "_pydevd_bundle.pydevd_breakpoints": ["LineBreakpoint.handle_hit_condition"],
-    "_pydevd_bundle.pydevd_comm": ["_evaluate_response_return_exception"],
+    "_pydevd_bundle.pydevd_comm": ["_evaluate_response_return_exception", "build_exception_info_response"],
     "_pydevd_bundle.pydevd_constants": ["PYDEVD_USE_SYS_MONITORING", "get_global_debugger"],
     "_pydevd_bundle.pydevd_frame_utils": ["create_frames_list_from_frame"],
     "_pydevd_bundle.pydevd_net_command": ["NetCommand"],

@@ -61,12 +61,20 @@ class ReportingHost(TerminalHost):
     def _write(self, text: str, frame: Frame) -> Path:
         """The text comes first, since a disk that is nearly full may still have room for it."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        names = (f"report-{number}" if number > 1 else "report" for number in itertools.count(1))
-        stem = next(self._folder / name for name in names if not (self._folder / f"{name}.txt").exists())
+        stem = self._claim_a_name()
         with atomic_file.replacing(stem.with_suffix(".txt")) as file:
             file.write(text.encode(errors="backslashreplace"))
         with atomic_file.replacing(stem.with_suffix(".npz")) as file:
             _write_arrays(file, (pair for name, value in _names(frame) for pair in _flattened(name, value)))
+        return stem
+
+    def _claim_a_name(self) -> Path:
+        """Workers that share the folder often meet one fault at the same moment."""
+        for number in itertools.count(1):
+            stem = self._folder / (f"report-{number}" if number > 1 else "report")
+            with contextlib.suppress(FileExistsError):
+                stem.with_suffix(".txt").touch(exist_ok=False)
+                break
         return stem
 
     def _text(self, top: Frame, fault: FaultText) -> str:
