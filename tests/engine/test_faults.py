@@ -196,6 +196,59 @@ def test_a_repair_accepts_nothing_and_one_that_fails_stops_again(run, jit, call)
     assert (outcome.stops, outcome.result) == ([-1, -9, -4], 3)
 
 
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("repair", ["x = x + 3", "shift.assign(0.0)"])
+def test_a_repair_reaches_all_that_the_line_computes(run, repair, jit):
+    state = "v, shift = tf.Variable([0.0, 0.0]), tf.Variable(3.0)"
+    source = in_step("v.assign_add(tf.sqrt(tf.square(x - shift) * (x - shift)))  # @fault", jit, state)
+    outcome = run(source, on_stop=lambda stop: stop.run(repair))
+    assert (len(outcome.stops), outcome.result) == (1, pytest.approx([1, 8**0.5]))
+
+
+def test_one_fault_under_an_eager_tape_stops_once(run):
+    source = """
+        x = tf.Variable(-1.0)
+
+        @tf.function
+        def root():
+            return tf.sqrt(x) * x  # @fault
+
+        with tf.GradientTape() as tape:
+            y = root()
+        tape.gradient(y, x)
+    """
+    assert run(source).stops == ["fault"]
+
+
+def test_an_overflow_in_a_returned_gradient_is_left_to_loss_scaling(run):
+    source = """
+        import keras
+        w, optimizer = keras.Variable(1.0), keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD())
+
+        @tf.function
+        def gradient():
+            with tf.GradientTape() as tape:
+                loss = optimizer.scale_loss(tf.cast(tf.cast(w, tf.float16) * 8, tf.float32))
+            return tape.gradient(loss, w)
+
+        result = gradient()
+        optimizer.apply([result], [w])
+    """
+    outcome = run(source)
+    assert (outcome.stops, outcome.result) == ([], float("inf"))
+
+
+@pytest.mark.parametrize(("ending", "stops"), [("", ["fault"]), (".ignore_errors()", [])])
+def test_elements_that_fail_ahead_give_one_stop_and_ignored_ones_none(run, ending, stops):
+    source = f"""
+        def pick(n):
+            return tf.gather([1, 2], n)  # @fault
+
+        list(tf.data.Dataset.range(9).map(pick, num_parallel_calls=4){ending})
+    """
+    assert run(source, op_errors=True).stops == stops
+
+
 def test_a_fault_stop_steps_and_takes_new_breakpoints(run):
     body = """
         logs = tf.math.log(x - 1)  # @fault
@@ -303,6 +356,8 @@ def test_a_dataset_stage_that_fails_stops_at_the_line_that_made_it(run, stage, r
         "y = tf.gather(table * 1, [i - 1], axis=-1)  # @fault",
         "y = (table + 0)[..., None, i - 1]  # @fault",
         "y = tf.gather_nd(table + 0, [[i, 0]])  # @fault",
+        "y = tf.math.unsorted_segment_sum([1.0, 2.0], [-1, i], 3)  # @fault",
+        "y = tf.TensorArray(tf.float32, 3).unstack(table).read(i)  # @fault",
         "y = tf.tensor_scatter_nd_add(table, [[i, 0]], [1.0])  # @fault",
         "y = 0.0\n            for k in tf.range(i + 1):\n                y += table[k, 0]  # @fault",
     ],
@@ -323,7 +378,7 @@ def test_an_index_that_xla_would_clamp_stops_once(engine, run, program, lookup, 
     """
     outcome = run(source, op_errors=True, on_stop=lambda stop: (stop.mark, stop["i"], stop.fault))
     ((mark, index, text),) = outcome.stops
-    assert (mark, index, "for a size of" in text) == ("fault", 3, True)
+    assert (mark, index, "is given the index" in text) == ("fault", 3, True)
     assert outcome.result == engine.plain(program(source, imports=IMPORTS)).result
 
 

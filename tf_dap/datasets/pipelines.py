@@ -112,8 +112,11 @@ class Pipelines:
         if not (recipe := pipelines.recipe_of(dataset)):
             return dataset
         functions = list(recipes.functions_in(recipe, self._library))
+        forgiven = set(recipes.functions_before_ignore_errors(recipe, self._library))
         for function in functions:
             self._on_start(function, self.wants(function))
+            for each in (function, *function.pipelines):
+                each.errors_are_ignored = function in forgiven
         if self._debugger.is_evaluating() or not any(map(self.wants, functions)):
             return dataset
         state, breakpoints = IteratorState(), self._debugger.breakpoints()

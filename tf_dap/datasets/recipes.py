@@ -15,12 +15,22 @@ from tf_dap.tf_internals.pipelines import Recipe
 
 def functions_in(recipe: Recipe, library: Library) -> Iterator[Function]:
     """The functions of the whole pipeline."""
-    todo, seen = [recipe], set()
+    names = (pipelines.function_name(value) for stage in _stages(recipe) for value in _flat(stage))
+    return (library[name] for name in names if name)
+
+
+def functions_before_ignore_errors(recipe: Recipe, library: Library) -> Iterator[Function]:
+    for stage in _stages(recipe):
+        if "ignore_errors" in stage.make.__name__:
+            yield from functions_in(stage, library)
+
+
+def _stages(last: Recipe) -> Iterator[Recipe]:
+    todo, seen = [last], set()
     while todo:
-        for value in _flat(todo.pop()):
-            if name := pipelines.function_name(value):
-                yield library[name]
-            elif (inner := pipelines.recipe_of(value)) and id(inner) not in seen:
+        yield (stage := todo.pop())
+        for inner in filter(None, map(pipelines.recipe_of, _flat(stage))):
+            if id(inner) not in seen:
                 seen.add(id(inner))
                 todo.append(inner)
 

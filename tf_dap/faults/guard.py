@@ -12,6 +12,7 @@ from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.plan import Plan
 from tf_dap.engine.protocols import FaultStop
 from tf_dap.engine.segment import Failed, Halted
+from tf_dap.engine.target import Activation
 from tf_dap.faults import indices, investigation, norms, stages
 from tf_dap.faults.bad_values import BadValues
 from tf_dap.faults.checks import ALL_FINITE, NOTHING_FAILS
@@ -75,7 +76,7 @@ class FaultGuard:
         return [*indices.out_of_range(call, halted), *bad_values]
 
     def _errors(self, call: LiveCall, failed: Failed) -> Sequence[Fault]:
-        if not self._filters.op_errors:
+        if not self._filters.op_errors or (call.as_pipeline and _root(call).plan.function.errors_are_ignored):
             return ()
         fault = None if failed.has_begun else investigation.failing_op(call, failed.until)
         fault = fault or investigation.named_op(call, failed.until, failed.error)
@@ -104,9 +105,24 @@ class FaultGuard:
             self._stops.show_as_it_was(fault)
             return None
         fault.describe()  # while the tensors that were examined are still at hand
-        return FaultStop(
-            activation, activation.plan.index[node], lambda live: self._stops.show(fault, live.target_at(node))
-        )
+        position = _start_of_line(activation, node)
+        return FaultStop(activation, position, lambda live: self._stops.show(fault, live.target_at(node)))
+
+
+def _start_of_line(activation: Activation, node: Node) -> int:
+    """How far a stop for an op can go back on its line, so that a repair reaches all that the line computes."""
+    assert isinstance(activation, LiveCall)
+    plan, sources, position = activation.plan, activation.sources, activation.plan.index[node]
+    while plan.sites[node] and position > sources.committed:
+        step = plan.steps[position - 1]
+        if not isinstance(step, Node) or plan.sites.get(step) is not plan.sites[node] or step in sources.cannot_rerun:
+            break
+        position -= 1
+    return position
+
+
+def _root(call: LiveCall) -> LiveCall:
+    return _root(call.parent) if call.parent else call
 
 
 def _runs_indexing_xla(node: Node, plan: Plan) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,12 +19,13 @@ from tf_dap.faults import messages
 from tf_dap.faults.fault import Fault
 from tf_dap.faults.investigation import Replay
 from tf_dap.graph.definition import Definition, Node
-from tf_dap.graph.writer import BOOL, INT64, RESOURCE, FunctionWriter
+from tf_dap.graph.writer import BOOL, INT32, INT64, RESOURCE, VARIANT, FunctionWriter
 from tf_dap.source_map.snapshots import NotAvailable
 
 TITLE = "Index out of range"
 _SCATTERS = ("Update", "Add", "Sub", "Mul", "Div", "Min", "Max")
 _ALONG_ONE_AXIS = frozenset({"Gather", "GatherV2", "ResourceGather", *(f"ResourceScatter{how}" for how in _SCATTERS)})
+_ON_LISTS = frozenset({"TensorListGetItem", "TensorListSetItem"})
 _ALONG_LEADING_AXES = frozenset(
     {"GatherNd", "ResourceGatherNd"}
     | {f"{kind}{how}" for kind in ("TensorScatter", "ResourceScatterNd") for how in _SCATTERS}
@@ -48,9 +49,7 @@ class _InRange(Check):
         op, types = ("VariableShape", {}) if dtype == RESOURCE else ("Shape", {"T": dtype})
         shape = writer.op(op, [source], out_type=INT64, **types)
         indices = writer.op("Cast", [indices], SrcT=index_dtype, DstT=INT64)
-        specs = tf.TensorSpec([None], tf.int64), tf.TensorSpec(None, tf.int64)  # type: ignore[arg-type]
-        test = tf.function(lambda *both: tf.reduce_any(self.bounds(*both)[2]), autograph=False)
-        return writer.inline(Definition(test.get_concrete_function(*specs).function_def), [shape, indices])
+        return _inlined(writer, lambda *both: self.bounds(*both)[2], shape, indices)
 
     def bounds(self, shape: tf.Tensor, indices: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The indices, the size that each is for, and which of them are out of range."""
@@ -76,6 +75,42 @@ class _InRange(Check):
 
 
 @dataclass(frozen=True, eq=False)
+class _BelowCount(Check):
+    """Halts if an op's second input has an index at or above a count: a list's length, or the number of segments."""
+
+    node: Node
+
+    def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
+        at, inputs = plan.index[self.node], self.node.inputs
+        counted = inputs[0] if self.node.op in _ON_LISTS else inputs[2]
+        return CheckInputs([(slot, at) for slot in (counted, inputs[1]) if start <= at < until])
+
+    def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> str:
+        (count, dtype), (indices, index_dtype) = tensors
+        if dtype == VARIANT:
+            count, dtype = writer.op("TensorListLength", [count]), INT32
+        count, indices = (
+            writer.op("Cast", [a], SrcT=b, DstT=INT64) for a, b in ((count, dtype), (indices, index_dtype))
+        )
+        may_be_negative = self.node.op not in _ON_LISTS  # that is how to leave an element out of every segment
+        return _inlined(writer, lambda n, at: (at >= n) | ((at < 0) & (not may_be_negative)), count, indices)
+
+    def problem(self, call: LiveCall) -> str:
+        with call.standing_at(self.node):
+            largest = np.max(call.value(self.node.inputs[1]))
+            if self.node.op in _ON_LISTS:
+                return f"is given the index {largest}, which its TensorArray has no element for"
+            return f"is given the index {largest} for a size of {int(call.value(self.node.inputs[2]))}"
+
+
+def _inlined(writer: FunctionWriter, is_outside: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], *inputs: str) -> str:
+    """Add the ops that tell whether a test of two int64 tensors holds for any element."""
+    spec = tf.TensorSpec(None, tf.int64)  # type: ignore[arg-type]
+    test = tf.function(lambda *both: tf.reduce_any(is_outside(*both)), autograph=False)
+    return writer.inline(Definition(test.get_concrete_function(spec, spec).function_def), inputs)
+
+
+@dataclass(frozen=True, eq=False)
 class _Inside(Check):
     """Always halts, since a branch or loop that indexes can be checked only one function at a time."""
 
@@ -88,10 +123,10 @@ class _Inside(Check):
         return writer.constant(True, BOOL)
 
 
-def checks_of(plan: Plan) -> tuple[_InRange | _Inside, ...]:
+def checks_of(plan: Plan) -> tuple[Check, ...]:
     """For a function that XLA compiles, in order. Its gradient ops use the same indices, and are left out."""
 
-    def find() -> tuple[_InRange | _Inside, ...]:
+    def find() -> tuple[Check, ...]:
         nodes = (node for node in plan.between(0, plan.end) if node in plan.scopes)
         forward = (n for n in nodes if not plan.scopes[n].function.source_map.gradient_at(plan.op_numbers[n]))
         return tuple(filter(None, (_check_of(plan, node) for node in forward)))
@@ -104,10 +139,14 @@ def are_inside(plan: Plan, node: Node) -> bool:
     return bool(plan.enterable(node)) and any(map(checks_of, plan.bodies_of(node)))
 
 
-def _check_of(plan: Plan, node: Node) -> _InRange | _Inside | None:
+def _check_of(plan: Plan, node: Node) -> Check | None:
     definition, attributes = plan.definition, node.proto.attr
     if node.bodies:
         return _Inside(node) if are_inside(plan, node) else None
+    if node.op.startswith("UnsortedSegment") or (
+        node.op in _ON_LISTS and plan.sites[node]
+    ):  # Keras' RNNs keep in range
+        return _BelowCount(node)
     if node.op in _ALONG_LEADING_AXES:
         return _InRange(node, None)
     if node.op == "GatherV2":
@@ -146,7 +185,7 @@ def out_of_range(call: LiveCall, halted: Halted) -> list[Fault]:
     for check in halted.checks:
         if isinstance(check, _Inside):
             Replay(search).node(check.node, call)
-        elif isinstance(check, _InRange) and (problem := check.problem(call)):
+        elif isinstance(check, _InRange | _BelowCount) and (problem := check.problem(call)):
             describe = functools.cache(functools.partial(messages.of_index, call, check.node, problem))
             found.append(Fault(TITLE, call, check.node, describe))
     return found

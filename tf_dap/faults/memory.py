@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import threading
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import tensorflow as tf
 
 from tf_dap.faults import messages
 from tf_dap.faults.fault import Fault
+from tf_dap.faults.origins import Cause
 from tf_dap.faults.writes import Variable
 
 
@@ -17,7 +19,7 @@ class Caller(NamedTuple):
     """A function with its variables. A retrace gives an equal one, and a second model of the same class does not."""
 
     name: str
-    variables: frozenset[Variable]
+    variables: frozenset[Variable] | None  # None for the backward pass that an eager tape runs
 
 
 class FaultMemory:
@@ -29,6 +31,7 @@ class FaultMemory:
         """The variables that hold a NaN or Inf of which the user knows."""
         self._echoes: collections.deque[str] = collections.deque(maxlen=100)
         self.has_checked = False
+        self.one_pipeline_error_at_a_time = threading.RLock()
 
     def clear(self) -> None:
         self._accepted, self.damaged = {}, set()
@@ -53,6 +56,9 @@ class FaultMemory:
 
     def is_quiet(self, fault: Fault, caller: Caller) -> bool:
         """A damaged variable may be read anywhere, but may damage others only in a function with an accepted fault."""
+        if caller.variables is None:  # it is given what the forward pass has saved, bad values included
+            keys = [key for each, key in list(self._accepted) if each.name == caller.name]
+            return fault.key() in keys or bool(keys and fault.origin and fault.origin.cause is Cause.INPUT)
         if not (fault.origin and fault.origin.variable):
             return self.has_accepted(caller, fault.key())
         may_spread = any(each == caller for each, _ in list(self._accepted))

@@ -73,7 +73,8 @@ def of_index(activation: Activation, node: Node, problem: str) -> str:
 
 def kernel_message(error: tf.errors.OpError) -> str:
     """An error's message without the names of functions and nodes."""
-    return re.sub(r"\{\{function_node \S+\}\} |\s*(\[\[\{\{node |\[Op:).*", "", error.message, flags=re.DOTALL)
+    endings = r"\s*(\[\[\{\{node |\[Op:|Stack trace for op definition).*"
+    return re.sub(r"\{\{function_node \S+\}\} |" + endings, "", error.message, flags=re.DOTALL)
 
 
 def first_index(*masks: Array) -> Index:

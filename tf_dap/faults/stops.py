@@ -11,7 +11,7 @@ from tf_dap.debugger import Debugger, contained
 from tf_dap.engine import variables
 from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.target import Activation, Target
-from tf_dap.faults import writes
+from tf_dap.faults import loss_scaling, writes
 from tf_dap.faults.fault import Fault
 from tf_dap.faults.memory import Caller, FaultMemory
 
@@ -44,8 +44,9 @@ class FaultStops:
         if not (filters.nan if fault.origin else filters.op_errors) or self._is_accepted(fault):
             return False
         if fault.error:
-            return not ("Iterator" in fault.node.op and self.memory.take_echo(fault.error))
-        return not self.memory.is_quiet(fault, _caller_of(fault.activation))
+            is_echo = "Iterator" in fault.node.op and self.memory.take_echo(fault.error)
+            return not is_echo and not self.memory.is_quiet(fault, _caller_of(fault.activation))
+        return not (self.memory.is_quiet(fault, _caller_of(fault.activation)) or loss_scaling.may_skip(fault))
 
     def _is_accepted(self, fault: Fault) -> bool:
         """Whether the user has excluded it, or has continued from its stop with nothing edited."""
@@ -54,6 +55,8 @@ class FaultStops:
         return was_shown or fault.is_excluded(filters.nan_exclusions if fault.origin else filters.op_error_exclusions)
 
     def _let_through(self, fault: Fault) -> None:
+        if fault.error and _is_in_pipeline(fault):
+            self.memory.expect_echo(fault.error)
         if not fault.error:
             if self._is_accepted(fault):
                 self.memory.accept(_caller_of(fault.activation), fault.key(), fault.label())
@@ -68,9 +71,15 @@ class FaultStops:
 
     def show(self, fault: Fault, target: Target) -> None:
         self._shown[fault.key()] = self.edit_count
-        if fault.error and isinstance(fault.activation, LiveCall) and fault.activation.as_pipeline:
-            self.memory.expect_echo(fault.error)
-        self._show(fault, target)
+        if not (fault.error and _is_in_pipeline(fault)):
+            self._show(fault, target)
+            return
+        # tf.data works ahead and in parallel, so several elements can fail where a plain run reports one.
+        with self.memory.one_pipeline_error_at_a_time:
+            if not self.memory.is_quiet(fault, caller := _caller_of(fault.activation)):
+                self._show(fault, target)
+                if not (isinstance(target.activation, LiveCall) and target.activation.is_edited):
+                    self.memory.accept(caller, fault.key(), fault.label())
 
     def warn_untraced(self, error: tf.errors.OpError) -> None:
         self.warn(f"Could not find the op behind this {type(error).__name__}: {error.message}")
@@ -79,10 +88,19 @@ class FaultStops:
         self._debugger.alert(message)
 
 
+def _is_in_pipeline(fault: Fault) -> bool:
+    activation = fault.activation
+    while activation.parent:
+        activation = activation.parent
+    return isinstance(activation, LiveCall) and activation.as_pipeline
+
+
 def _caller_of(activation: Activation) -> Caller:
     while activation.parent:
         activation = activation.parent
     function = activation.plan.function
+    if forward := function.trace.results.forward_name:
+        return Caller(forward, None)
     if not isinstance(activation, LiveCall):  # a session's graph has its own variables
         return Caller(function.source_map.name, frozenset([function.source_map.serial]))
     handles = (activation.peek(slot) for slot in activation.plan.state.used_arguments)

@@ -54,6 +54,9 @@ class _Targets:
             names[name] = self._known[name] = fresh[name]
 
     def assign(self, name: str, links: list[Link], value: object) -> None:
+        frame = self._frame
+        if frame.op_name and not links and name not in frame.event.locals and name in frame.f_code.co_varnames:
+            self._say(f"The function has yet to set {name}, so the graph does not see this. Step past that line first.")
         if others := assignment.assign(self._frame, name, links, value):
             self._say(f"That also changed {', '.join(others)}: the graph has one tensor for them.")
 

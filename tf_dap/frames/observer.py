@@ -73,7 +73,10 @@ class CallObserver:
 
     def show_fault(self, fault: Fault, target: Target) -> None:
         """Stop in `target`. For a fault in a gradient that is the forward pass, and the op is elsewhere."""
-        facts = {"call": f"{target.activation.call_number} of {target.chain()[-1].scope.function.source_map.name}"}
+        function = target.chain()[-1].scope.function
+        forward = function.trace.results.forward_name
+        name = f"the gradient of {forward}" if forward else function.source_map.name
+        facts = {"call": f"{target.activation.call_number} of {name}"}
         text = FaultText(fault.title, fault.describe(), facts | progress.of_this_thread())
         own = fault.target if fault.forward else target
         with self._showing(target):

@@ -25,6 +25,7 @@ class Results(NamedTuple):
 
     own_count: int | None = None  # of a forward function: how many the user's function returns
     inputs: Sequence[int] = ()  # of a backward function: the forward input that each is the gradient of
+    forward_name: str = ""  # of a backward function: the user's function
 
 
 class _Running(threading.local):
@@ -41,7 +42,8 @@ def results_of(name: str, graph: Any) -> Results:
     if name.startswith(_FORWARD):
         return Results(own_count=count(graph.structured_outputs))
     if graph.name.startswith(_BACKWARD) and isinstance(gradients := graph.structured_outputs, list):
-        return Results(inputs=[at for at, gradient in enumerate(gradients) for _ in range(count(gradient))])
+        inputs = [at for at, gradient in enumerate(gradients) for _ in range(count(gradient))]
+        return Results(inputs=inputs, forward_name=graph.name.removeprefix(_BACKWARD).rpartition("_")[0])
     return Results()
 
 

@@ -7,6 +7,7 @@ import itertools
 import linecache
 import reprlib
 import sys
+import threading
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -34,6 +35,7 @@ class ReportingHost(TerminalHost):
         super().__init__()
         self._folder = folder
         self._has_met_fault = False
+        self._one_report = threading.Lock()
 
     def run(self, program: Callable[[], object]) -> None:
         try:
@@ -43,7 +45,14 @@ class ReportingHost(TerminalHost):
                 raise SystemExit(EXIT_STATUS)
 
     def stop_at_fault(self, frame: Frame, fault: FaultText) -> None:
-        self._has_met_fault, text = True, f"{fault.title}: {fault.whole()}\n"
+        with self._one_report:
+            if not self._has_met_fault:
+                self._has_met_fault = True
+                self._report(frame, fault)
+        self.end_program(EXIT_STATUS)
+
+    def _report(self, frame: Frame, fault: FaultText) -> None:
+        text = f"{fault.title}: {fault.whole()}\n"
         try:
             try:
                 text = self._text(frame, fault)
@@ -56,7 +65,6 @@ class ReportingHost(TerminalHost):
             outcome = f"Could not write the report to {self._folder}: {getattr(error, 'strerror', None) or repr(error)}"
         with contextlib.suppress(OSError, ValueError):
             self.say(outcome)
-        self.end_program(EXIT_STATUS)
 
     def _write(self, text: str, frame: Frame) -> Path:
         """The text comes first, since a disk that is nearly full may still have room for it."""
