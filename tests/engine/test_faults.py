@@ -244,7 +244,12 @@ def test_elements_that_fail_ahead_give_one_stop_and_ignored_ones_none(run, endin
         def pick(n):
             return tf.gather([1, 2], n)  # @fault
 
-        list(tf.data.Dataset.range(9).map(pick, num_parallel_calls=4){ending})
+        import gc
+        try:
+            list(tf.data.Dataset.range(9).map(pick, num_parallel_calls=4){ending})
+        except tf.errors.InvalidArgumentError:
+            pass
+        gc.collect()  # freeing the iterator waits for the elements that are under way
     """
     assert run(source, op_errors=True).stops == stops
 
@@ -354,7 +359,7 @@ def test_a_dataset_stage_that_fails_stops_at_the_line_that_made_it(run, stage, r
     [
         "y = tf.gather(table, [0, i])  # @fault",
         "y = tf.gather(table * 1, [i - 1], axis=-1)  # @fault",
-        "y = (table + 0)[..., None, i - 1]  # @fault",
+        "y = 0.0\n            for k in tf.range(i):\n                y += tf.reduce_sum(table[..., None, k])  # @fault",
         "y = tf.gather_nd(table + 0, [[i, 0]])  # @fault",
         "y = tf.math.unsorted_segment_sum([1.0, 2.0], [-1, i], 3)  # @fault",
         "y = tf.TensorArray(tf.float32, 3).unstack(table).read(i)  # @fault",

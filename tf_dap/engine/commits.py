@@ -82,4 +82,5 @@ def original(plan: Plan) -> Segment:
         definition.results,
         tuple(definition.dtypes[slot] for slot in definition.results),
         changes_state=bool(plan.effects or plan.state.writes),
+        under_xla=plan.under_xla,
     )

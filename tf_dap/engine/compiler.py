@@ -21,6 +21,7 @@ from tf_dap.engine.gate import CannotGate, Gate
 from tf_dap.engine.plan import Plan
 from tf_dap.engine.segment import Segment
 from tf_dap.engine.subgraph import Input, Sources, Subgraph
+from tf_dap.engine.xla_gate import XlaGate
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Node, Slot
 from tf_dap.graph.writer import BOOL, RESOURCE, VARIANT, FunctionWriter
@@ -94,6 +95,7 @@ class _Compiler:
         self._last_users: dict[Input, list[Node]] = {}  # of each variable: its last write, and the reads since
         self._dummies: dict[Node, str] = {}
         self._gate: Gate | None = None
+        self._xla_gate: XlaGate | None = None
 
     def _add_work(self) -> set[Node]:
         """Add what the job asks for. Returns the nodes that must run although no output needs them."""
@@ -125,7 +127,9 @@ class _Compiler:
     def segment(self) -> Segment:
         plan, job, writer, state = self._plan, self._job, self._writer, self._plan.state
         changes_state = job.is_real and any(map(state.changes, self._nodes))
-        if changes_state and self._check_inputs:
+        if changes_state and self._check_inputs and plan.under_xla:
+            self._xla_gate = XlaGate(writer, self._subgraph, self._argument)
+        elif changes_state and self._check_inputs:
             self._gate = Gate(writer, self._subgraph, self._before_checks, self._argument)
         for node in self._nodes:
             if node in self._before_checks:
@@ -141,6 +145,8 @@ class _Compiler:
         results += [(flag, BOOL) for flag in flags.values()]
         if self._gate:
             self._gate.finish(results, self._last_users)
+        if self._xla_gate and flags:
+            self._xla_gate.finish(list(flags.values()), self._last_users)
         for result in results:
             writer.result(*result)
         keys = list(self._arguments)
@@ -188,6 +194,7 @@ class _Compiler:
             left_out = (each for each in node.after if each not in waits_for and (each.after or each.op != "NoOp"))
             after += map(self._dummy_control_input, left_out)
         after += self._gate.control_inputs(node, inputs, waits_for) if self._gate else []
+        after += self._xla_gate.control_inputs(inputs) if self._xla_gate else []
         copy = self._writer.copy(node.proto, [*map(self._spell, inputs), *after])
         self._writer.proto.signature.is_stateful |= node.stateful
         if node in self._required or (node.stateful and not node.bodies and node in self._plan.definition.must_run):

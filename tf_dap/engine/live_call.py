@@ -15,7 +15,7 @@ from tf_dap.engine.compiler import Job, compile_job
 from tf_dap.engine.gate import CannotGate
 from tf_dap.engine.overlay import Overlay
 from tf_dap.engine.plan import Plan
-from tf_dap.engine.segment import Done, Failed, Outcome, Segment
+from tf_dap.engine.segment import Done, Outcome, Segment
 from tf_dap.engine.subgraph import Input
 from tf_dap.engine.values import Values
 from tf_dap.engine.xla_lists import Operand, with_copies
@@ -119,8 +119,6 @@ class LiveCall(Values):
             outcome = segment.run(self.sources, self.as_pipeline)
         if isinstance(outcome, Done):
             self._end({**outcome.outputs, **results}, {})
-        elif isinstance(outcome, Failed) and self.plan.under_xla:  # it fails while it compiles
-            return outcome._replace(has_begun=False)
         return outcome
 
     def next_segment(self, until: int, checks: tuple[Check, ...]) -> tuple[Job | None, Segment]:
@@ -131,7 +129,7 @@ class LiveCall(Values):
         plan, sources = self.plan, self.sources
         until = until if plan.under_xla else commits.furthest_position(plan, sources, until, checks)
         checks = tuple(check for check in checks if check.inputs(plan, sources.committed, until))
-        if checks and not plan.under_xla and execution.can_switch():
+        if checks and (not plan.effects if plan.under_xla else execution.can_switch()):
             try:
                 return None, self._real_segment(until, checks)
             except CannotGate as reason:

@@ -74,7 +74,8 @@ class Segment:
                 results = self._call(inputs, as_pipeline)
         except tf.errors.OpError as error:
             error.__traceback__ = error.__context__ = None  # their frames hold the inputs, which may hold a lock
-            return Failed(self.until, error, self._had_opened() if self.is_gated else self.changes_state)
+            may_have_begun = self.changes_state and not self.under_xla  # which fails while it compiles
+            return Failed(self.until, error, self._had_opened() if self.is_gated else may_have_begun)
         flags = results[len(self.outputs) :]
         if halted := [check for check, flag in zip(self.checks, flags, strict=True) if flag]:
             return Halted(self.until, halted)

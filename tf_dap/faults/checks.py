@@ -39,10 +39,12 @@ class _AllFinite(Check):
         for node in nodes:
             # Inside a list or an optional, a value can no longer be tested.
             packs = not node.bodies and any(definition.dtypes[slot] == VARIANT for slot in node.outputs)
-            read = node.inputs if packs else [*writes.operands(definition, node), *divisors.intersection(node.outputs)]
+            read = node.inputs if packs else writes.operands(definition, node)
+            read = [] if plan.under_xla else read  # one more reader could change what it fuses
+            read = [*read, *divisors.intersection(node.outputs)]
             tensors += [(slot, plan.index[node]) for slot in read]
         floats = (pair for pair in tensors if can_be_nan(definition.dtypes[pair[0]]))
-        opaque = [node for node in nodes if node.bodies or writes.is_opaque(definition, node)]
+        opaque = [node for node in nodes if plan.under_xla or node.bodies or writes.is_opaque(definition, node)]
         return CheckInputs(
             [pair for pair in floats if not _is_finite_constant(definition, pair[0])], _variables_of(plan, opaque)
         )
