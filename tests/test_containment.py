@@ -34,7 +34,7 @@ def test_an_injected_fault_never_reaches_the_program(session, program, module, m
     """)
     assert session.start(faulty, "line") is None
     assert session.finish()["result"] == [2, 4, 2]
-    assert session.output("console").count("Internal error") == 1
+    assert session.output("important").count("Internal error") == 1
     session.forget()
 
 
