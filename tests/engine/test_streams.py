@@ -110,9 +110,14 @@ def test_a_pipeline_that_a_graph_reads_keeps_its_draws_and_leaves_nothing_behind
         numbers = tf.data.Dataset.from_tensor_slices([1.0, 2.0])
         total = tf.function(lambda data: {made}.reduce(0.0, tf.add))
         jittered = numbers.map(jitter)
+
+        def alive():
+            gc.collect()
+            return sum(type(found).__name__ == "InstrumentedFunction" for found in gc.get_objects())
+
+        before = alive()
         result = [total(jittered) for _ in range(8)]
-        gc.collect()
-        result.append(sum(type(found).__name__ == "InstrumentedFunction" for found in gc.get_objects()) > 3)
+        result.append(alive() - before > 3)
     """)
     stopped = engine.run(reading, "jitter")
     assert (len(stopped.stops), stopped.result[-1]) == (16, False)
