@@ -178,5 +178,6 @@ def test_what_never_fired_is_explained_when_the_program_ends(client, program):
     client.resume()
     assert client.next_stop() is None
     assert not client.bodies("breakpoint")[-1]["breakpoint"]["verified"]
-    for words in (f"{unused.path.name}:{unused.marks['line']}: ", "dense/*: No op that ran", "No graph ran"):
+    for words in (f"{unused.path.name}:{unused.marks['line']}: ", "dense/*: No op that ran"):
         assert client.output("console").count(words) == 1
+    assert client.output("important").count("No graph ran") == 1

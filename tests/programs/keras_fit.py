@@ -38,7 +38,8 @@ layers = keras.layers
 model = Trainer(
     [keras.Input((3,)), layers.Dense(4), layers.Dropout(0.3), layers.Lambda(center), Gate(), layers.Dense(1)]
 )
-model.compile(keras.optimizers.Adam(0.1), jit_compile=False)
+# `center` can leave a bias with a gradient that is only rounding, which the default epsilon would magnify.
+model.compile(keras.optimizers.Adam(0.1, epsilon=1e-3), jit_compile=False)
 x = np.random.default_rng(0).normal(size=(10, 3)).astype("float32")
 model.fit(x, x[:, :1], batch_size=4, shuffle=False, verbose=0)
 result = [model.predict(x[:2], verbose=0), model.get_weights()]

@@ -54,7 +54,7 @@ def test_a_nan_is_repaired_two_steps_after_its_stop(open_workbench, workspace, b
     message = page.locator(".exception-widget", has_text="The Log op")
     batch = re.search(r"epoch 1, batch (\d+)", message.inner_text())[1]
     assert message.inner_text().count("from finite inputs") == 1
-    for line in ("terms = labels * logs", "return -tf.reduce_sum"):
+    for line in ("labels * logs", "return -tf.reduce_sum"):  # an inlay hint follows `terms`
         page.keyboard.press("F10")
         workbench.wait_for_stop(line)
     workbench.evaluate("probabilities += 1e-7; logs = tf.math.log(probabilities); terms = labels * logs")
