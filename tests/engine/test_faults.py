@@ -90,6 +90,29 @@ def test_a_masked_out_label_is_not_blamed(run, selection):
     assert run(source, on_stop=lambda stop: (stop.mark, stop["predictions[1]"])).stops == [("fault", -1)]
 
 
+@pytest.mark.parametrize("block", ["if x[0] > 0:", "for _ in tf.range(2):"])
+def test_a_nan_that_a_branch_or_loop_discards_is_not_blamed_for_its_own(run, block):
+    body = f"""
+        root, y = tf.sqrt(-x[0]), x
+        {block}
+            kept = tf.where(x[0] < 0, root, x)
+            y = tf.sqrt(-kept)  # @fault
+        v.assign_add(y)
+    """
+    assert run(in_step(body)).stops == ["fault"]
+
+
+def test_a_loop_that_is_given_two_origins_blames_the_one_that_gets_through(run):
+    body = """
+        labels, y = tf.sqrt(x - 2), x
+        roots = tf.sqrt(-x)  # @fault
+        for _ in tf.range(2):
+            y = roots + labels[1]
+        v.assign_add(y)
+    """
+    assert run(in_step(body)).stops == ["fault"]
+
+
 def test_a_bad_input_is_blamed_where_it_gets_through(run):
     body = """
         known = tf.math.is_nan(x)

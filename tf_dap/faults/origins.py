@@ -282,9 +282,7 @@ class Origins:
         used = [slot for slot in node.outputs if slot in plan.used]
         held = (tensor for slot in used if (tensor := activation.peek(slot)) is not None)
         is_suspect = any(plan.definition.dtypes[slot] == VARIANT for slot in used) or any(map(_is_bad, held))
-        given = (activation.peek(slot) for slot, found in zip(node.operands, inputs, strict=False) if found)
-        is_explained = any(tensor is not None and _is_all_nan(tensor) for tensor in given)
-        if node not in plan.state.writes and (is_explained or not is_suspect):
+        if node not in plan.state.writes and (not is_suspect or _is_flooded_loop(activation, node, inputs)):
             return False
         if (outputs := self._look_inside(node, activation)) is None:
             return False
@@ -337,8 +335,13 @@ def _is_bad(tensor: tf.Tensor) -> bool:
     return can_be_nan(tensor.dtype) and not blame.is_finite(tensor)
 
 
-def _is_all_nan(tensor: tf.Tensor) -> bool:
-    return can_be_nan(tensor.dtype) and bool(np.isnan(blame.elements(tensor)).all())
+def _is_flooded_loop(activation: Activation, node: Node, inputs: list[Blame | None]) -> bool:
+    """Whether a loop is given an array of NaNs, and none from another origin. Its many passes then need no look."""
+    if node.op not in ops.WHILES or len({number for each in inputs if each for number in each.origins()}) != 1:
+        return False
+    given = (activation.peek(slot) for slot, found in zip(node.operands, inputs, strict=False) if found)
+    arrays = (blame.elements(tensor) for tensor in given if tensor is not None and can_be_nan(tensor.dtype))
+    return any(array.size > 1 and np.isnan(array).all() for array in arrays)
 
 
 def _is_mask(tensor: tf.Tensor) -> bool:
