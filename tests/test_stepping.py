@@ -69,6 +69,8 @@ def route(session, written, mark, steps, eagerly, after=None):
     for step in steps.split():
         session.go(step)
         places.append((step, session.stop["reason"], session.stack()))
+        if session.is_idle:  # from Python 3.12 on, the same steps can lead further
+            break
     session.finish()
     return places
 
