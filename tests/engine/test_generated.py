@@ -1,15 +1,14 @@
 """Random programs with XLA, rewritable patterns, seeded draws and locks give a plain run's results, to the bit."""
 
-import os
 import random
 import re
 
 import pytest
 
-from support import generator
+from support import generator, seeds
 from support.compare import assert_close, function_lines
 
-SEEDS = range(int(os.environ.get("TF_DAP_TEST_PROGRAMS", "12")))
+SEEDS = seeds.chosen(12)
 
 
 def written_for(program, seed):

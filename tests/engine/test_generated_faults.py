@@ -1,12 +1,10 @@
 """Random programs under the NaN filter. `TF_DAP_TEST_PROGRAMS` sets how many."""
 
-import os
-
 import pytest
 
-from support import fault_generator
+from support import fault_generator, seeds
 
-SEEDS = range(int(os.environ.get("TF_DAP_TEST_PROGRAMS", "6")))
+SEEDS = seeds.chosen(6)
 ALL_FINITE = "all(np.isfinite(v.numpy().astype(float)).all() for v in (w, losses, full))"
 
 

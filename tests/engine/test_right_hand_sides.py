@@ -4,20 +4,19 @@ Run it with `-s` to see the share that is refused.
 """
 
 import ast
-import os
 import random
 import re
 from pathlib import Path
 
 import pytest
 
-from support import generator
+from support import generator, seeds
 from support.compare import assert_close, function_lines
 from support.session import Program
 from tf_dap.hosts.expressions import refusal_behind
 
 PROGRAMS = sorted(Path(__file__).parents[1].glob("**/programs/*.py"))
-SEEDS = range(int(os.environ.get("TF_DAP_TEST_PROGRAMS", "4")))
+SEEDS = seeds.chosen(4)
 COUNTS = {"same": 0, "refused": 0}
 
 
