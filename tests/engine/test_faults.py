@@ -113,6 +113,19 @@ def test_a_loop_that_is_given_two_origins_blames_the_one_that_gets_through(run):
     assert run(in_step(body)).stops == ["fault"]
 
 
+@pytest.mark.parametrize("jit", [False, True])
+def test_what_a_loop_keeps_for_its_gradient_keeps_its_origin(run, jit):
+    body = """
+        discarded = tf.where(x > 9, tf.sqrt(x - 9), x)
+        with tf.GradientTape() as tape:
+            y = h = v * discarded
+            for _ in tf.range(2):
+                y = tf.exp(h + 800)  # @fault
+        v.assign_add(tape.gradient(y, v))
+    """
+    assert run(in_step(body, jit)).stops == ["fault"]
+
+
 def test_a_bad_input_is_blamed_where_it_gets_through(run):
     body = """
         known = tf.math.is_nan(x)

@@ -72,6 +72,7 @@ class Origins:
         self._latest: dict[Hashable, Origin] = {}
         self._by_slot: dict[tuple[Activation, Slot], Blame | None] = {}
         self._by_tensor: dict[int, tuple[weakref.ref[object], Blame]] = {}
+        self._by_xla_list: dict[tuple[Activation, Slot], Blame | None] = {}  # a node's outputs that no tensor holds
         self._by_variable: dict[Variable, int] = {}
         self._constants: set[tuple[Activation, Slot]] = set()
 
@@ -160,13 +161,32 @@ class Origins:
 
     def forget(self, activation: Activation) -> None:
         """Drop what is known by slot. The results are still known by the tensors themselves."""
+        self._hand_on_lists(activation)
         for slot in range(len(activation.plan.definition.dtypes)):
             self._by_slot.pop((activation, slot), None)
             self._constants.discard((activation, slot))
 
+    def _hand_on_lists(self, inner: Activation) -> None:
+        """A list leaves a function under XLA as no tensor, so its blame goes by the caller's slot."""
+        if inner.parent and inner.via and inner.plan.under_xla:
+            definition = inner.plan.definition
+            for result, output in zip(definition.results, inner.via.outputs, strict=False):
+                if definition.dtypes[result] == VARIANT:
+                    both = self._by_xla_list.get((inner.parent, output)), self.blame(inner, result)
+                    self._by_xla_list[inner.parent, output] = blame.joined(both)
+
+    def _of_xla_list(self, inner: Activation, argument: Slot) -> Blame | None:
+        """What the caller has passed in, and what a loop's earlier passes have added."""
+        outer, via = inner.parent, inner.via
+        if not (outer and via):
+            return None
+        added = self._by_xla_list.get((outer, via.outputs[argument])) if via.op in ops.WHILES else None
+        return blame.joined([self.blame(outer, via.inputs[ops.first_argument(via.op) + argument]), added])
+
     def start_over(self) -> None:
         """Keep only what is known by the tensors themselves, which no edit can change."""
         self._by_slot.clear()
+        self._by_xla_list.clear()
         self._by_variable.clear()
         self._constants.clear()
 
@@ -211,6 +231,8 @@ class Origins:
         return self._from_outside(Cause.CONSTANT, activation, slot, inf_is_meant=True)
 
     def _of_argument(self, activation: Activation, slot: Slot) -> Blame | None:
+        if activation.plan.under_xla and activation.plan.definition.dtypes[slot] == VARIANT:
+            return self._of_xla_list(activation, slot)
         tensor = activation.peek(slot)
         if tensor is None or (known := self._known(tensor)) or not _is_bad(tensor):
             return None if tensor is None else known
@@ -287,7 +309,7 @@ class Origins:
         if (outputs := self._look_inside(node, activation)) is None:
             return False
         for slot, output in zip(node.outputs, outputs, strict=True):
-            self._note(activation, slot, self._known(output))
+            self._note(activation, slot, self._known(output) or self._by_xla_list.pop((activation, slot), None))
         return True
 
 
