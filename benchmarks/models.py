@@ -55,12 +55,15 @@ class Clock(keras.callbacks.Callback):
     def __init__(self):
         super().__init__()
         self.steps = {True: [], False: []}
+        self.late_steps = {True: [], False: []}  # all of them, for a cost that only a few steps have
         self.is_on, self.first_ended, self.latest = True, None, 0.0
 
     def on_train_batch_end(self, batch, logs=None):
         self.first_ended = self.first_ended or time.time()
         if batch >= BLOCK and batch % BLOCK > 1:
             self.steps[self.is_on].append(time.perf_counter() - self.latest)
+        if batch > 300:
+            self.late_steps[self.is_on].append(time.perf_counter() - self.latest)
         if batch % BLOCK == 0 and batch > BLOCK and tool == "alternate":
             self.is_on = not self.is_on
             switch_hooks(self.is_on)
@@ -78,4 +81,5 @@ with tempfile.TemporaryDirectory() as folder:
     tokens, clock = np.random.default_rng(0).integers(0, 1000, (32 * 8000, 32)).astype("float32"), Clock()
     model.fit(tokens, tokens[:, :1] / 1000, batch_size=32, verbose=0, callbacks=[clock])
     on, off = (statistics.median(clock.steps[state] or [0]) for state in (True, False))
-    print("timing", json.dumps({"on": on, "off": off, "first_ended": clock.first_ended}), flush=True)
+    means = [statistics.fmean(clock.late_steps[state] or [0]) for state in (True, False)]
+    print("timing", json.dumps({"on": on, "off": off, "means": means, "first_ended": clock.first_ended}), flush=True)

@@ -27,6 +27,7 @@ MODES = {  # adapter, tool, condition, filter
     "python_condition": (TF_DAP, "alternate", "centered.numpy().max() > 1e9", None),
     "nan": (TF_DAP, "alternate", None, "tf_nan_inf"),
     "op_errors": (TF_DAP, "alternate", None, "tf_op_error"),
+    "not_learning": (TF_DAP, "alternate", None, "tf_not_learning"),
 }
 
 
@@ -67,6 +68,8 @@ def main():
         for mode in modes:
             paired = sorted(run[mode]["on"] / run[mode]["off"] for run in rounds if run[mode]["off"])
             alternating = f"   against its own disabled steps {paired[len(paired) // 2]:.2f}x" if paired else ""
+            means = [f"{on / off:.2f}x" for on, off in (run[mode]["means"] for run in rounds) if off]
+            alternating += f", by the means after step 300 {' '.join(means)}" if means else ""
             ratios = f"step {step[mode] / step['plain']:5.2f}x ({step[mode] * 1e3:6.2f} ms)"
             ratios += f"   first step {start[mode] / start['plain']:.2f}x"
             print(f"{model:12}{mode:18}{ratios}{alternating}", flush=True)

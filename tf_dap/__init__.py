@@ -13,15 +13,17 @@ __version__ = "0.1.0"
 __all__ = ["DebugWrapperSession", "disable", "enable", "listen", "tfd"]
 
 
-def enable(*, nan: bool = False, op_errors: bool = False, live_prints: bool = False) -> None:
+def enable(
+    *, nan: bool = False, op_errors: bool = False, not_learning: bool = False, live_prints: bool = False
+) -> None:
     """Let the debugger that runs this program stop inside graphs. Call it before they are traced.
 
-    `nan` and `op_errors` turn on the stops at faults. With no debugger, they open pdb at a fault.
+    `nan`, `op_errors` and `not_learning` turn on the filters. With no debugger, they open pdb at a fault.
     `live_prints` makes a `print` in graph code run with the graph. With no debugger and none of these, it does nothing.
     """
     from tf_dap import api
 
-    api.enable(nan, op_errors, live_prints)
+    api.enable(nan, op_errors, not_learning, live_prints)
 
 
 def disable() -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from tf_dap.runtime import start
-from tf_dap.source_map.breakpoints import FaultFilters
+from tf_dap.source_map.breakpoints import FaultFilters, Watches
 
 
-def enable(nan: bool, op_errors: bool, live_prints: bool) -> None:
-    faults = FaultFilters(bool(nan), bool(op_errors))
+def enable(nan: bool, op_errors: bool, not_learning: bool, live_prints: bool) -> None:
+    faults = FaultFilters(bool(nan), bool(op_errors), not_learning=bool(not_learning))
     if started := start.under_any_debugger(
-        start.Options(live_prints=bool(live_prints)), or_terminal=bool(faults or live_prints)
+        start.Options(live_prints=bool(live_prints)), or_terminal=bool(any(faults) or live_prints)
     ):
         started.host.require_faults(faults)
         _switch_on(started)
@@ -19,6 +19,7 @@ def disable() -> None:
     if (started := start.current()) and started.host.is_enabled:
         started.host.is_enabled = started.host.live_prints = False
         started.host.require_faults(FaultFilters())
+        started.host.watch(Watches())
         if started.runtime:
             started.runtime.suspend()
 
@@ -29,7 +30,7 @@ def enable_in_notebook() -> None:
 
     if not (start.current() or start.running_pydevd()):
         standby.create_debugger()
-    enable(nan=False, op_errors=False, live_prints=False)
+    enable(nan=False, op_errors=False, not_learning=False, live_prints=False)
 
 
 def listen(

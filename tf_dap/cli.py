@@ -49,7 +49,9 @@ def _run(options: argparse.Namespace) -> int:
     from tf_dap.runtime import program, start
     from tf_dap.source_map.breakpoints import FaultFilters
 
-    faults = FaultFilters(options.nan, options.op_errors, options.ignore, options.ignore)
+    faults = FaultFilters(
+        options.nan, options.op_errors, options.ignore, options.ignore, options.not_learning, options.ignore
+    )
     settings = start.Options(options.stop_while_tracing, options.live_datasets, options.live_prints)
     if problem := _conflict(options):
         _parser().error(problem)
@@ -74,8 +76,8 @@ def _run(options: argparse.Namespace) -> int:
 
 def _conflict(options: argparse.Namespace) -> str | None:
     """Say why the options of `run` do not go together, if they do not."""
-    if options.report and not (options.nan or options.op_errors):
-        return "--report needs --nan or --op-errors"
+    if options.report and not (options.nan or options.op_errors or options.not_learning):
+        return "--report needs --nan, --op-errors or --not-learning"
     if options.listen and (options.report or options.breakpoints or options.nodes):
         return "with --listen, the client sets the breakpoints and sees the faults: leave out --break and --report"
     if not options.listen and (options.wait_for_client or options.allow_remote):
@@ -121,6 +123,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--live-prints", action="store_true", help="make a print in graph code show each run's values")
     run.add_argument("--nan", action="store_true", help="stop at the op that makes a NaN or Inf")
     run.add_argument("--op-errors", action="store_true", help="stop at an op that fails")
+    run.add_argument("--not-learning", action="store_true", help="stop at a line that keeps a model from learning")
     run.add_argument("--ignore", metavar="LIST", default="", help="faults to pass over, such as 'a.py:12, op:Log'")
     run.add_argument("--report", metavar="DIR", type=_folder, help="at a fault, write a report here and exit with 3")
     run.add_argument("--listen", metavar="[HOST:]PORT", type=_address, help="serve DAP here, in place of pdb")

@@ -223,8 +223,8 @@ def test_what_cannot_be_recorded_says_so(engine, program):
 
         run(tf.constant(2.0))
     """
-    (gradient, _), (_, note) = last_stop(engine, program(source), "tape.gradient(loss, w)", "log")
-    assert gradient.startswith("That is not available: a gradient tape recorded the trace")
+    (jacobian, _), (_, note) = last_stop(engine, program(source), "tape.jacobian(loss, w)", "log")
+    assert jacobian.startswith("That is not available: the graph's tape can give `gradient`")
     assert note == "as Python has it now"
 
 

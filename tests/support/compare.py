@@ -21,9 +21,6 @@ def assert_close(got, want):
         assert got == want
 
 
-_TAPES = {"tape", "inner", "outer"}  # the names of gradient tapes, which no run has
-
-
 def function_lines(program: Program):
     """The first line of each statement inside a function, but for those marked `# python only`."""
     functions = [node for node in ast.walk(ast.parse("\n".join(program.lines))) if isinstance(node, ast.FunctionDef)]
@@ -51,7 +48,7 @@ def assert_debugs_like_eager_code(session, stock, program, lines=None):
     unknown = set()
     for (line, names), (_, expected) in zip(seen["visits"], eager, strict=True):
         missing = {name for name, value in names.items() if "unknown" in str(value)}
-        unknown |= missing - _TAPES
+        unknown |= missing
         known = [{name: value for name, value in side.items() if name not in missing} for side in (names, expected)]
         assert_close([line, known[0]], [line, known[1]])
     return unknown

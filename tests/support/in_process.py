@@ -16,7 +16,7 @@ from tf_dap.frames.debugger import RUNNING, Motion, Step
 from tf_dap.hosts import expressions
 from tf_dap.hosts.host import Host
 from tf_dap.runtime import start
-from tf_dap.source_map.breakpoints import Breakpoints, FaultFilters
+from tf_dap.source_map.breakpoints import Breakpoints, FaultFilters, Watches
 from tf_dap.tf_internals import execution
 
 
@@ -27,6 +27,7 @@ class Outcome:
     stops: list = field(default_factory=list)
     said: list = field(default_factory=list)
     calls: list = field(default_factory=list)  # the name of each graph function that was run
+    samples: list = field(default_factory=list)  # for the Model view
 
 
 class EveryNth:
@@ -51,7 +52,14 @@ class Stop:
         self.fault = fault and fault.whole()
 
     def __getitem__(self, expression):
-        return plain(expressions.run_in_console(self.frame, expression, self._host.say, is_statement=False))
+        return plain(self.raw(expression))
+
+    def raw(self, expression):
+        return expressions.run_in_console(self.frame, expression, self._host.say, is_statement=False)
+
+    def has(self, name):
+        """False for a local that AutoGraph has dropped."""
+        return type(self.raw(name)).__name__ != "Unknown"
 
     def run(self, statement):
         with contextlib.redirect_stdout(io.StringIO()):
@@ -91,12 +99,12 @@ class ScriptedHost(Host):
         by_place = [{(path, line(mark)): each for mark, each in given.items()} for given in (conditions, counters)]
         self._points = Breakpoints({path: lines}, frozenset(), self.fault_filters, *by_place)
 
-    def run(self, program, *marks, on_stop=None, nan=False, op_errors=False, **conditions):
+    def run(self, program, *marks, on_stop=None, nan=False, op_errors=False, not_learning=False, **conditions):
         """`on_stop` is given each stop, and what it returns is collected. The program gets `arm` as a global."""
         self.program, self.outcome, self._said = program, Outcome(), {}
         self._on_stop, self._failure = on_stop or (lambda stop: stop.mark), None
         self._steps.motion = RUNNING
-        self.require_faults(FaultFilters(nan, op_errors))
+        self.require_faults(FaultFilters(nan, op_errors, not_learning=not_learning))
         self.arm(*marks, **conditions)
         call = execution.call
         execution.call = lambda name, *args: self.outcome.calls.append(name) or call(name, *args)
@@ -105,6 +113,7 @@ class ScriptedHost(Host):
             _execute(program, self.outcome, _arm)
         finally:
             self.require_faults(FaultFilters())
+            self.watch(Watches())
             patches.lift()
             execution.call = call
         if self._failure:
@@ -158,6 +167,9 @@ class ScriptedHost(Host):
 
     def say(self, message):
         self.outcome.said.append(message)
+
+    def publish_sample(self, sample):
+        self.outcome.samples.append(sample)
 
     def hide(self, path_prefix):
         pass

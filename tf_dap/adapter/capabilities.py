@@ -16,6 +16,11 @@ _FILTERS = [
         "label": "TensorFlow: op errors",
         "description": "Stop at a graph op or tf.data stage that fails, or at an index that XLA would clamp.",
     },
+    {
+        "filter": "tf_not_learning",
+        "label": "TensorFlow: not learning",
+        "description": "Stop once at each line that keeps a model from learning, such as one that cuts a gradient.",
+    },
 ]
 
 
@@ -27,6 +32,7 @@ def extended(capabilities: Json) -> Json:
         **capabilities,
         "exceptionBreakpointFilters": [*ours, *capabilities.get("exceptionBreakpointFilters", [])],
         "supportsExceptionFilterOptions": True,
+        "supportsDataBreakpoints": True,
         "supportsDisassembleRequest": True,
         "supportsSteppingGranularity": True,
     }

@@ -21,6 +21,7 @@ _OPTIONS = {
     "livePrints": "live_prints",
     "stopOnNan": "nan",
     "stopOnOpErrors": "op_errors",
+    "stopOnNotLearning": "not_learning",
 }
 
 

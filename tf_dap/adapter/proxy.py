@@ -26,6 +26,7 @@ _SUPPORTED = frozenset(
     """initialize launch attach configurationDone disconnect terminate setBreakpoints setFunctionBreakpoints
     setExceptionBreakpoints continue next stepIn stepInTargets stepOut pause goto gotoTargets threads
     stackTrace scopes variables setVariable setExpression evaluate completions exceptionInfo source modules
+    dataBreakpointInfo setDataBreakpoints modelWatch
     disassemble setDebuggerProperty setPydevdSourceMap pydevdSystemInfo debugpySystemInfo""".split()  # noqa: SIM905
 )
 _SHUTDOWN_SECONDS = 3
@@ -50,6 +51,7 @@ class Proxy:
         self._make_thread = make_thread
         self._relay: threading.Thread | None = None
         self._greeting: Message = {}
+        self._has_data_ids = False
         self._runtime_options: dict[str, bool] | None = None
         self._closing = threading.Event()
         self.status = 0
@@ -99,7 +101,16 @@ class Proxy:
             self._refuse(message, 'A request needs "type": "request", a "command" and an object for "arguments".')
         elif command not in _SUPPORTED and command not in protocol.REQUESTS:
             self._refuse(message, f'tf-dap does not support the request "{command}".')
+        elif command == "setDataBreakpoints" and not self._has_data_ids:
+            # A client waits for this at each start, and debugpy would not answer if the runtime has failed to start.
+            unknown = {"verified": False, "message": "This process has no such variable. Set it at a stop."}
+            asked = arguments.get("breakpoints")
+            statuses = [unknown] * len(asked) if isinstance(asked, list) else []
+            self._answer(
+                message, {"type": "response", "command": command, "success": True, "body": {"breakpoints": statuses}}
+            )
         else:
+            self._has_data_ids |= command == "dataBreakpointInfo"
             try:
                 forwarded = {**message, "arguments": self._prepared(self._backend, command, arguments)}
             except launch.LaunchError as error:
@@ -215,4 +226,6 @@ class Proxy:
 _DISARM: list[tuple[str, Message]] = [
     ("setExceptionBreakpoints", {"filters": []}),
     ("setFunctionBreakpoints", {"breakpoints": []}),
+    ("setDataBreakpoints", {"breakpoints": []}),
+    ("modelWatch", {"enabled": False}),
 ]

@@ -95,10 +95,7 @@ class Plan:
     def name_of(self, slot: Slot) -> str:
         """A tensor's name in its graph, such as `dense/MatMul:0`."""
         scope, own = self._owners[slot]
-        definition, arguments = scope.function.definition, scope.function.trace.arguments
-        if node := definition.producers[own]:
-            return f"{node.name}:{own - node.outputs.start}"
-        return arguments[own] if own < len(arguments) else f"{definition.spellings[own]}:0"
+        return scope.function.name_of(own)
 
     def shape_of(self, slot: Slot) -> tuple[int | None, ...] | None:
         """The shape that was known while tracing."""

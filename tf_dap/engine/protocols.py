@@ -1,4 +1,4 @@
-"""What a walk asks of those that use it: a debugger, a fault filter, and whatever runs an op in its own way."""
+"""What a walk asks of those that use it: a debugger, a fault filter, a watcher, and whatever runs an op itself."""
 
 from __future__ import annotations
 
@@ -77,6 +77,19 @@ class Guard(Protocol):
 
     def on_return(self, call: LiveCall) -> None:
         """A call whose results the program gets has ended."""
+
+
+class Watcher(Protocol):
+    """Wants control at positions that it picks itself, to look at the call or to stop in it."""
+
+    def next_pause(self, call: LiveCall, start: int) -> int | None:
+        """The first such position from `start` on."""
+
+    def enters(self, node: Node, outer: LiveCall) -> bool:
+        """Whether there may be one inside a call, a branch, or the next pass of a loop."""
+
+    def pause(self, call: LiveCall) -> None:
+        """The call is at that position."""
 
 
 class StandIn(Protocol):

@@ -20,6 +20,14 @@ from tf_dap.tf_internals import layer_calls
 T = TypeVar("T")
 
 
+class Shown(NamedTuple):
+    """A tensor that a frame was given, and the one of the graph that it is the value of."""
+
+    tensor: tf.Tensor
+    scope: Scope
+    ref: Ref
+
+
 class Activation(abc.ABC):
     """One execution of a plan: a call from Python, a branch, a loop's pass, or a `Session.run`."""
 
@@ -34,6 +42,9 @@ class Activation(abc.ABC):
         self.call_number: int = parent.call_number if parent else 0
         self.console_names: dict[tuple[Scope, Call], dict[str, object]] = {}
         """What the user has named in the console, for each frame that began in this activation."""
+        self.shown: dict[int, Shown] = {}
+        """The tensors that its frames were given, by id."""
+        self.copies: dict[tuple[int, Scope, Ref], tf.Tensor] = {}  # of those that would stand for two
         self.is_over = False  # it is only being looked back at, so an edit would reach nothing
 
     @abc.abstractmethod
@@ -51,6 +62,12 @@ class Activation(abc.ABC):
     @abc.abstractmethod
     def edit(self, slot: Slot, tensor: tf.Tensor) -> None:
         """Give the ops from the position on another tensor."""
+
+    def path(self) -> tuple[tuple[Node, str, int], ...]:
+        """The nodes, functions and loop passes that lead here. They are the same in each run of a call."""
+        if not (self.parent and self.via):
+            return ()
+        return *self.parent.path(), (self.via, self.plan.function.name, self.iteration)
 
     def is_reached(self) -> bool:
         """False if an op before the position fails."""
@@ -134,7 +151,32 @@ class Target(NamedTuple):
         return found
 
     def tensor(self, ref: Ref) -> tf.Tensor:
-        return layer_calls.with_mask(self.activation.tensor(ref, self), ref.mask and self._mask(ref.mask))
+        if tf.is_symbolic_tensor(tensor := self.activation.tensor(ref, self)):
+            return tensor
+        return self._told_apart(layer_calls.with_mask(tensor, ref.mask and self._mask(ref.mask)), ref)
+
+    def _told_apart(self, tensor: tf.Tensor, ref: Ref) -> tf.Tensor:
+        """An object that stands for this tensor alone, so that `meaning_of` can tell whose gradient is wanted."""
+        if not (tensor.dtype.is_floating or tensor.dtype.is_complex):
+            return tensor
+        activation, known = self.activation, self.meaning_of(tensor)
+        if known and (known[1] != ref or known[0].scope is not self.scope):  # Identity ops hand one object on
+            key = id(tensor), self.scope, ref
+            if key not in activation.copies:
+                activation.copies[key] = tf.raw_ops.Identity(input=tensor)
+            tensor = activation.copies[key]
+        activation.shown[id(tensor)] = Shown(tensor, self.scope, ref)
+        return tensor
+
+    def meaning_of(self, tensor: object) -> tuple[Target, Ref] | None:
+        """Which of the graph's tensors an object stands for, if a frame of this stack was given it."""
+        activation: Activation | None = self.activation
+        while activation and id(tensor) not in activation.shown:
+            activation = activation.parent
+        if not activation:
+            return None
+        shown = activation.shown[id(tensor)]
+        return Target(activation, shown.scope), shown.ref
 
     def _mask(self, snapshot: Snapshot) -> object:
         if type(snapshot) is Items:

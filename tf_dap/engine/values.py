@@ -7,8 +7,9 @@ shows from those, with any writes going to copies, and leaves no trace. Only a *
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar, cast
+from typing import Self, TypeVar, cast
 
 import tensorflow as tf
 
@@ -76,6 +77,21 @@ class Values(Activation):
                 self.sources.from_looks.update(fresh)
                 self.note(segment)
         return outcome
+
+    def fork(self) -> Self:
+        """A copy for looking ahead. What it finds would not hold here once an effect has changed a variable."""
+        if self._before_look:
+            self._before_look()
+        forked, sources = copy.copy(self), self.sources
+        forked.sources = Sources(
+            dict(sources.tensors),
+            set(sources.from_looks),
+            dict(sources.edits),
+            sources.committed,
+            set(sources.cannot_rerun),
+        )
+        forked._fused, forked._before_look = dict(self._fused), None
+        return forked
 
     def note(self, change: object) -> None:
         """Record a change of the sources. Each must be noted, or `cached` would give a segment made for others."""

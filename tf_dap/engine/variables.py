@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import traceback
+from typing import TypeGuard
+
 import numpy as np
 import tensorflow as tf
 
@@ -9,7 +12,7 @@ from tf_dap.tf_internals import variables as handles
 from tf_dap.tf_internals.variables import Description
 
 
-def is_variable(value: object) -> bool:
+def is_variable(value: object) -> TypeGuard[tf.Tensor]:
     return isinstance(value, tf.Tensor) and value.dtype == tf.resource and handles.describe(value) is not None
 
 
@@ -36,6 +39,11 @@ def assign(handle: tf.Tensor, value: tf.Tensor | None) -> None:
     if value is not None:
         with tf.device(handle.device):
             tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+
+
+def is_storing() -> bool:
+    """Whether this thread is inside `assign`, so that a write is the engine's and not the program's."""
+    return any(frame.f_code is assign.__code__ for frame, _ in traceback.walk_stack(None))
 
 
 def make(value: tf.Tensor) -> tf.Tensor:

@@ -19,11 +19,11 @@ from tf_dap.engine.conditions import Condition
 from tf_dap.engine.cuts import Cuts
 from tf_dap.engine.live_call import CallResult, LiveCall
 from tf_dap.engine.plan import CallEdge, Line, Plan
-from tf_dap.engine.protocols import FaultStop, Guard, Observer, StandIn, StepInProgress
+from tf_dap.engine.protocols import FaultStop, Guard, Observer, StandIn, StepInProgress, Watcher
 from tf_dap.engine.segment import Done, Failed, Halted, Outcome
 from tf_dap.engine.shortcut import Shortcut
 from tf_dap.engine.streams import Streams
-from tf_dap.engine.target import Activation, Target
+from tf_dap.engine.target import Target
 from tf_dap.graph.definition import Node
 from tf_dap.graph.functions import Function
 from tf_dap.source_map.breakpoints import NO_STOPS, Breakpoints
@@ -44,24 +44,30 @@ class Walk:
     """One call of a graph function from Python or from tf.data."""
 
     def __init__(
-        self, streams: Streams, observer: Observer, guard: Guard | None = None, stand_ins: Sequence[StandIn] = ()
+        self,
+        streams: Streams,
+        observer: Observer,
+        guard: Guard | None,
+        stand_ins: Sequence[StandIn],
+        watchers: Sequence[Watcher],
     ) -> None:
         self._streams = streams
         self._observer = observer
         self._guard = guard
         self._stand_ins = stand_ins
+        self._watchers = watchers
         self._fault_stop: FaultStop | None = None
         self._armed_at_fault: Breakpoints | None = None
 
     @staticmethod
     def is_needed(
-        function: Function, streams: Streams | None, observer: Observer, is_guarded: bool, stand_ins: Sequence[StandIn]
+        function: Function, streams: Streams | None, observer: Observer, is_wanted: bool, stand_ins: Sequence[StandIn]
     ) -> bool:
-        """Whether a call must be walked. If not, the function can simply be called."""
+        """Whether a call must be walked. `is_wanted` says that a guard or a watcher needs it."""
         if function.obstacle:
             return False
         is_stood_in = (streams and streams.needs_walk) or any(each.is_needed_in(function) for each in stand_ins)
-        return is_guarded or is_stood_in or _stops_in(function, observer.breakpoints(), observer.step(), 0)
+        return is_wanted or is_stood_in or _stops_in(function, observer.breakpoints(), observer.step(), 0)
 
     def begin(self, inputs: Tensors) -> LiveCall:
         """Plan the call. If this raises, the original can still be called in its place."""
@@ -156,7 +162,8 @@ class Walk:
             position = _position_towards(self._fault_stop, call)
             return call.end if position is None else position, ()
         cuts, start = self._cuts(call), max(call.position, call.quiet_until)
-        cut = cuts.first_from(start)
+        pauses = (watcher.next_pause(call, start) for watcher in self._watchers)
+        cut = min([cuts.first_from(start), *(at for at in pauses if at is not None)])
         if step := self._observer.step():
             positions = (at for at in range(call.position, min(cut, call.end - 1)) if at not in call.plan.joined)
             cut = next((at for at in positions if self._may_end(step, call, at)), cut)
@@ -199,6 +206,8 @@ class Walk:
         if self._fault_stop:
             return _position_towards(self._fault_stop, outer) == outer.plan.index[node]
         armed = NO_STOPS if outer.plan.index[node] < outer.quiet_until else self._armed(outer)
+        if armed is not NO_STOPS and any(watcher.enters(node, outer) for watcher in self._watchers):
+            return bool(outer.plan.enterable(node))
         depth = outer.target_at(node).depth + 1
         return any(
             _stops_in(f, armed, self._observer.step(), depth) for f in outer.plan.enterable(node)
@@ -286,11 +295,17 @@ class Walk:
     # At a cut
 
     def _visit(self, call: LiveCall, cut: int) -> None:
-        if self._fault_stop and _path(self._fault_stop.activation) == _path(call):
+        if self._fault_stop and self._fault_stop.activation.path() == call.path():
             fault_stop, self._fault_stop = self._fault_stop, None
             armed = self._observer.breakpoints()
             fault_stop.show(call)
             self._armed_at_fault = armed
+            return
+        for watcher in () if self._fault_stop else self._watchers:
+            if watcher.next_pause(call, cut) == cut:
+                watcher.pause(call)
+        if cut == len(call.plan.steps):  # only a watcher pauses after the last step
+            call.position = call.end
             return
         plan, step, observer = call.plan, call.plan.steps[cut], self._observer
         if isinstance(step, Line):
@@ -349,7 +364,7 @@ class Walk:
         dataset, *rest = map(call.value, node.operands)
         body, size = call.plan.function.library[node.bodies[0]], len(node.outputs)
         streams = Streams(body, is_fresh=True)
-        walk = Walk(streams, self._observer, self._guard, self._stand_ins)
+        walk = Walk(streams, self._observer, self._guard, self._stand_ins, self._watchers)
 
         def run_body(inputs: Tensors, iteration: int) -> Tensors:
             inner = LiveCall(Plan.of(streams.function), streams.arguments(inputs), True, call, node, iteration)
@@ -374,16 +389,9 @@ def _first_suspect(conditions: tuple[Condition, ...], outcome: Outcome | Uncheck
     return conditions[0].position if conditions and is_untested else None
 
 
-def _path(activation: Activation) -> tuple[tuple[Node, str, int], ...]:
-    """The nodes, functions and loop passes that lead to an activation. They are the same in each run of a call."""
-    if not (activation.parent and activation.via):
-        return ()
-    return *_path(activation.parent), (activation.via, activation.plan.function.name, activation.iteration)
-
-
 def _position_towards(fault_stop: FaultStop, call: LiveCall) -> int | None:
     """Where in this call a fault's stop is, or the node that leads to it. None if it is elsewhere."""
-    here, there = _path(call), _path(fault_stop.activation)
+    here, there = call.path(), fault_stop.activation.path()
     if there[: len(here)] != here:
         return None
     return call.plan.index[there[len(here)][0]] if there[len(here) :] else fault_stop.position

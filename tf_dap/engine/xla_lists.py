@@ -6,7 +6,7 @@ Such a list is handed on as the call that makes it. That call is then compiled i
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -34,7 +34,7 @@ _Key: TypeAlias = tuple[str, int]  # a call's function, and the id of its inputs
 
 def with_copies(values: Sequence[Operand]) -> list[Operand]:
     """The values as they are now, whatever is later written to the variables among them."""
-    return [variables.copy(cast(tf.Tensor, value)) if variables.is_variable(value) else value for value in values]
+    return [variables.copy(value) if variables.is_variable(value) else value for value in values]
 
 
 def call(owner: Function, name: str, inputs: Sequence[Operand], dtypes: tuple[int, ...]) -> Sequence[tf.Tensor]:

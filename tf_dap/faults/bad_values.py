@@ -12,13 +12,13 @@ import tensorflow as tf
 
 from tf_dap.engine import variables
 from tf_dap.engine.live_call import LiveCall
+from tf_dap.engine.replay import Replay
 from tf_dap.engine.target import Activation
 from tf_dap.engine.xla_lists import Operand
 from tf_dap.faults import blame, norms, writes
 from tf_dap.faults import fault as faults
 from tf_dap.faults.blame import Array
 from tf_dap.faults.fault import Fault
-from tf_dap.faults.investigation import Replay
 from tf_dap.faults.origins import Cause, Origin, Origins
 from tf_dap.faults.writes import Variable
 from tf_dap.graph.definition import Node, Slot

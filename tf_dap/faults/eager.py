@@ -100,7 +100,7 @@ class EagerGuard:
         dtype = variables.describe(next(iter(targets.values()))).dtype
         is_plain = writes.is_checkable_by_operand(op.type, dtype)
         given = blame.elements(op.inputs[-1]) if is_plain else None
-        if (given is not None and (np.abs(given) < np.float32(writes.SAFE_MAGNITUDE)).all()) or _is_ours():
+        if (given is not None and (np.abs(given) < np.float32(writes.SAFE_MAGNITUDE)).all()) or variables.is_storing():
             return
         copies = {at: variables.copy(handle) for at, handle in targets.items()}
         try:
@@ -147,8 +147,3 @@ def _is_float(handle: tf.Tensor) -> bool:
     """Whether it is the handle of one of the program's floating-point variables."""
     is_real = variables.is_variable(handle) and not handles.is_copy(handle)
     return is_real and writes.can_be_nan(variables.describe(handle).dtype)
-
-
-def _is_ours() -> bool:
-    """Whether the engine is storing what a checked call has computed."""
-    return any(frame.f_code is variables.assign.__code__ for frame in frames_between(sys._getframe(), None))

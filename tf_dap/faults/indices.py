@@ -14,10 +14,10 @@ from tf_dap.engine.checks import Check, CheckInputs
 from tf_dap.engine.compiler import Job
 from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.plan import Plan
+from tf_dap.engine.replay import Replay
 from tf_dap.engine.segment import Halted
 from tf_dap.faults import messages
 from tf_dap.faults.fault import Fault
-from tf_dap.faults.investigation import Replay
 from tf_dap.graph.definition import Definition, Node
 from tf_dap.graph.writer import BOOL, INT32, INT64, RESOURCE, VARIANT, FunctionWriter
 from tf_dap.source_map.snapshots import NotAvailable

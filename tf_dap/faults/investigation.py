@@ -3,43 +3,17 @@
 from __future__ import annotations
 
 import collections
-import contextlib
-from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_dap.engine import control
-from tf_dap.engine.live_call import CallResult, LiveCall
+from tf_dap.engine.live_call import LiveCall
+from tf_dap.engine.replay import Replay
 from tf_dap.engine.target import Activation, Target
 from tf_dap.faults import fault as faults
 from tf_dap.faults.fault import Fault
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Node
 from tf_dap.source_map.events import SourceMap
-from tf_dap.source_map.snapshots import NotAvailable
-
-
-class Replay:
-    """Runs each function of a node on the side, with no stops, and hands it to `visit`."""
-
-    def __init__(self, visit: Callable[[LiveCall], bool]) -> None:
-        """`visit` returns whether to go on."""
-        self._visit = visit
-
-    def node(self, node: Node, outer: LiveCall) -> CallResult | None:
-        if not outer.plan.enterable(node) or node in outer.sources.cannot_rerun or node in outer.plan.state.effects:
-            return None
-        with outer.standing_at(node), contextlib.suppress(NotAvailable):
-            return control.run(node, outer, False, self)
-        return None
-
-    def run(self, call: LiveCall, needs_results: bool) -> None:
-        call.position, call.is_over = call.end, True
-        if self._visit(call):
-            call.end_as_seen()
-
-    def enters(self, node: Node, outer: LiveCall) -> bool:
-        return True
 
 
 def failing_op(call: LiveCall, until: int) -> Fault | None:

@@ -19,11 +19,13 @@ _TARGETS = "__assignment_targets__"
 def prepared(frame: GraphFrame, source: str, say: Callable[[str], None]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Give the source to run and the local names to run it with, then apply the names that it bound."""
     before = frame.namespace()
-    names = dict(before)
+    names, frame.remarks = dict(before), []
     targets = names[_TARGETS] = _Targets(frame, before, say)
     try:
         with frame.as_on_the_line():
             yield _redirect_assignments(source), names
+        if remarks := frame.take_remarks():
+            say(remarks)
         del names[_TARGETS]
         for name, value in names.items():  # bound by `import`, `def` or `:=`
             if value is not before.get(name, ABSENT) and name != "__builtins__":

@@ -1,4 +1,4 @@
-"""Stops for a fault that no line of a graph has: an eager write, or a tf.data stage."""
+"""Stops for a fault that no line of a graph has: an eager write, a tf.data stage, or an unused weight."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from typing import Any
 from tf_dap.frames.debugger import RUNNING, SteppingDebugger
 from tf_dap.frames.python_frames import AnyFrame
 from tf_dap.frames.shadow import FaultText, ShadowFrame
+from tf_dap.record.variable_log import SourceLine
 from tf_dap.tf_internals.pipelines import Stage
 
 
-class _StageFrame(ShadowFrame):
-    """The line that made a stage, on top of the code that reads the dataset. Its function has long returned."""
+class _PastFrame(ShadowFrame):
+    """The line that made a stage or a weight, on top of the code that uses it. Its function has long returned."""
 
-    def __init__(self, stage: Stage, back: AnyFrame) -> None:
-        super().__init__(stage.code, stage.line, None)
+    def __init__(self, made_at: Stage | SourceLine, back: AnyFrame) -> None:
+        super().__init__(made_at.code, made_at.line, None)
         self._back = back
         self._console_names: dict[str, Any] = {}
 
@@ -35,12 +36,18 @@ class _StageFrame(ShadowFrame):
         return frame.f_globals if frame else self._console_names
 
 
-def stop(debugger: SteppingDebugger, innermost: AnyFrame, text: FaultText, stage: Stage | None) -> None:
-    """Stop at the stage's line if there is one, and else in the user's innermost frame."""
+def users_frame(debugger: SteppingDebugger, innermost: AnyFrame) -> AnyFrame:
+    """The user's innermost frame, if the stack has any."""
     frame: AnyFrame | None = innermost
     while frame and not debugger.is_users(frame.f_code.co_filename):
         frame = frame.f_back
-    shown = _StageFrame(stage, frame or innermost) if stage else frame or innermost
+    return frame or innermost
+
+
+def stop(debugger: SteppingDebugger, innermost: AnyFrame, text: FaultText, made_at: Stage | SourceLine | None) -> None:
+    """Stop at the line that made the culprit if there is one, and else in the user's innermost frame."""
+    frame = users_frame(debugger, innermost)
+    shown = _PastFrame(made_at, frame) if made_at else frame
     with debugger.evaluating():
         debugger.stop_at_fault(shown, text)
     if isinstance(shown, ShadowFrame) and shown.call is None and debugger.motion() is not RUNNING:

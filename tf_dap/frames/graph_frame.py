@@ -17,6 +17,7 @@ from tf_dap.frames.draws import Draws
 from tf_dap.frames.restore import AS_NOW, Restorer
 from tf_dap.frames.shadow import ShadowFrame
 from tf_dap.record.frameworks import is_framework_module
+from tf_dap.source_map.backward import Tape
 from tf_dap.source_map.events import Call, Event, Replica
 from tf_dap.source_map.snapshots import ABSENT, Ref, Snapshot, cell_value, live_or_snapshot
 
@@ -60,6 +61,7 @@ class GraphFrame(ShadowFrame):
     """Of the op that the stop is about, if it is about one."""
     # These need TensorFlow, so the runtime sets them.
     console_helpers: ClassVar[Callable[[GraphFrame], object]]
+    console_tape: ClassVar[Callable[[Tape], object]]
     enter_layer_call: ClassVar[Callable[[Mapping[str, object], Replica | None], AbstractContextManager[None]]]
 
     def __init__(
@@ -72,9 +74,19 @@ class GraphFrame(ShadowFrame):
         """The graph that holds the op which runs next. It can be library code that this frame has called."""
         self._below = below
         self._top = top
-        self._restorer = Restorer(execution.tensor, event.moment)
+        self._restorer = self._new_restorer()
         self._restored: dict[str, Any] = {}
         self._unrecorded: set[str] = set()  # what the calls in the latest expression may have read
+        self.remarks: list[str] = []
+        """What the helpers that the latest expression called have to add to its value."""
+        self.remarked: dict[str, str] = {}  # by expression
+
+    def _new_restorer(self) -> Restorer:
+        return Restorer(self.execution.tensor, self.event.moment, GraphFrame.console_tape)
+
+    def take_remarks(self) -> str:
+        remarks, self.remarks = self.remarks, []
+        return "; ".join(dict.fromkeys(remarks))
 
     @functools.cached_property
     def extras(self) -> dict[str, Any]:
@@ -117,6 +129,8 @@ class GraphFrame(ShadowFrame):
 
     def note(self, expression: str) -> str | None:
         """What there is to say about a name, attribute or item, beyond its value."""
+        if remark := self.remarked.get(expression):
+            return remark
         try:
             node = ast.parse(expression.strip(), mode="eval").body
             if isinstance(node, ast.Name) and (drawn := self.execution.cached(Draws.among).note(self.event, node.id)):
@@ -151,7 +165,7 @@ class GraphFrame(ShadowFrame):
         """Forget the values that were shown. The console may have changed one, or a copy that it was handed."""
         for frame in self.stack():
             frame._restored.clear()
-            frame._restorer = Restorer(frame.execution.tensor, frame.event.moment)
+            frame._restorer = frame._new_restorer()
 
     @contextlib.contextmanager
     def as_on_the_line(self, names: Iterable[str] | None = None) -> Iterator[None]:

@@ -18,8 +18,9 @@ from tf_dap.frames.op_frames import Op
 from tf_dap.frames.shadow import FaultText
 from tf_dap.frames.stepper import Stepper
 from tf_dap.graph.definition import Node
+from tf_dap.record.variable_log import SourceLine
 from tf_dap.sessions.tensor_filters import TensorFilters, first_passed
-from tf_dap.source_map.breakpoints import NO_STOPS, Breakpoints
+from tf_dap.source_map.breakpoints import NO_STOPS, Breakpoints, DataBreakpoint
 from tf_dap.source_map.events import Event
 from tf_dap.tf_internals import execution
 
@@ -84,6 +85,21 @@ class CallObserver:
                 fault_frames.stop(self._debugger, self._below(), text, fault.stage)
             else:
                 self._stepper.at_fault(text, _op(fault.node, own)._replace(site=fault.site), own, target)
+
+    def stop_at_op(self, title: str, description: str, node: Node, target: Target) -> None:
+        with self._showing(target):
+            text = FaultText(title, description, progress.of_this_thread())
+            self._stepper.at_fault(text, _op(node, target), target, target)
+
+    def stop_at_line(self, title: str, description: str, line: SourceLine | None) -> None:
+        """At a line that has long run, and is no part of the graph."""
+        with self.contained("showing a stop"):
+            text = FaultText(title, description, progress.of_this_thread())
+            fault_frames.stop(self._debugger, self._below(), text, line)
+
+    def show_write(self, node: Node, target: Target, point: DataBreakpoint) -> None:
+        with self._showing(target):
+            self._stepper.at_write(_op(node, target), target, point)
 
     def warn(self, message: str) -> None:
         self._debugger.alert(message)

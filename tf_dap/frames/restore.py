@@ -15,6 +15,7 @@ from tf_dap.frames import rebuild
 from tf_dap.frames.rebuild import AttributeProxy
 from tf_dap.record.frameworks import is_framework_module
 from tf_dap.source_map import snapshots
+from tf_dap.source_map.backward import Tape
 from tf_dap.source_map.history import History, Moment
 from tf_dap.source_map.snapshots import ABSENT, Constant, Handle, Instance, Items, NotAvailable, Ref, Snapshot, Unknown
 
@@ -39,8 +40,10 @@ class Restorer:
     So its methods and properties see the graph's values too, and the program's own object is never touched.
     """
 
-    def __init__(self, tensor: Callable[[Ref], Any], moment: Moment | None = None) -> None:
-        self._tensor, self._moment = tensor, moment
+    def __init__(
+        self, tensor: Callable[[Ref], Any], moment: Moment | None = None, tape: Callable[[Tape], object] | None = None
+    ) -> None:
+        self._tensor, self._moment, self._tape = tensor, moment, tape
         self._notes: dict[str | tuple[int, str], _Note] = {}  # by expression, or by an object's id and attribute
         self._rebuilding: dict[Handle, object] = {}  # for the objects that refer back to themselves
         self._copies: dict[int, Any] = {}  # by the id of the original
@@ -69,6 +72,8 @@ class Restorer:
                 return self._tensor(snapshot)
             except NotAvailable as reason:
                 return Unknown(str(reason))
+        if type(snapshot) is Tape:
+            return self._tape(snapshot) if self._tape else Unknown("a gradient tape serves only a running graph")
         if type(snapshot) is Items:
             value = self._items(snapshot, path, now)
             if snapshot.has_tensors:  # so that two names of one list stay that

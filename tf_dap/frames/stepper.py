@@ -11,6 +11,7 @@ from tf_dap.frames.debugger import Motion, Step, SteppingDebugger, arrive, ends_
 from tf_dap.frames.graph_frame import Execution, GraphFrame
 from tf_dap.frames.op_frames import Op
 from tf_dap.frames.shadow import FaultText
+from tf_dap.source_map.breakpoints import DataBreakpoint
 from tf_dap.source_map.events import Call, Event, Kind
 from tf_dap.source_map.snapshots import NotAvailable
 
@@ -117,6 +118,12 @@ class Stepper:
         with self._debugger.evaluating():
             self._debugger.stop_at_fault(frame, text)
         self._stopped_in(execution)
+
+    def at_write(self, op: Op, execution: Execution, point: DataBreakpoint) -> None:
+        frame = self.frame_at(op, execution)
+        with self._debugger.evaluating():
+            if point.visit(frame):
+                self._stopped_in(execution)
 
     def frame_at(self, op: Op, execution: Execution) -> GraphFrame:
         """The user's frame that an op belongs to, or a frame for the op itself if it has none."""

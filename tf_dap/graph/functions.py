@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tf_dap.graph import ops
-from tf_dap.graph.definition import Definition
+from tf_dap.graph.definition import Definition, Slot
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.source_map.events import Event, SourceMap
 from tf_dap.source_map.snapshots import Ref, RefFinder
@@ -119,6 +119,13 @@ class Function(Cache):
     @functools.cached_property
     def definition(self) -> Definition:
         return Definition(self._proto(), [name for _, name in self.trace.nodes], self.library.signature_of)
+
+    def name_of(self, slot: Slot) -> str:
+        """A tensor's name in the graph, such as `dense/MatMul:0`."""
+        definition, arguments = self.definition, self.trace.arguments
+        if node := definition.producers[slot]:
+            return f"{node.name}:{slot - node.outputs.start}"
+        return arguments[slot] if slot < len(arguments) else f"{definition.spellings[slot]}:0"
 
     @functools.cached_property
     def bodies(self) -> list[Function]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import abc
 import atexit
 import contextlib
+import dataclasses
 import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
@@ -19,7 +20,7 @@ from tf_dap.frames.debugger import SteppingDebugger
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.frames.shadow import ShadowFrame
 from tf_dap.hosts.frames import Frame
-from tf_dap.source_map.breakpoints import Breakpoints, FaultFilters
+from tf_dap.source_map.breakpoints import Breakpoints, FaultFilters, Watches
 
 if TYPE_CHECKING:
     from _typeshed import TraceFunction
@@ -37,6 +38,9 @@ class Services(Protocol):
     def view_of(self, value: object) -> View | None: ...
     def preview(self, value: object) -> str | None: ...
     def ops_of(self, frame: GraphFrame) -> View: ...
+    def gradients_of(self, frame: GraphFrame) -> View | None: ...
+    def variable_id(self, value: object) -> Hashable: ...
+    def on_watches_changed(self) -> None: ...
     def instruction_pointer(self, frame: GraphFrame) -> str: ...
     def disassemble(self, reference: int, offset: int, count: int) -> list[dict[str, Any]]: ...
     def status(self, path: str, line: int) -> BreakpointStatus: ...
@@ -70,6 +74,7 @@ class Host(SteppingDebugger, abc.ABC):
         self.is_enabled = True
         self.live_prints = False
         self.fault_filters = FaultFilters()
+        self.watches = Watches()
         self.names_that_met_a_node: set[str] = set()  # of function breakpoints
         self.services: Services | None = None
         self.settrace: SetTrace = sys.settrace
@@ -83,8 +88,8 @@ class Host(SteppingDebugger, abc.ABC):
 
     def breakpoints(self) -> Breakpoints:
         revision, known = self._breakpoints
-        if revision != (latest := (self._revision(), self.fault_filters)):
-            fresh = self._read_breakpoints()
+        if revision != (latest := (self._revision(), self.fault_filters, self.watches)):
+            fresh = dataclasses.replace(self._read_breakpoints(), watches=latest[2])
             known = known if fresh.is_like(known) else fresh
             self._breakpoints = latest, known
         return known
@@ -121,6 +126,14 @@ class Host(SteppingDebugger, abc.ABC):
         stops_for_more = any(new != old and new is not False for new, old in zip(filters, earlier, strict=True))
         if self.services:
             self.services.on_faults_changed(starts_afresh=stops_for_more or is_ticked_again)
+
+    def watch(self, watches: Watches) -> None:
+        self.watches = watches
+        if self.services:
+            self.services.on_watches_changed()
+
+    def publish_sample(self, sample: Mapping[str, object]) -> None:
+        """Send a sampled training step to the Model view, if the debugger has one."""
 
     def at_exit(self, conclude: Callable[[], None]) -> None:
         """Call `conclude` at the end, while the user can still be told something. It may be called twice."""

@@ -11,10 +11,12 @@ from typing import Any
 from tf_dap.engine.target import Target
 from tf_dap.faults import blame
 from tf_dap.faults.writes import can_be_nan
+from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.graph.definition import Node, Slot
-from tf_dap.ops_view import place, tree
+from tf_dap.learning.console import StopGradients
+from tf_dap.ops_view import place, tree, variables
 from tf_dap.ops_view.place import PlacedOp
-from tf_dap.ops_view.variables import VariableLog
+from tf_dap.record.variable_log import VariableLog
 from tf_dap.sessions.functions import GraphLibrary
 from tf_dap.source_map.snapshots import Unknown
 from tf_dap.values import tensors
@@ -57,16 +59,24 @@ class Tensors(Mapping[str, Any]):
 class Helpers:
     """What `tfd` can do at one stop."""
 
-    def __init__(self, target: Target, variables: VariableLog) -> None:
-        self._targets = target.chain()
-        self._variables = variables
+    def __init__(self, frame: GraphFrame, log: VariableLog) -> None:
+        self._frame, self._log = frame, log
+        self._targets = place.innermost(frame).chain()
 
     def __repr__(self) -> str:
-        return "tfd: tensors, tensor, feeds, node, inputs, consumers, source, variables, has_inf_or_nan"
+        return "tfd: grad, health, tensors, tensor, feeds, node, inputs, consumers, source, variables, has_inf_or_nan"
 
     @staticmethod
     def has_inf_or_nan(tensor: Any) -> bool:
         return can_be_nan(tensor.dtype) and not blame.is_finite(tensor)
+
+    def grad(self, value: object, of: object = None) -> object:
+        """The gradient that this step gives a tensor or a variable. `of` is a loss, or the name that one will have."""
+        return StopGradients(self._frame, self._log).grad(value, of)
+
+    def health(self) -> Text:
+        """A row for each layer of this training step."""
+        return Text(StopGradients(self._frame, self._log).health())
 
     def tensors(self, name: str = "*", op: str = "*", where: Callable[[Any], bool] | None = None) -> Tensors:
         """Those computed so far by the functions that are running. With `where`, one that is gone is kept."""
@@ -138,7 +148,7 @@ class Helpers:
 
     def variables(self) -> Text:
         library = self._targets[-1].scope.function.library
-        return Text(self._variables.rows(library.graph if isinstance(library, GraphLibrary) else None))
+        return Text(variables.rows(self._log, library.graph if isinstance(library, GraphLibrary) else None))
 
     def _node(self, name: str) -> PlacedOp:
         name = name.partition(":")[0]

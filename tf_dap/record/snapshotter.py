@@ -18,9 +18,10 @@ import tensorflow as tf
 
 from tf_dap.record import containers
 from tf_dap.record.frameworks import is_framework_module
-from tf_dap.record.source_maps import source_map_of
+from tf_dap.record.source_maps import source_map_of, tape_of
 from tf_dap.record.surroundings import is_layer
 from tf_dap.source_map import snapshots
+from tf_dap.source_map.backward import Tape
 from tf_dap.source_map.snapshots import (
     ABSENT,
     MAX_ARRAY_BYTES,
@@ -44,10 +45,10 @@ MAX_REST_VALUES, MAX_REST_ITEMS = 20, 200  # the limits within what is recorded 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice})
 _IMMUTABLE = (
     *(*_ATOMS, enum.Enum, np.generic, np.dtype),
-    *(tf.DType, tf.TensorShape, tf.TypeSpec, Unknown, Ref, Constant, Items, Instance),
+    *(tf.DType, tf.TensorShape, tf.TypeSpec, Unknown, Ref, Constant, Items, Instance, Tape),
 )
 _TENSORS = (graphs.SymbolicTensor, *graphs.MADE_OF_TENSORS)
-_TAPE = Unknown("a gradient tape recorded the trace, and knows nothing of this run's tensors")
+_ACCUMULATOR = Unknown("a ForwardAccumulator recorded the trace, and knows nothing of this run's tensors")
 _STATE_IN_C: dict[type, tuple[str, ...]] = {
     FunctionType: ("__defaults__", "__kwdefaults__", "__name__", "__qualname__"),
     MethodType: ("__func__", "__self__"),
@@ -148,8 +149,10 @@ class Snapshotter:
             return lambda value, depth: value
         if containers.is_container(kind):
             return self._container
-        if issubclass(kind, tf.GradientTape | tf.autodiff.ForwardAccumulator):
-            return lambda value, depth: _TAPE
+        if issubclass(kind, tf.GradientTape):
+            return lambda value, depth: tape_of(value)
+        if issubclass(kind, tf.autodiff.ForwardAccumulator):
+            return lambda value, depth: _ACCUMULATOR
         if kind in snapshots.BUFFERS:
             return self._buffer
         if kind is np.ndarray:

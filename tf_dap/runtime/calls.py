@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TypeVar
 
+from tf_dap.breakpoints import writes
 from tf_dap.breakpoints.tracker import StatusTracker
 from tf_dap.datasets.pipelines import Pipelines
 from tf_dap.debugger import contained
 from tf_dap.engine import errors
 from tf_dap.engine.live_call import LiveCall
+from tf_dap.engine.protocols import Watcher
 from tf_dap.engine.segment import Done, Failed, Outcome
 from tf_dap.engine.shortcut import Shortcut
 from tf_dap.engine.streams import Streams
@@ -29,9 +31,10 @@ from tf_dap.frames.python_frames import PythonFrames
 from tf_dap.frames.shadow import FaultText
 from tf_dap.graph.functions import Function, Library
 from tf_dap.hosts.host import Host
+from tf_dap.learning.monitor import Monitor
 from tf_dap.record.recorder import Recorder
 from tf_dap.record.tracers import Tracer
-from tf_dap.source_map.breakpoints import Breakpoints
+from tf_dap.source_map.breakpoints import Breakpoints, DataBreakpoint
 from tf_dap.tf_internals import Tensors, callbacks, execution, hooks, variables
 from tf_dap.tf_internals.pipelines import Stage
 from tf_dap.workers import Workers
@@ -50,6 +53,7 @@ class Calls:
         statuses: StatusTracker,
         tracer: Tracer,
         python_frames: PythonFrames,
+        monitor: Monitor,
         live_datasets: bool,
     ) -> None:
         self._host = host
@@ -57,6 +61,7 @@ class Calls:
         self._statuses = statuses
         self._tracer = tracer
         self._python_frames = python_frames
+        self._monitor = monitor
         self._silent_calls: set[FrameType] = set()
         self.workers = Workers()
         self.fault_memory = FaultMemory()
@@ -96,6 +101,12 @@ class Calls:
         with self.unheard():
             innermost = self._python_frames.of_stack(sys._getframe(), recorder.top if recorder else None)
             fault_frames.stop(self._host, innermost, text, stage)
+
+    def show_eager_write(self, point: DataBreakpoint) -> None:
+        recorder = self._tracer.listener
+        with self.unheard(), self._host.evaluating():
+            innermost = self._python_frames.of_stack(sys._getframe(), recorder.top if recorder else None)
+            point.visit(fault_frames.users_frame(self._host, innermost))
 
     def _call_by_name(self, name: str, inputs: Tensors, output_count: int) -> Tensors:
         function, host = self._library[name], self._host
@@ -168,17 +179,22 @@ class Calls:
             if not function.has_run:
                 function.has_run = True
                 self._statuses.on_first_run(function)
-            is_ordinary = not (streams or observer.is_silent or function.takes_datasets)
+            is_followed = not streams and self._monitor.follows(function, armed)
+            sampler = self._monitor.watcher(function, observer) if is_followed else None
+            is_watched = is_followed or bool(armed.watches.writes)
+            is_ordinary = not (streams or observer.is_silent or function.takes_datasets or is_watched)
             stand_ins = (
                 [self.pipelines.stand_in(function, streams)] if function.pipelines and not observer.is_silent else []
             )
             streams = streams or (Streams.of(function) if function.is_seeded else None)
-            if not Walk.is_needed(function, streams, observer, bool(armed.faults), stand_ins):
+            is_wanted = bool(armed.faults or sampler or writes.may_write(function, inputs, armed.watches.writes))
+            if not Walk.is_needed(function, streams, observer, is_wanted, stand_ins):
                 _log.debug("%s: nothing is armed", function.name)
                 function.idle_under = armed if is_ordinary else function.idle_under
                 return streams, None, None
             guard = FaultGuard(armed.faults, self.fault_stops(observer)) if armed.faults else None
-            walk = Walk(streams or Streams.of(function), observer, guard, stand_ins)
+            watchers: list[Watcher] = [writes.GraphWrites(observer, observer.show_write), *filter(None, [sampler])]
+            walk = Walk(streams or Streams.of(function), observer, guard, stand_ins, watchers)
             call, function.idle_under = walk.begin(inputs), None
             function.shortcut = walk.shortcut(call) if is_ordinary else function.shortcut
             return streams, walk, call

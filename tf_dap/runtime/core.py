@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import CodeType, FrameType, ModuleType, TracebackType
 from typing import Any
+
+import tensorflow as tf
 
 from tf_dap import patches
 from tf_dap.breakpoints.status import BreakpointStatus
 from tf_dap.breakpoints.tracker import StatusTracker
+from tf_dap.breakpoints.writes import EagerWrites
 from tf_dap.debugger import contained
 from tf_dap.editor_notes.run_notes import RunNotes
 from tf_dap.faults import hints
@@ -23,22 +27,36 @@ from tf_dap.frames.trace_time import TraceTime
 from tf_dap.graph.functions import Library, Trace
 from tf_dap.hosts.frames import OWN_FOLDER
 from tf_dap.hosts.host import Host
+from tf_dap.learning.console import ConsoleTape, GradientsScope, StopGradients
+from tf_dap.learning.failed_trace import FailedTraces
+from tf_dap.learning.monitor import Monitor
 from tf_dap.ops_view import place, tree
 from tf_dap.ops_view.disassembly import Disassembler
 from tf_dap.ops_view.helpers import Helpers
-from tf_dap.ops_view.variables import VariableLog
-from tf_dap.record import gradients, prints
+from tf_dap.record import layers, prints
 from tf_dap.record.code_index import CodeIndex
 from tf_dap.record.functional import FunctionalLines
+from tf_dap.record.gradients import GradientRecorder
 from tf_dap.record.recorder import Recorder
-from tf_dap.record.source_maps import has_source_map, source_map_of
+from tf_dap.record.source_maps import has_source_map, ref_of, source_map_of
 from tf_dap.record.tracers import best_tracer
+from tf_dap.record.variable_log import VariableLog
 from tf_dap.runtime.calls import Calls
 from tf_dap.runtime.imports import when_imported
 from tf_dap.runtime.options import Options
 from tf_dap.runtime.sessions import Sessions
-from tf_dap.source_map.snapshots import Ref
-from tf_dap.tf_internals import generated_code, graphs, hooks, keras_graphs, replicas, tapes
+from tf_dap.source_map.backward import BackwardPass
+from tf_dap.tf_internals import (
+    backprop,
+    generated_code,
+    graphs,
+    hooks,
+    keras_graphs,
+    layer_calls,
+    replicas,
+    tapes,
+    variables,
+)
 from tf_dap.values import tensors
 from tf_dap.values.views import View
 
@@ -58,9 +76,16 @@ class Runtime:
         self._library = Library()
         self._run_notes = RunNotes(host)
         self._statuses = StatusTracker(host, self._code_index, self._library, options.stop_while_tracing)
-        self._calls = Calls(
-            host, self._library, self._statuses, self._tracer, self._python_frames, options.live_datasets
+        self._variables = VariableLog(self._code_index.user_line)
+        self._monitor = Monitor(self._variables, host.publish_sample)
+        self._failed_traces = FailedTraces(
+            self._monitor, self._library, lambda graph: _trace_of(graph.name, graph, graphs.placeholders(graph))
         )
+        self._layer_calls = layer_calls.CallHook(self._on_layer_call)
+        self._calls = Calls(
+            host, self._library, self._statuses, self._tracer, self._python_frames, self._monitor, options.live_datasets
+        )
+        self._eager_writes = EagerWrites(host, self._calls.show_eager_write)
         self._eager_guard = EagerGuard(
             host,
             self._calls.fault_memory,
@@ -69,7 +94,6 @@ class Runtime:
         )
         self.quiet_faults = self._calls.fault_memory.rows
         self._prints = prints.Diversion(self._take_print)
-        self._variables = VariableLog(self._code_index.user_line)
         disassembler = Disassembler()
         self.instruction_pointer, self.disassemble = disassembler.pointer, disassembler.listing
         self.sessions = Sessions(host, self._code_index, self._library, self._statuses, self._calls)
@@ -81,15 +105,17 @@ class Runtime:
         hooks.around_graph_building(self._recording)
         hooks.around_converted_calls(self._recording_if_users)
         hooks.on_conversion(self._calls.unheard, self._code_index.add_conversion)
-        hooks.around_gradients(gradients.noting)
+        backprop.install(GradientRecorder(lambda: contained(self._host, "recording a gradient"), self._on_pass))
         hooks.on_variable_made(self._on_variable_made)
-        GraphFrame.console_helpers = lambda frame: Helpers(place.innermost(frame), self._variables)
+        GraphFrame.console_helpers = lambda frame: Helpers(frame, self._variables)
+        GraphFrame.console_tape = functools.partial(ConsoleTape, self._variables)
         GraphFrame.enter_layer_call = layer_scope.entered
         hooks.on_function_added(self._add_function)
         hooks.on_function_removed(self._library.remove)
         replicas.hand_down(lambda: self._tracer.listener and self._tracer.listener.top)
         self._calls.install(self._code_index.is_users_file)
         self.on_faults_changed(starts_afresh=False)
+        self.on_watches_changed()
         self.sessions.install()
         lines = FunctionalLines(self._code_index, lambda: self._tracer.listener, self._noting_a_layer)
         for name, hook in keras_graphs.HOOKS.items():
@@ -113,15 +139,26 @@ class Runtime:
                 "Enable it earlier, or define them again."
             )
 
-    def _on_variable_made(self, variable: object) -> None:
+    def _on_variable_made(self, variable: tf.Variable) -> None:
         self._variables.add(variable)
         self._eager_guard.on_variable_made()
+
+    def _on_pass(self, graph: tf.Graph, record: BackwardPass) -> None:
+        self._monitor.on_pass(record)
+        self._failed_traces.on_pass(graph, record)
+
+    def _on_layer_call(self, graph: tf.Graph, layer: object, first_op: int, result: object) -> None:
+        with contained(self._host, "recording a layer's call"):
+            layers.note_call(graph, layer, first_op, result)
 
     def _at_exit(self) -> None:
         with contained(self._host, "explaining breakpoints that never fired"):
             self._statuses.review(at_exit=True)
         if self._host.breakpoints().faults and not self._calls.fault_memory.has_checked:
             self._host.alert("No graph ran, so only writes to variables and reads of datasets were checked for faults.")
+        if self._host.breakpoints().faults.not_learning:
+            for text in self._monitor.last_words():
+                self._host.alert(text)
 
     def _hook_keras(self, hook: Callable[[ModuleType, Any], None], lines: FunctionalLines, module: ModuleType) -> None:
         try:
@@ -144,15 +181,18 @@ class Runtime:
         with self._host.muted(), self._prints.active() if self._host.live_prints else contextlib.nullcontext():
             self._code_index.last_failure = None
             try:
-                with self._tracer.sending_to(recorder):
+                with self._layer_calls.applied(), self._tracer.sending_to(recorder):
                     yield
             except Exception as error:
                 with contained(self._host, "explaining a trace that failed"):
                     recorder.on_failure(error)
                     self._statuses.review()
+                    is_silent = self._host.is_evaluating()
+                    self._failed_traces.on_failure(error, self._calls.observer(sys._getframe(), None, is_silent))
                 raise
             finally:
                 recorder.finish()
+                self._failed_traces.end_trace()
 
     def _take_print(self, caller: FrameType, values: Sequence[object], options: dict[str, object]) -> bool:
         recorder = self._tracer.listener
@@ -164,25 +204,26 @@ class Runtime:
 
     def _add_function(self, name: str, graph: Any) -> None:
         with self._calls.unheard(), contained(self._host, "recording a graph, so it runs undebugged"):
-            source_map, layout = source_map_of(graph), graphs.layout(graph)
-            captures = {Ref(source_map_of(outer.graph).serial, outer.name): inner for outer, inner in layout.captures}
-            for event in source_map.events:
+            for event in source_map_of(graph).events:
                 event.call.function.compiled = True
-            trace = Trace(
-                source_map,
-                layout.arguments,
-                layout.nodes,
-                captures,
-                layout.constants,
-                layout.shapes,
-                tapes.results_of(name, graph),
-            )
-            self._library.add(name, trace)
+            self._library.add(name, _trace_of(name, graph, graph.inputs))
         with self._calls.unheard(), contained(self._host, "noting a graph for the editor"):
             self._run_notes.add(graph, source_map_of(graph))
 
     def ops_of(self, frame: GraphFrame) -> View:
         return tree.Ops(place.ops_of_line(frame))
+
+    def gradients_of(self, frame: GraphFrame) -> View | None:
+        gradients = StopGradients(frame, self._variables)
+        return GradientsScope(gradients) if gradients.passes else None
+
+    @staticmethod
+    def variable_id(value: object) -> Hashable:
+        return variables.description_of(graphs.tf_variable(value))
+
+    def on_watches_changed(self) -> None:
+        self._eager_writes.switch(bool(self._host.watches.writes))
+        self._monitor.sample_soon()
 
     def status(self, path: str, line: int) -> BreakpointStatus:
         return self._statuses.on_new_breakpoint(path, line)
@@ -198,6 +239,7 @@ class Runtime:
         self._eager_guard.switch(bool(self._host.fault_filters))
         if starts_afresh:
             self._calls.fault_memory.clear()
+            self._monitor.start_afresh()
 
     def on_breakpoint_call(self) -> bool:
         recorder = self._tracer.listener
@@ -208,3 +250,12 @@ class Runtime:
             frames = self._python_frames.of_traceback(traceback)
             return next((frame for frame in reversed(frames) if self._host.is_users(frame.f_code.co_filename)), None)
         return None
+
+
+def _trace_of(name: str, graph: tf.Graph, arguments: Sequence[tf.Tensor]) -> Trace:
+    layout = graphs.layout(graph, arguments)
+    captures = {ref_of(outer): inner for outer, inner in layout.captures}
+    results = tapes.results_of(name, graph)
+    return Trace(
+        source_map_of(graph), layout.arguments, layout.nodes, captures, layout.constants, layout.shapes, results
+    )

@@ -14,4 +14,5 @@ class Options:
     live_prints: bool = False
     nan: bool = False
     op_errors: bool = False
+    not_learning: bool = False
     log_file: str | None = None

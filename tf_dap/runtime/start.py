@@ -93,8 +93,8 @@ def under(host: Host, options: Options) -> Started:
         _started.pop().host.is_enabled = False
         patches.forget()
     host.live_prints = options.live_prints
-    if options.nan or options.op_errors:
-        host.require_faults(FaultFilters(options.nan, options.op_errors))
+    if options.nan or options.op_errors or options.not_learning:
+        host.require_faults(FaultFilters(options.nan, options.op_errors, not_learning=options.not_learning))
     _started.append(started := Started(host))
     for library in ("keras", "tf_keras"):
         import_quickly(library, host)

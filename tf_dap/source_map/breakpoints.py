@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tf_dap.source_map.events import Event, Kind, Statement, UserFunction
 
@@ -17,9 +17,26 @@ class FaultFilters(NamedTuple):
     op_errors: bool = False
     nan_exclusions: str = ""
     op_error_exclusions: str = ""
+    not_learning: bool = False
+    not_learning_exclusions: str = ""
 
     def __bool__(self) -> bool:
+        """Whether every call must be checked. The "not learning" filter only samples."""
         return self.nan or self.op_errors
+
+
+class DataBreakpoint(Protocol):
+    """A breakpoint on the writes to a variable."""
+
+    def visit(self, frame: Any) -> bool:
+        """Apply its condition and hit count, and stop in the frame that wrote. Returns whether it stopped."""
+
+
+class Watches(NamedTuple):
+    """What a DAP client can ask for besides stops at lines and faults."""
+
+    model: bool = False  # samples for the Model view
+    writes: Mapping[object, DataBreakpoint] = {}  # by the description of a variable
 
 
 class HitCounter(Protocol):
@@ -44,10 +61,10 @@ class Breakpoints:
     """By path and line. A pass in which one is false does nothing, but for what `counters` holds for that line."""
     counters: Mapping[tuple[str, int], HitCounter] = field(default_factory=dict)
     """By path and line. Such a breakpoint stops if its count is due, or if it has a condition and that is true."""
+    watches: Watches = Watches()  # noqa: RUF009
 
     def is_like(self, other: Breakpoints) -> bool:
-        mine, theirs = ((each.lines, each.names, each.faults, each.conditions, each.counters) for each in (self, other))
-        return mine == theirs
+        return all(getattr(self, each.name) == getattr(other, each.name) for each in fields(self))
 
     def on(self, function: UserFunction, statement: Statement) -> frozenset[int]:
         return statement.binds.intersection(self.lines.get(function.path, ()))

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from types import CellType, CodeType
 from typing import Any, NamedTuple
 
+from tf_dap.source_map.backward import BackwardPass
 from tf_dap.source_map.history import Moment
 from tf_dap.source_map.snapshots import Ref, Snapshot
 
@@ -113,6 +114,15 @@ class Gradient(NamedTuple):
     op: str
 
 
+class LayerCall(NamedTuple):
+    """One call of a Keras layer."""
+
+    name: str
+    kind: str  # its class
+    positions: range  # of the ops that it made, those of the layers inside it included
+    output: Ref
+
+
 _serials = itertools.count()
 
 
@@ -124,6 +134,8 @@ class SourceMap:
     serial: int = field(default_factory=_serials.__next__)
     events: list[Event] = field(default_factory=list)
     gradients: list[Gradient] = field(default_factory=list)
+    backward_passes: list[BackwardPass] = field(default_factory=list)
+    layer_calls: list[LayerCall] = field(default_factory=list)  # in the order of their returns
     calls: Iterator[int] = field(default_factory=lambda: itertools.count(1))  # numbers them, safely under threads
     abandoned: str | None = None  # and why
 

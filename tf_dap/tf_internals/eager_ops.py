@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
@@ -23,28 +24,62 @@ class EagerOp(NamedTuple):
     run: Callable[[Sequence[object]], object]  # with these inputs or others
 
 
-@contextlib.contextmanager
-def seen_by(is_watched: Callable[[str], bool], run: Callable[[EagerOp], object]) -> Iterator[None]:
-    """Meanwhile, `run` is given each op of a watched type, on any thread, and must run it."""
-    fast, slow = pywrap_tfe.TFE_Py_FastPathExecute, pywrap_tfe.TFE_Py_Execute
+Runner: TypeAlias = Callable[[EagerOp], object]
+_watchers: list[tuple[Callable[[str], bool], Runner]] = []
 
-    def execute_fast(context: object, op: str, name: object, *rest: object) -> object:
-        if not is_watched(op):
+
+@contextlib.contextmanager
+def seen_by(is_watched: Callable[[str], bool], run: Runner) -> Iterator[None]:
+    """Meanwhile, `run` is given each op of a watched type, on any thread, and must run it."""
+    _watchers.append(watcher := (is_watched, run))
+    _runners_of.cache_clear()
+    try:
+        with _fast_hook.applied(), _slow_hook.applied():
+            yield
+    finally:
+        _watchers.remove(watcher)
+        _runners_of.cache_clear()
+
+
+@functools.lru_cache(maxsize=2048)
+def _runners_of(op: str) -> list[Runner]:
+    return [run for is_watched, run in _watchers if is_watched(op)]
+
+
+def _through(runners: Sequence[Runner], op: EagerOp) -> object:
+    if not runners:
+        return op.run(op.inputs)
+    return runners[0](op._replace(run=lambda inputs: _through(runners[1:], op._replace(inputs=inputs))))
+
+
+def _watching_fast_path() -> Callable[..., object]:
+    fast = pywrap_tfe.TFE_Py_FastPathExecute
+
+    def execute(context: object, op: str, name: object, *rest: object) -> object:
+        if not (runners := _runners_of(op)):
             return fast(context, op, name, *rest)
         count = len(execution.signature_of(op).input_arg)
-        return run(EagerOp(op, rest[:count], lambda inputs: fast(context, op, name, *inputs, *rest[count:])))
+        return _through(
+            runners, EagerOp(op, rest[:count], lambda given: fast(context, op, name, *given, *rest[count:]))
+        )
+
+    return execute
+
+
+def _watching_slow_path() -> Callable[..., object]:
+    slow = pywrap_tfe.TFE_Py_Execute
 
     def execute(context: object, device: str, op: str | bytes, inputs: Sequence[object], *rest: object) -> object:
         kind = op.decode() if isinstance(op, bytes) else op
-        if not (is_watched(kind) and execution.registered_op(kind)):  # a function can have any name
+        if not ((runners := _runners_of(kind)) and execution.registered_op(kind)):  # a function can have any name
             return slow(context, device, op, inputs, *rest)
-        return run(EagerOp(kind, inputs, lambda given: slow(context, device, op, list(given), *rest)))
+        return _through(runners, EagerOp(kind, inputs, lambda given: slow(context, device, op, list(given), *rest)))
 
-    with (
-        patches.Temporary(pywrap_tfe, "TFE_Py_FastPathExecute", lambda: execute_fast).applied(),
-        patches.Temporary(pywrap_tfe, "TFE_Py_Execute", lambda: execute).applied(),
-    ):
-        yield
+    return execute
+
+
+_fast_hook = patches.Temporary(pywrap_tfe, "TFE_Py_FastPathExecute", _watching_fast_path)
+_slow_hook = patches.Temporary(pywrap_tfe, "TFE_Py_Execute", _watching_slow_path)
 
 
 def as_op_error(raised: Exception) -> tf.errors.OpError | None:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import tensorflow as tf
 from tensorflow.python.autograph.operators import variables
 from tensorflow.python.eager import context, record
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
-from tensorflow.python.framework import composite_tensor, ops
+from tensorflow.python.framework import composite_tensor, graph_to_function_def, ops
 from tensorflow.python.trackable import base, data_structures
+
+from tf_dap.tf_internals.execution import FunctionDef
 
 SymbolicTensor: type = ops.SymbolicTensor
 EagerTensor: type = ops.EagerTensor
@@ -65,12 +67,26 @@ def op_count(graph: Any) -> int:
     return int(graph.num_operations())
 
 
-def layout(graph: Any) -> Layout:
-    inputs = {tensor.op.name for tensor in graph.inputs}
+def placeholders(graph: tf.Graph) -> list[tf.Tensor]:
+    """The inputs of a graph whose trace has not ended."""
+    return [op.outputs[0] for op in graph.get_operations() if op.type == "Placeholder"]
+
+
+def definition_so_far(graph: tf.Graph) -> FunctionDef:
+    """The FunctionDef of such a graph. It has no results."""
+    proto: FunctionDef = graph_to_function_def.graph_to_function_def(
+        graph, graph.get_operations(), placeholders(graph), []
+    )
+    proto.signature.name = graph.name
+    return proto
+
+
+def layout(graph: Any, arguments: Sequence[tf.Tensor]) -> Layout:
+    inputs = {tensor.op.name for tensor in arguments}
     operations = graph.get_operations()
     names = [op.name for op in operations]
     return Layout(
-        [tensor.name for tensor in graph.inputs],
+        [tensor.name for tensor in arguments],
         [(position, name) for position, name in enumerate(names) if name not in inputs],
         [(outer, inner.name) for outer, inner in graph.captures if isinstance(outer, SymbolicTensor)],
         frozenset(inner.name for outer, inner in graph.captures if isinstance(outer, EagerTensor)),

@@ -7,15 +7,13 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from types import CodeType, FunctionType
-from typing import Any
 
 import tensorflow as tf
-from tensorflow.python import pywrap_tfe
 from tensorflow.python.autograph.impl import api as autograph
-from tensorflow.python.eager import backprop, context
+from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import atomic_function
-from tensorflow.python.framework import func_graph, ops
-from tensorflow.python.ops import gradients_util, ref_variable, resource_variable_ops
+from tensorflow.python.framework import func_graph
+from tensorflow.python.ops import ref_variable, resource_variable_ops
 from tensorflow.python.util import traceback_utils
 
 from tf_dap import patches
@@ -100,38 +98,6 @@ def replace_graph_calls(call: Callable[[str, Sequence[tf.Tensor], int], Sequence
         return call(name.decode(), tensor_inputs, num_outputs) or None
 
     patches.replace(context.Context, "call_function", call_function, "calls")
-
-
-class _NameScope(str):
-    """A name scope that carries its op. A GradientTape hands it back to the gradient function."""
-
-    op: tf.Operation
-
-
-def around_gradients(scope: Callable[[tf.Operation], AbstractContextManager[object]]) -> None:
-    """Enter `scope`, with an op of a graph, while the gradient of that op is built."""
-    record = pywrap_tfe.TFE_Py_RecordGradient
-    by_tape, by_graph = backprop._gradient_function, gradients_util._MaybeCompile
-
-    def record_with_op(op_type: str, inputs: object, attrs: object, outputs: Any, name_scope: Any = None) -> object:
-        if outputs and isinstance(outputs[0], ops.SymbolicTensor):
-            name_scope = _NameScope(name_scope or "")
-            name_scope.op = outputs[0].op
-        return record(op_type, inputs, attrs, outputs, name_scope)
-
-    def gradient_by_tape(*args: Any) -> Any:
-        if type(args[-1]) is not _NameScope:
-            return by_tape(*args)
-        with scope(args[-1].op):
-            return by_tape(*args)
-
-    def gradient_by_graph(name_scope: str, op: tf.Operation, *args: object) -> object:
-        with scope(op):
-            return by_graph(name_scope, op, *args)
-
-    patches.replace(pywrap_tfe, "TFE_Py_RecordGradient", record_with_op)
-    patches.replace(gradients_util, "_MaybeCompile", gradient_by_graph)
-    pywrap_tfe.TFE_Py_RegisterGradientFunction(gradient_by_tape)
 
 
 def on_variable_made(made: Callable[[tf.Variable], None]) -> None:

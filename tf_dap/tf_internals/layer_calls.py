@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
 import tensorflow as tf
 
+from tf_dap import patches
+from tf_dap.tf_internals import graphs
+
 _MASK = "_keras_mask"
 _KERAS_CALL, _KERAS_CAST = "current_call_ctx", "autocast_scope"
+_LAYER_MODULES = ("keras.src.layers.layer", "tf_keras.src.engine.base_layer")
 _GENERATORS = ("keras.src.random.seed_generator", "tensorflow.python.ops.stateful_random_ops")
 
 BOOKKEEPING = frozenset(
@@ -78,6 +83,37 @@ def entered(recorded: Mapping[str, Any]) -> Iterator[None]:
             casting = _module("tf_keras.src.mixed_precision.autocast_variable")
             stack.enter_context(casting.enable_auto_cast_variables(recorded["tf_keras dtype"]))
         yield
+
+
+class CallHook:
+    """Reports each layer call in a trace. It is in Keras only during one, so eager calls pay nothing."""
+
+    def __init__(self, returned: Callable[[tf.Graph, object, int, object], None]) -> None:
+        """`returned` is given the graph, the layer, how many ops the graph had before the call, and the result."""
+        self._returned = returned
+        self._patches: dict[type, patches.Temporary] = {}
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for kind in filter(None, (getattr(_module(name), "Layer", None) for name in _LAYER_MODULES)):
+                patch = patches.Temporary(kind, "__call__", functools.partial(self._reporting, kind))
+                stack.enter_context(self._patches.setdefault(kind, patch).applied())
+            yield
+
+    def _reporting(self, kind: type) -> Callable[..., object]:
+        original = vars(kind)["__call__"]
+
+        @functools.wraps(original)  # AutoGraph leaves alone what seems to be of Keras' own modules
+        def call(layer: object, /, *args: object, **kwargs: object) -> object:
+            graph = graphs.graph_being_built()
+            first_op = graphs.op_count(graph) if graph else 0
+            result = original(layer, *args, **kwargs)
+            if graph:
+                self._returned(graph, layer, first_op, result)
+            return result
+
+        return call
 
 
 def _module(name: str) -> Any:

@@ -21,10 +21,17 @@ NAMES = {
         "Context.remove_function",
         "FunctionCallOptions.as_attrs",
     ],
-    "eager.backprop": ["_gradient_function"],
+    "eager.backprop": [
+        "_extract_tensors_and_variables",
+        "_gradient_function",
+        "GradientTape._pop_tape",
+        "GradientTape._push_tape",
+        "GradientTape.watch",
+    ],
+    "eager.imperative_grad": ["imperative_grad"],
     "ops.ref_variable": ["RefVariable"],
     "ops.resource_variable_ops": ["ResourceVariable", "UninitializedVariable"],
-    "ops.gradients_util": ["_MaybeCompile"],
+    "ops.gradients_util": ["_AggregatedGrads", "_AsList", "_GradientsHelper", "_MaybeCompile"],
     "eager.core": ["_NotOkStatusException", "_status_to_exception"],
     "ops.gen_dataset_ops": ["anonymous_memory_cache", "anonymous_seed_generator", "get_options", "make_iterator"],
     "ops.script_ops": ["EagerFunc", "FuncRegistry.__call__", "_maybe_copy_to_context_device", "_py_funcs"],
@@ -48,6 +55,8 @@ NAMES = {
         "TFE_Py_RecordGradient",
         "TFE_Py_RegisterGradientFunction",
         "TFE_Py_TapeSetIsStopped",
+        "TFE_Py_TapeSetRecordOperation",
+        "TFE_Py_TapeSetRecordOperationBackprop",
         "TFE_Py_TapeSetRestartOnThread",
         "TFE_Py_TapeSetStopOnThread",
     ],
@@ -59,7 +68,8 @@ IN_TESTS = {
     "keras.src.ops": "function.Function._run_through_graph node.Node symbolic_arguments.SymbolicArguments.fill_in",
     "tf_keras.src.engine.functional": "Functional._run_internal_graph node_module.Node.map_arguments",
     "keras.src.backend.common.global_state": "get_global_attribute set_global_attribute",
-    "keras.src.layers.layer": "CallContext",
+    "keras.src.layers.layer": "CallContext Layer.__call__",
+    "tf_keras.src.engine.base_layer": "Layer.__call__",
     "tf_keras.src.engine.base_layer_utils": "call_context CallContext.enter",
     "tf_keras.src.mixed_precision.autocast_variable": "_autocast_dtype enable_auto_cast_variables",
     "tensorflow.core.framework": """
@@ -81,6 +91,7 @@ IN_TESTS = {
     "tensorflow.python.framework": """
         c_api_util.ScopedTFImportGraphDefOptions c_api_util.ScopedTFImportGraphDefResults errors.UnknownError
         errors.exception_type_from_error_code func_graph.FuncGraph.outer_graph ops.get_default_graph
+        graph_to_function_def.graph_to_function_def ops._gradient_registry.lookup
     """,
     "tensorflow.python.ops": """
         control_flow_v2_func_graphs.ControlFlowFuncGraph gen_dataset_ops.map_dataset gen_dataset_ops.options_dataset
@@ -93,7 +104,7 @@ IN_TESTS = {
 
 ON_INSTANCES = {
     "EagerFunc": "_func _out_dtypes",
-    "EagerTensor": "_handle_data _summarize_value",
+    "EagerTensor": "_handle_data _id _summarize_value",
     "Function": "_function_cache",
     "Graph": "_c_graph _functions",
     "Module": "_name",

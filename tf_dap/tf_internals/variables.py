@@ -46,6 +46,12 @@ def describe(handle: tf.Tensor) -> Description | None:
     return described
 
 
+def description_of(variable: object) -> Description | None:
+    """Of a tf.Variable's own handle. None if it has none, as in a TensorFlow 1 graph, or has one for each replica."""
+    handle = getattr(variable, "__dict__", {}).get(_HANDLE)
+    return describe(handle) if isinstance(handle, tf.Tensor) and not tf.is_symbolic_tensor(handle) else None
+
+
 def describe_like(copy: tf.Tensor, original: tf.Tensor) -> None:
     """Make a copy's handle count as the original's, for `describe` and for functions that are traced with it."""
     vars(copy).update({_ATTRIBUTE: describe(original), _IS_COPY: True})

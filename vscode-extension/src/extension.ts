@@ -2,6 +2,7 @@ import * as vscode from "vscode";
 
 import { Attach, currentFileConfiguration, DEBUG_TYPE, LaunchResolver, ResolvedLaunch } from "./configuration";
 import { LanguageServer } from "./languageServer";
+import { registerModelView } from "./modelView";
 import { registerViewer } from "./viewer/commands";
 
 let languageServer: LanguageServer | undefined;
@@ -11,6 +12,7 @@ export function activate(context: vscode.ExtensionContext): void {
   languageServer = new LanguageServer(server);
   context.subscriptions.push(
     ...registerViewer(context.extensionUri),
+    ...registerModelView(context.extensionUri),
     vscode.debug.registerDebugConfigurationProvider(DEBUG_TYPE, new LaunchResolver(server)),
     vscode.debug.registerDebugConfigurationProvider(
       DEBUG_TYPE,

@@ -16,6 +16,7 @@ from tf_dap.hosts.expressions import cause_of, refusal_behind
 from tf_dap.hosts.frames import Frame
 from tf_dap.hosts.pydevd.objects import PyDB
 from tf_dap.source_map.snapshots import Refused
+from tf_dap.values.views import View
 
 
 def install(say: Callable[[str], None]) -> None:
@@ -28,6 +29,9 @@ def install(say: Callable[[str], None]) -> None:
             with console.prepared(frame, source, say) as (redirected, names):
                 plain = SimpleNamespace(f_globals=frame.event.call.globals, f_locals=names)
                 result = evaluate(db, plain, redirected if is_exec else source, is_exec)
+                if not is_exec:
+                    remark = frame.remarked[source] = frame.take_remarks()
+                    result = View("None") if remark and result is None else result  # the console prints no None
             if isinstance(result, ExceptionOnEvaluate) and (reason := refusal_behind(result.result)):
                 raise Refused(f"That is not available: {reason}.")
             return result

@@ -1,4 +1,4 @@
-"""The two exception filters, which pydevd does not know, and stops that it reports as exceptions."""
+"""Our exception filters, which pydevd does not know, and stops that it reports as exceptions."""
 
 from __future__ import annotations
 
@@ -23,7 +23,12 @@ def filters_in(arguments: Json) -> FaultFilters:
     chosen = dict.fromkeys(map(str, arguments.get("filters") or ()), "")
     chosen.update({str(option.get("filterId")): str(option.get("condition") or "") for option in options})
     return FaultFilters(
-        "tf_nan_inf" in chosen, "tf_op_error" in chosen, chosen.get("tf_nan_inf", ""), chosen.get("tf_op_error", "")
+        nan="tf_nan_inf" in chosen,
+        nan_exclusions=chosen.get("tf_nan_inf", ""),
+        op_errors="tf_op_error" in chosen,
+        op_error_exclusions=chosen.get("tf_op_error", ""),
+        not_learning="tf_not_learning" in chosen,
+        not_learning_exclusions=chosen.get("tf_not_learning", ""),
     )
 
 

@@ -7,8 +7,9 @@ import functools
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
+from typing import Any
 
 import pydevd
 import pydevd_file_utils
@@ -20,7 +21,9 @@ from tf_dap import patches
 from tf_dap.breakpoints.status import BreakpointStatus
 from tf_dap.frames.debugger import Point
 from tf_dap.frames.shadow import FaultText, ShadowFrame
+from tf_dap.hosts import expressions
 from tf_dap.hosts.debugpy import breakpoints, disassembly, faults, quick_start, replies
+from tf_dap.hosts.debugpy.data_breakpoints import DataBreakpoints
 from tf_dap.hosts.debugpy.line_watches import WatchedLine
 from tf_dap.hosts.debugpy.monitoring import Monitored, unmonitored_if_alone
 from tf_dap.hosts.debugpy.replies import Json
@@ -57,6 +60,14 @@ class DebugpyHost(PydevdHost):
         for command in ("next", "stepIn", "stepOut", "continue"):
             self._requests.answer(command, functools.partial(self._note_granularity, command))
         self._requests.refuse(protocol.REQUESTS, "The program has not imported TensorFlow yet.")
+        self._requests.answer("modelWatch", self._watch_model)
+        self._data_breakpoints = DataBreakpoints(
+            self._db,
+            self._requests,
+            lambda value: self.services.variable_id(value) if self.services else None,
+            self._stop_at_write,
+            lambda points: self.watch(self.watches._replace(writes=points)),
+        )
         self._take_over_expressions(self._db)
         quick_start.skip_package_list()
         with contextlib.suppress(AttributeError, OSError):  # pydevd sends in two parts, and each reply would wait 40 ms
@@ -83,8 +94,9 @@ class DebugpyHost(PydevdHost):
         wait(thread, frame, *args, **kw)
 
     def _note_filters(self, arguments: Json) -> None:
-        earlier, self._asked_faults = self._asked_faults, faults.filters_in(arguments)
-        self._combine_faults(is_ticked_again=self._asked_faults.nan and not earlier.nan)
+        earlier, asked = self._asked_faults, faults.filters_in(arguments)
+        self._asked_faults = asked
+        self._combine_faults(is_ticked_again=asked.nan > earlier.nan or asked.not_learning > earlier.not_learning)
 
     def require_faults(self, filters: FaultFilters) -> None:
         self._required_faults = filters
@@ -96,6 +108,14 @@ class DebugpyHost(PydevdHost):
         if chosen != self.fault_filters or is_ticked_again:
             self._set_faults(chosen, is_ticked_again)
             self._db.on_breakpoints_changed()
+
+    def _watch_model(self, arguments: Json) -> Json:
+        self.watch(self.watches._replace(model=arguments.get("enabled") is not False))
+        return {}
+
+    def publish_sample(self, sample: Mapping[str, object]) -> None:
+        if self._db.is_attached() and self._db.writer and not self._db.pydb_disposed:
+            self._db.writer.add_command(replies.event("modelSample", dict(sample)))
 
     def _note_granularity(self, command: str, arguments: Json) -> None:
         if command == "continue":  # which resumes every thread
@@ -233,6 +253,18 @@ class DebugpyHost(PydevdHost):
                 threading.current_thread(), commands.CMD_STEP_CAUGHT_EXCEPTION, suspend_other_threads=True
             )
             self._wait(frame, "line", None)
+
+    def _stop_at_write(self, point: Any, frame: Frame) -> bool:
+        if (point.condition or point.hit_condition) and not self.evaluate(self._holds, point, frame):
+            return False
+        if not expressions.is_reached(frame):
+            return False
+        if thread_info().pydev_state == pydevd_constants.STATE_SUSPEND:
+            self._wait(frame, "line", None)
+        with self._one_stop_at_a_time, self._data_breakpoints.stopping(_thread_id()):
+            self._db.set_suspend(threading.current_thread(), commands.CMD_SET_BREAK, suspend_other_threads=True)
+            self._wait(frame, "line", None)
+        return True
 
     def _wait(self, frame: Frame, event: str, argument: object) -> None:
         """Stay suspended until the client resumes, then aim a step out, which pydevd cannot do from a shadow."""

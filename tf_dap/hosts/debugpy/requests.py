@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Iterable
 
@@ -51,19 +52,27 @@ class Requests:
     def answer_in_frame(self, command: str, handler: Callable[[Frame, Json], Json]) -> None:
         """Answer a request with the frame that its `frameId` names, on the stopped thread that owns that frame."""
 
+        def in_frame(thread_id: str | None, arguments: Json) -> Json:
+            if not (frame := thread_id and self._db.find_frame(thread_id, object_id(arguments.get("frameId")))):
+                raise Refusal('"frameId" names no frame of a stopped thread.')
+            return handler(frame, arguments)
+
+        self.answer_on_stopped_thread(command, ["frameId"], in_frame)
+
+    def answer_on_stopped_thread(
+        self, command: str, fields: Iterable[str], handler: Callable[[str | None, Json], Json]
+    ) -> None:
+        """Answer on the thread that owns the frame or variable in one of these fields. `handler` is given its id."""
+
         def take(request: Json) -> bool:
-            frame_id = object_id(request["arguments"].get("frameId"))
-            thread_id = frame_id and self._db.suspended_frames_manager.get_thread_id_for_variable_reference(frame_id)
-
-            def in_frame(arguments: Json) -> Json:
-                if not (frame := thread_id and self._db.find_frame(thread_id, frame_id)):
-                    raise Refusal('"frameId" names no frame of a stopped thread.')
-                return handler(frame, arguments)
-
+            named = next(filter(None, (object_id(request["arguments"].get(name)) for name in fields)), None)
+            owner = getattr(named, "variable_reference", named)
+            thread_id = self._db.suspended_frames_manager.get_thread_id_for_variable_reference(owner) if owner else None
+            answer = functools.partial(handler, thread_id)
             if thread_id:
-                self._db.post_method_as_internal_command(thread_id, lambda db: self._reply(request, in_frame))
+                self._db.post_method_as_internal_command(thread_id, lambda db: self._reply(request, answer))
                 return True
-            return self._reply(request, in_frame)
+            return self._reply(request, answer)
 
         self._takers[command] = take
 

@@ -192,6 +192,12 @@ def _add_graph_scopes(services: Services) -> None:
             {"name": "Ops", "variablesReference": reference(services.ops_of(frame))},
             {"name": "Globals", "variablesReference": ScopeRequest(frame_id, "globals")},
         ]
-        return replies.response(request, {"scopes": [{**scope, "expensive": False} for scope in scopes]})
+        scopes = [{**scope, "expensive": False} for scope in scopes]
+        if gradients := services.gradients_of(frame):
+            rows = _Variable(db, "", gradients, tracker._register_variable, False, "tf_dap.tfd", frame)
+            scopes.insert(
+                1, {"name": "Gradients", "variablesReference": rows.get_variable_reference(), "expensive": True}
+            )
+        return replies.response(request, {"scopes": scopes})
 
     patches.wrap(PyDevJsonCommandProcessor, "on_scopes_request", answer_with_graph)

@@ -1,9 +1,9 @@
 /** One viewer tab. It passes the page's questions to the debugger, and the debugger's news to the page. */
 
-import { randomBytes } from "node:crypto";
 import * as vscode from "vscode";
 
 import type { FromPage, Point, Query, Subject, ToPage } from "../shared/messages";
+import { page } from "../webview";
 import { Follower, messageOf } from "./follower";
 
 const QUERIES: readonly Query[] = ["tensorSelect", "tensorRead", "tensorFind"];
@@ -31,7 +31,8 @@ export class Panel {
       localResourceRoots: [scripts, media],
     });
     const { webview } = this.panel;
-    webview.html = page(webview, vscode.Uri.joinPath(scripts, "main.js"), vscode.Uri.joinPath(media, "viewer.css"));
+    const script = vscode.Uri.joinPath(scripts, "main.js");
+    webview.html = page(webview, "Tensor viewer", script, vscode.Uri.joinPath(media, "viewer.css"));
     webview.onDidReceiveMessage((message: FromPage) => this.receive(message));
     follower.onState = () => {
       this.post({ type: "state", state: follower.state });
@@ -114,20 +115,4 @@ export class Panel {
 function halved(points: Point[]): Point[] {
   const firstFault = points.findIndex(({ statistics }) => statistics.nan + statistics.inf > 0);
   return points.filter((_, index) => index % 2 === 0 || index === firstFault);
-}
-
-/** No text of the user's goes into this markup. The script builds the page, with text nodes. */
-function page(webview: vscode.Webview, script: vscode.Uri, style: vscode.Uri): string {
-  const nonce = randomBytes(16).toString("hex");
-  const policy = `default-src 'none'; script-src 'nonce-${nonce}'; style-src 'nonce-${nonce}'; base-uri 'none'; form-action 'none'`;
-  return `<!DOCTYPE html>
-<html lang="en">
-  <head>
-    <meta charset="utf-8">
-    <meta http-equiv="Content-Security-Policy" content="${policy}">
-    <title>Tensor viewer</title>
-    <link rel="stylesheet" nonce="${nonce}" href="${webview.asWebviewUri(style).toString()}">
-  </head>
-  <body><script type="module" nonce="${nonce}" src="${webview.asWebviewUri(script).toString()}"></script></body>
-</html>`;
 }

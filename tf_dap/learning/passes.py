@@ -1,0 +1,89 @@
+"""Finds the backward passes of a running function, and the variables that they are for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tf_dap.engine import variables
+from tf_dap.engine.target import Activation, Target
+from tf_dap.graph.definition import Slot
+from tf_dap.graph.functions import Function
+from tf_dap.source_map.backward import BackwardPass, Key, Origin
+from tf_dap.source_map.snapshots import Ref
+from tf_dap.tf_internals.variables import Description
+
+
+class Pass(NamedTuple):
+    """A call of `tape.gradient` or `tf.gradients`, and the running function that makes it."""
+
+    record: BackwardPass
+    owner: Target
+
+    @property
+    def losses(self) -> list[Ref]:
+        """What it differentiates, before any loss scaling."""
+        return [self.record.loss_scale[0]] if self.record.loss_scale else self.record.targets
+
+    @property
+    def start(self) -> int:
+        """The position of its first op."""
+        plan, first = self.owner.activation.plan, self.record.positions.start
+        later = (node for node in self.owner.scope.nodes.values() if plan.op_numbers[node] >= first)
+        return min(map(plan.index.__getitem__, later), default=len(plan.steps))
+
+    def names(self) -> list[str]:
+        """What the user's code calls its loss."""
+        source_map = self.owner.scope.function.source_map
+        site = source_map.site_of(self.record.positions.start)
+        events = [*(site.with_callers() if site else ()), *reversed(source_map.events)]
+        wanted = self.losses if len(self.losses) == 1 else []
+        named = (pair for event in events for pair in event.locals.items() if type(pair[1]) is Ref)
+        return list(dict.fromkeys(name for name, ref in named if ref in wanted))
+
+    def variable_of(self, key: Key) -> Description | None:
+        """The variable that a key stands for. One that is passed to a function goes by its argument."""
+        if not isinstance(key, Ref):
+            return key if isinstance(key, Description) else None
+        slot, activation = self.owner.scope.slot_of(key), self.owner.activation
+        argument = None if slot is None else activation.plan.state.argument_behind(slot)
+        return None if argument is None else variable_in(activation, argument)
+
+    def keys(self) -> dict[Description, Key]:
+        """Of each variable that it knows."""
+        known = [*self.record.sources, *(self.record.tape.watched if self.record.tape else ())]
+        return {variable: key for key in reversed(known) if (variable := self.variable_of(key))}
+
+    def sources(self) -> dict[Description, Key]:
+        """The variables whose gradient the program asks it for."""
+        return {variable: key for key in self.record.sources if (variable := self.variable_of(key))}
+
+
+def asked_in(function: Function) -> list[BackwardPass]:
+    """The passes that the user's code makes in a function's own graph."""
+    return [each for each in function.source_map.backward_passes if each.origin is Origin.USER]
+
+
+def of_activation(activation: Activation) -> list[Pass]:
+    """Those of its function, and of the calls that are inlined there."""
+    scopes = activation.plan.root.with_callees()
+    return [Pass(record, Target(activation, scope)) for scope in scopes for record in asked_in(scope.function)]
+
+
+def around(target: Target) -> list[Pass]:
+    """Those of the functions that are running. If there are none, those of the functions that they call."""
+    chain = target.chain()[::-1]
+    running = [Pass(record, each) for each in chain for record in asked_in(each.scope.function)]
+    activations = dict.fromkeys(each.activation for each in chain)
+    return running or [found for activation in activations for found in of_activation(activation)]
+
+
+def variable_in(activation: Activation, argument: Slot) -> Description | None:
+    handle = activation.peek(argument)
+    return variables.describe(handle) if not tf.is_symbolic_tensor(handle) and variables.is_variable(handle) else None
+
+
+def arguments_by_variable(activation: Activation) -> dict[Description, Slot]:
+    slots = range(activation.plan.definition.argument_count)
+    return {variable: slot for slot in slots if (variable := variable_in(activation, slot))}

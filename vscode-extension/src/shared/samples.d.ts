@@ -1,0 +1,42 @@
+/** The `modelSample` event, and what the Model view and the extension say to each other. */
+
+/** A string is "nan" or "inf", and null is nothing to measure. */
+export type Measure = number | string | null;
+
+export interface Place {
+  path?: string;
+  line?: number;
+}
+
+export interface Layer extends Place {
+  name: string;
+  depth: number;
+  mean: Measure;
+  spread: Measure;
+  zeros: Measure;
+  gradientNorm: Measure;
+  updateRatio: Measure;
+}
+
+export interface Finding extends Place {
+  text: string;
+  step: number;
+  layer: string | null;
+}
+
+export interface Sample {
+  model: number;
+  function: string;
+  step: number;
+  losses: Measure[];
+  layers: Layer[];
+  findings: Finding[];
+}
+
+export interface ToModelPage {
+  /** The samples of each model, oldest first. */
+  models: Sample[][];
+  isRunning: boolean;
+}
+
+export type FromModelPage = { type: "ready" } | { type: "open"; path: string; line: number };
