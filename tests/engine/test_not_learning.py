@@ -39,6 +39,7 @@ def clipped(t):
 """
 BROKEN = {
     "cut": (training("h = tf.round(x @ w)  # @cause" + FIT), "No gradient reaches w, because"),
+    "sign": (training("h = x @ tf.sign(w)  # @cause" + FIT), "rounds (Sign)"),
     "cut under XLA": (training("h = tf.round(x @ w)  # @cause" + FIT, jit=True), "rounds"),
     "cut in a loop": (training("h = x @ w\nfor _ in tf.range(2):\n    h = tf.floor(h)  # @cause" + FIT), "rounds"),
     "py_function": (

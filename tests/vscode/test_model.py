@@ -15,7 +15,7 @@ def test_the_model_view_marks_the_findings_and_stays_after_the_end(open_workbenc
     write_launch_json(workspace, python=str(bare_python), stopOnNotLearning=True)
     workbench = open_workbench("not_learning.py")
     workbench.start_debugging()
-    for line in ("levels = tf.round", "errors = labels", "features = self.rectify"):
+    for line in ("tf.round(self", "labels - guesses", "self.rectify(self"):
         workbench.wait_for_stop(line)
         workbench.resume()
     workbench.wait_for_end()
@@ -37,6 +37,8 @@ def test_an_open_model_view_samples_a_run_without_stopping_it(open_workbench, wo
     shutil.copy(REPOSITORY / "examples/not_learning.py", workspace)
     write_launch_json(workspace, python=str(bare_python))
     workbench = open_workbench("not_learning.py")
+    workbench.click_line("import keras")
+    workbench.page.keyboard.press("Control+End")
     workbench.set_breakpoint("print(f")
     workbench.run_command("TensorFlow: Show Model")
     view = workbench.page.frame_locator("iframe.webview").frame_locator("#active-frame")

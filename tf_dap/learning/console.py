@@ -41,7 +41,7 @@ class StopGradients:
 
     def by_tape(self, tape: Tape, loss: object, sources: object) -> object:
         among = self._passes_of(loss, [each for each in self.passes if each.record.tape is tape])
-        if not (among := [each for each in among if not each.record.is_seeded]):
+        if not (among := [each for each in among if not each.record.has_output_gradients]):
             raise NotAvailable("the graph takes that gradient only with output_gradients. tfd.grad gives that one")
         keeps_scale = self._refs(loss) == among[0].record.targets
         return tf.nest.map_structure(lambda each: self._gradient(each, among, keeps_scale), sources)
@@ -50,7 +50,7 @@ class StopGradients:
         calls = (found.owner.activation for found in self.passes)
         if not (call := next((each for each in calls if isinstance(each, LiveCall) and training_passes(each)), None)):
             raise NotAvailable(NO_PASS)
-        gradients.require_same_course(self._innermost.activation, call)
+        gradients.require_replayable(self._innermost.activation, call)
         return [health.HEADINGS, *(row.cells() for row in health.rows(Step(call, training_passes(call)), self._log))]
 
     def labels(self) -> dict[str, list[Pass]]:

@@ -69,13 +69,15 @@ class FailedTraces:
 
     def on_failure(self, error: Exception, observer: CallObserver) -> None:
         armed = observer.breakpoints()
-        is_about_none = "No gradients provided" in str(error) or "None" in str(error)
+        is_about_none = any(
+            words in str(error) for words in ("No gradients provided", "NoneType", "None values", "(None) with")
+        )
         if not (self._thread.latest and armed.faults.not_learning and is_about_none):
             return
         graph, record = self._thread.latest
         root = _Traced(Plan.of(_Unfinished(self._library, graph, self._trace_of(graph))), graph)
         found = mistakes.missing_gradients(Pass(record, Target(root, root.plan.root)), self._monitor.log, ())
-        for finding in self._monitor.news_among([*found], armed):
+        for finding in self._monitor.claim_unreported([*found], armed):
             text = f"{finding.text} Tracing fails after this, so tensors have only shapes."
             if finding.op:
                 target = _under(root, finding.op.activation).target_at(finding.op.node)

@@ -12,12 +12,13 @@ import tensorflow as tf
 from tf_dap.engine.target import Activation, Target
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Node, Slot
+from tf_dap.learning import passes
 from tf_dap.learning.passes import Pass
 from tf_dap.learning.places import Op, Symbolic
 from tf_dap.tf_internals import backprop
 
 STOPPING = frozenset({"StopGradient", "PreventGradient"})
-_ROUNDING = frozenset({"Round", "Rint", "Floor", "Ceil", "FloorDiv", "TruncateDiv"})
+_ROUNDING = frozenset({"Round", "Rint", "Floor", "Ceil", "FloorDiv", "TruncateDiv", "Sign"})
 
 
 class Tensor(NamedTuple):
@@ -151,6 +152,26 @@ _CHOOSES = Cut("only chooses a branch", "Blend the branches with a smooth weight
 
 def is_open(edge: Edge) -> bool:
     return edge.cut is None
+
+
+def weights_after(found: Pass, op: Op) -> bool:
+    """Whether a trained variable joins in between an op and the loss, so that the op is inside the model."""
+    flow, outputs = Flow.of(found), [Tensor(op.activation, slot) for slot in op.node.outputs]
+    later, earlier = flow.after(outputs, is_open) & flow.differentiable, flow.before(outputs, is_open)
+
+    def joins(edge: Edge) -> bool:
+        return is_open(edge) and edge.source not in later and (edge.source not in earlier or not edge.source.maker)
+
+    def is_layer(tensor: Tensor) -> bool:  # a sum with a penalty, or with another loss, is none
+        return bool(tensor.maker and tensor.maker.op not in ("AddV2", "Add", "AddN", "Sub", "Pack", "ConcatV2"))
+
+    side_inputs = flow.before(filter(is_layer, later - {*outputs}), joins)
+    return not side_inputs.isdisjoint(trained(found))
+
+
+def trained(found: Pass) -> list[Tensor]:
+    root, arguments = Flow.of(found).root, passes.arguments_by_variable(found.owner.activation)
+    return [Tensor(root, arguments[variable]) for variable in found.sources() if variable in arguments]
 
 
 def _cut_by(node: Node, result: tf.DType) -> Cut | None:

@@ -133,7 +133,7 @@ class Gradients:
         call, scope = found.owner
         if not isinstance(call, LiveCall):
             raise NotAvailable("this graph is not running")
-        require_same_course(stop, call)
+        require_replayable(stop, call)
         self._pass = found
         ahead = Target(call.fork(), scope)
         self._backward = _Backward(ahead, found.record)
@@ -202,7 +202,7 @@ def compute(wanted: Sequence[Terms]) -> None:
         call.compute(slots)
 
 
-def require_same_course(stop: Activation, call: LiveCall) -> None:
+def require_replayable(stop: Activation, call: LiveCall) -> None:
     """Looking ahead runs the branches and loops around the stop again, which must give what they are giving now."""
     while isinstance(stop, LiveCall) and stop is not call and stop.parent:
         if stop.is_edited or stop.is_edited_earlier:

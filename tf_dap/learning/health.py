@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,7 @@ from tf_dap.engine.plan import CallEdge, Plan
 from tf_dap.graph.definition import Node, Slot
 from tf_dap.graph.inlining import Scope
 from tf_dap.graph.writer import RESOURCE, VARIANT
+from tf_dap.learning.flow import trained
 from tf_dap.learning.places import Op
 from tf_dap.learning.step import Step, Weight, floats
 from tf_dap.record.variable_log import SourceLine, VariableLog
@@ -31,14 +32,17 @@ class Row(NamedTuple):
     mean: float | None
     spread: float | None
     zeros: float | None
-    gradient_norm: float | None
+    gradient_norm: float | Literal["None"] | None  # "None" if that is what its weights get
     update_ratio: float | None
 
     def cells(self) -> list[str]:
         numbers = self.mean, self.spread, self.zeros, self.gradient_norm, self.update_ratio
         formats = ".3g", ".3g", ".0%", ".3g", ".1e"
-        texts = ("-" if number is None else format(number, how) for number, how in zip(numbers, formats, strict=True))
-        return ["  " * self.depth + self.name.rpartition("/" if self.depth else "\0")[2], *texts]
+        texts = (
+            format(number, how) if isinstance(number, float) else number or "-"
+            for number, how in zip(numbers, formats, strict=True)
+        )
+        return ["  " * self.depth + self.name.split("/", self.depth)[-1], *texts]
 
 
 class _Layer(NamedTuple):
@@ -55,6 +59,7 @@ def rows(step: Step, log: VariableLog) -> list[Row]:
     plan, end = step.call.plan, max(each.start for each in step.passes)
     layers = plan.function.cached((plan, _Layer, end), lambda: _layers(plan, end))
     outputs, found = step.tensors(layer.output for layer in layers), list[Row]()
+    asked = {tensor.slot for backward in step.passes for tensor in trained(backward)}
     for layer in layers:
         values = floats(outputs[layer.output])
         weights = [weight for weight in step.weights.values() if weight.slot in layer.variables]
@@ -62,7 +67,8 @@ def rows(step: Step, log: VariableLog) -> list[Row]:
             moments = [*map(float, (values.mean(), values.std(), np.mean(values == 0)))] if values.size else []
         mean, spread, zeros = moments or (None, None, None)
         line = _line_of(step, layer, log)
-        found.append(Row(layer.name, layer.depth, line, layer.positions, mean, spread, zeros, *_training(weights)))
+        row = Row(layer.name, layer.depth, line, layer.positions, mean, spread, zeros, *_training(weights))
+        found.append(row if weights or layer.variables.isdisjoint(asked) else row._replace(gradient_norm="None"))
     in_layers = {slot for layer in layers for slot in layer.variables}
     for variable, weight in step.weights.items():
         if weight.slot not in in_layers:

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Mapping
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Node
 from tf_dap.graph.functions import Function
-from tf_dap.learning import passes, reasons
+from tf_dap.learning import reasons
 from tf_dap.learning.findings import Finding, listed
-from tf_dap.learning.flow import Edge, Flow, Tensor, is_open
+from tf_dap.learning.flow import Edge, Flow, Tensor, is_open, trained, weights_after
 from tf_dap.learning.passes import Pass
 from tf_dap.learning.places import Op
 from tf_dap.learning.step import Step
@@ -34,8 +34,11 @@ def missing_gradients(found: Pass, log: VariableLog, trained_elsewhere: Collecti
     return _grouped(found, log, blamed, is_all)
 
 
-def zero_gradients(found: Pass, log: VariableLog, step: Step) -> Iterator[Finding]:
-    zeros = [v for v in found.sources() if v in step.weights and step.weights[v].gradient_norm == 0]
+def zero_gradients(
+    found: Pass, log: VariableLog, step: Step, trained_elsewhere: Collection[object]
+) -> Iterator[Finding]:
+    own = [variable for variable in found.sources() if variable in step.weights and variable not in trained_elsewhere]
+    zeros = [variable for variable in own if step.weights[variable].gradient_norm == 0]
     why = {variable: reasons.for_zeros(found, step.weights[variable].slot) for variable in zeros}
     return _grouped(
         found, log, {v: reason for v, reason in why.items() if reason and reason.op and not reason.is_deliberate}
@@ -60,26 +63,6 @@ def first_backward_op(found: Pass) -> Op:
     plan = found.owner.activation.plan
     nodes = [node for node in plan.nodes if node in plan.scopes]
     return Op(Flow.of(found).root, next((node for node in nodes if plan.index[node] >= found.start), nodes[-1]))
-
-
-def weights_after(found: Pass, op: Op) -> bool:
-    """Whether a trained variable joins in between an op and the loss, so that the op is inside the model."""
-    flow, outputs = Flow.of(found), [Tensor(op.activation, slot) for slot in op.node.outputs]
-    later, earlier = flow.after(outputs, is_open) & flow.differentiable, flow.before(outputs, is_open)
-
-    def joins(edge: Edge) -> bool:
-        return is_open(edge) and edge.source not in later and (edge.source not in earlier or not edge.source.maker)
-
-    def is_layer(tensor: Tensor) -> bool:  # a sum with a penalty, or with another loss, is none
-        return bool(tensor.maker and tensor.maker.op not in ("AddV2", "Add", "AddN", "Sub", "Pack", "ConcatV2"))
-
-    side_inputs = flow.before(filter(is_layer, later - {*outputs}), joins)
-    return not side_inputs.isdisjoint(trained(found))
-
-
-def trained(found: Pass) -> list[Tensor]:
-    root, arguments = Flow.of(found).root, passes.arguments_by_variable(found.owner.activation)
-    return [Tensor(root, arguments[variable]) for variable in found.sources() if variable in arguments]
 
 
 def broadcasts(found: Pass, step: Step) -> Iterator[Finding]:

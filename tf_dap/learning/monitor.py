@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tf_dap.engine.live_call import LiveCall
-from tf_dap.engine.plan import Plan
-from tf_dap.frames.observer import CallObserver
-from tf_dap.graph.definition import Node
+from tf_dap.engine.target import Activation
 from tf_dap.graph.functions import Function
-from tf_dap.learning import health, mistakes, passes
+from tf_dap.learning import mistakes, passes
 from tf_dap.learning.findings import TITLE, Finding
-from tf_dap.learning.places import Op, Route
+from tf_dap.learning.model_view import Json, Samples
+from tf_dap.learning.places import Route
 from tf_dap.learning.step import Step, training_passes
 from tf_dap.learning.trends import Trends
-from tf_dap.record.variable_log import SourceLine, VariableLog
+from tf_dap.record.variable_log import VariableLog
 from tf_dap.source_map.backward import BackwardPass
 from tf_dap.source_map.breakpoints import Breakpoints
-from tf_dap.source_map.snapshots import NotAvailable
+from tf_dap.source_map.events import SourceMap
 from tf_dap.tf_internals.variables import Description
 
-Json = dict[str, object]
 _MAX_MISSES = 4  # calls that pass a finding's branch by, before it is shown at the branch itself
 
 
@@ -41,22 +38,16 @@ class _Schedule:
         return is_due
 
 
-@dataclass
-class _Model:
-    """The steps that train one set of variables."""
-
-    number: int
-    trends: Trends
-    findings: dict[Hashable, Json] = field(default_factory=dict)
-
-
 @dataclass(eq=False)
-class _Pending:
+class Pending:
     """A finding that stops when a call next gets to its op."""
 
     text: str
     route: Route
     misses: int = 0
+
+    def is_in(self, function: Function) -> bool:
+        return any(member.source_map.serial == self.route[0][0] for member in function.family)
 
 
 class Monitor:
@@ -68,24 +59,30 @@ class Monitor:
         self._publish = publish
         self._lock = threading.RLock()
         self._schedules: dict[Hashable, _Schedule] = {}
-        self._models: dict[frozenset[Description], _Model] = {}
+        self._models: dict[Hashable, tuple[Trends, Samples]] = {}
         self._reported: set[Hashable] = set()
-        self._trained: set[object] = set()  # the variables that any traced pass gives a gradient
-        self.pending: list[_Pending] = []
+        self._trained: dict[Hashable, set[object]] = {}  # the variables that get a gradient, by the line that asks
+        self._is_on = False
+        self.pending: list[Pending] = []
 
-    def last_words(self) -> list[str]:
+    def exit_messages(self) -> list[str]:
         """What the user of the filter must still hear when the program ends."""
         if not (self._models or self._reported):
-            return ['No graph took the gradient of a variable, so the "not learning" filter had nothing to check.']
+            return [
+                'No graph that could be sampled took the gradient of a variable, so the "not learning" filter had nothing to check.'
+            ]
         return [f"{TITLE}: {each.text}" for each in self.pending]
 
-    def on_pass(self, record: BackwardPass) -> None:
-        self._trained.update(key for key in record.sources if isinstance(key, Description) and key in record.gradients)
+    def on_pass(self, source_map: SourceMap, record: BackwardPass) -> None:
+        given = (key for key in record.sources if isinstance(key, Description) and key in record.gradients)
+        self._trained.setdefault(_line_of(source_map, record), set()).update(given)
 
-    def start_afresh(self) -> None:
-        """Let findings stop again."""
-        self._reported = set()
-        self.sample_soon()
+    def switch(self, is_on: bool) -> None:
+        """When the filter is turned on anew, findings stop again."""
+        if is_on and not self._is_on:
+            self._reported = set()
+            self.sample_soon()
+        self._is_on = is_on
 
     def sample_soon(self) -> None:
         for schedule in list(self._schedules.values()):
@@ -95,125 +92,58 @@ class Monitor:
         """Whether it must see each call of a function, if only to count it."""
         return (armed.faults.not_learning or armed.watches.model) and _training_key(function) is not None
 
-    def watcher(self, function: Function, observer: CallObserver) -> Sampler | None:
-        """For one call of a function that it follows. None if that has nothing for it."""
+    def count_call(self, function: Function) -> tuple[int | None, bool]:
+        """Gives the step's number if it is to be sampled, and whether a finding waits for this function."""
         schedule = self._schedules.setdefault(_training_key(function), _Schedule())
-        is_due = schedule.count()
-        waiting = [each for each in self.pending if _has(function, each.route)]
+        waiting = [each for each in self.pending if each.is_in(function)]
         for each in waiting:
             each.misses += 1
             if each.misses > _MAX_MISSES:
                 each.route, each.misses = each.route[1:] or each.route, 0
-        return Sampler(self, observer, schedule.calls if is_due else None) if is_due or waiting else None
+        return schedule.calls if schedule.count() else None, bool(waiting)
 
-    def sample(self, call: LiveCall, number: int, armed: Breakpoints) -> list[Finding]:
-        """Look at a step. Gives the new findings that the user should stop for."""
+    def sample(self, call: LiveCall, number: int, findings: list[Finding]) -> None:
+        """Look at a step, and add to `findings`. Those that need no values are there even if this raises NotAvailable."""
         training = training_passes(call)
         with self._lock:
-            key = frozenset(variable for found in training for variable in found.sources())
-            model = self._models.setdefault(key, _Model(len(self._models) + 1, Trends(self.log)))
-            found = [
-                f for each in training for f in self._in_structure(each) if f.kind != mistakes.UNUSED or number > 1
-            ]
+            outermost: Activation = call
+            while outermost.parent:
+                outermost = outermost.parent
+            key = _training_key(outermost.plan.function), frozenset(v for each in training for v in each.sources())
+            if key not in self._models:
+                self._models[key] = Trends(self.log), Samples(len(self._models) + 1, self.log)
+            trends, samples = self._models[key]
+            for backward in training:  # an unused weight waits, since another function may turn out to train it
+                findings += (
+                    each for each in self._in_structure(backward) if each.kind != mistakes.UNUSED or number > 1
+                )
             step = Step(call, training)
-            found += [finding for each in training for finding in mistakes.broadcasts(each, step)]
-            found += [finding for each in training for finding in mistakes.zero_gradients(each, self.log, step)]
-            found += model.trends.add(step, number)
-            self._publish(self._as_json(model, step, number, found))
-            return self.news_among(found, armed)
+            for backward in training:
+                findings += mistakes.broadcasts(backward, step)
+                findings += mistakes.zero_gradients(backward, self.log, step, self._trained_elsewhere(backward))
+            findings += trends.add(step, number)
+            self._publish(samples.describe(step, number, findings))
 
-    def news_among(self, found: list[Finding], armed: Breakpoints) -> list[Finding]:
+    def _trained_elsewhere(self, backward: passes.Pass) -> set[object]:
+        """The variables that a pass with another loss gives a gradient. A retrace has the same line."""
+        own = _line_of(backward.owner.scope.function.source_map, backward.record)
+        return {variable for line, trained in list(self._trained.items()) if line != own for variable in trained}
+
+    def claim_unreported(self, findings: list[Finding], armed: Breakpoints) -> list[Finding]:
         news = []
-        for finding in found if armed.faults.not_learning else ():
+        for finding in findings if armed.faults.not_learning else ():
             if finding.key() not in self._reported and not finding.is_excluded(armed.faults.not_learning_exclusions):
                 self._reported.add(finding.key())
                 news.append(finding)
         return news
 
     def _in_structure(self, found: passes.Pass) -> Iterator[Finding]:
-        """An unused weight waits for the second step, since another function may turn out to train it."""
-        yield from mistakes.missing_gradients(found, self.log, self._trained)
+        yield from mistakes.missing_gradients(found, self.log, self._trained_elsewhere(found))
         plan = found.owner.activation.plan
         yield from plan.function.cached(
             (plan, found.owner.scope, found.record, Finding),
             lambda: [*mistakes.probabilities_as_logits(found), *mistakes.ignored_upstreams(found)],
         )
-
-    def _as_json(self, model: _Model, step: Step, number: int, found: list[Finding]) -> Json:
-        rows = health.rows(step, self.log)
-        for finding in found:
-            position = finding.op and _position_in_root(finding.op)
-            layer = next((row.name for row in reversed(rows) if position in row.positions), None)
-            described = {"text": finding.text, "step": number, "layer": layer, **_place(finding.place())}
-            model.findings.setdefault(finding.key(), described)
-        return {
-            "model": model.number,
-            "function": step.passes[0].owner.scope.function.source_map.name,
-            "step": number,
-            "losses": [*map(_finite, step.losses)],
-            "layers": [*map(_row_as_json, rows)],
-            "findings": list(model.findings.values()),
-        }
-
-
-class Sampler:
-    """The `Watcher` of one call: it samples the step, and stops at the findings that are pending."""
-
-    def __init__(self, monitor: Monitor, observer: CallObserver, number: int | None) -> None:
-        """`number` is that of the step, if it is to be sampled."""
-        self._monitor, self._observer, self._number = monitor, observer, number
-        self._sampled: set[str] = set()  # the functions, of which a loop's body counts once
-
-    def next_pause(self, call: LiveCall, start: int) -> int | None:
-        positions = [call.plan.index[node] for _, node in self._pending_in(call)]
-        if self._is_to_sample(call.plan.function):
-            positions.append(max(start, _end_of_needed_effects(call)))
-        positions += [call.plan.index[node] for node in _with_bodies(call.plan) if self.enters(node, call)]
-        return min((position for position in positions if position >= start), default=None)
-
-    def enters(self, node: Node, outer: LiveCall) -> bool:
-        bodies = outer.plan.enterable(node)
-        is_awaited = any(_has(body, each.route) for body in bodies for each in self._monitor.pending)
-        return is_awaited or any(self._is_to_sample(member) for body in bodies for member in body.family)
-
-    def pause(self, call: LiveCall) -> None:
-        if self._is_to_sample(call.plan.function) and call.position >= _end_of_needed_effects(call):
-            self._sampled.update(scope.function.name for scope in call.plan.root.with_callees())
-            with self._observer.contained("sampling a training step"):
-                self._sample(call)
-        for pending, node in self._pending_in(call):
-            if call.plan.index[node] == call.position and pending in self._monitor.pending:
-                self._monitor.pending.remove(pending)
-                if self._observer.breakpoints().faults.not_learning:
-                    self._observer.stop_at_op(TITLE, pending.text, node, call.target_at(node))
-
-    def _sample(self, call: LiveCall) -> None:
-        if not (self._number and training_passes(call)):
-            return
-        try:
-            news = self._monitor.sample(call, self._number, self._observer.breakpoints())
-        except NotAvailable as reason:
-            if call.fork().try_until(call.end):  # or else the program is about to get the error itself
-                self._observer.warn(f"Steps of {call.plan.function.source_map.name} cannot be sampled: {reason}.")
-            return
-        for finding in news:
-            if finding.op:
-                self._monitor.pending.append(_Pending(finding.text, finding.op.route()))
-            else:
-                self._observer.stop_at_line(TITLE, finding.text, finding.line)
-
-    def _is_to_sample(self, function: Function) -> bool:
-        if not self._number or function.name in self._sampled:
-            return False
-        return any(passes.asked_in(scope.function) for scope in Plan.of(function).root.with_callees())
-
-    def _pending_in(self, call: LiveCall) -> Iterator[tuple[_Pending, Node]]:
-        for pending in list(self._monitor.pending):
-            serial, name = pending.route[0]
-            for scope in call.plan.root.with_callees():
-                node = scope.nodes.get(name) if scope.function.source_map.serial == serial else None
-                if node and Op(call, node).route()[: len(pending.route)] == pending.route:
-                    yield pending, node
 
 
 def _training_key(function: Function) -> Hashable:
@@ -227,47 +157,6 @@ def _training_key(function: Function) -> Hashable:
     return function.cached("training", make)
 
 
-def _with_bodies(plan: Plan) -> list[Node]:
-    return plan.function.cached((plan, "with bodies"), lambda: [node for node in plan.nodes if node.bodies])
-
-
-def _has(function: Function, route: Route) -> bool:
-    return any(member.source_map.serial == route[0][0] for member in function.family)
-
-
-def _end_of_needed_effects(call: LiveCall) -> int:
-    """The first position from which a call's gradients can be computed on the side."""
-    plan = call.plan
-
-    def find() -> int:
-        last_ops = [(each.owner.scope, each.record.positions.stop) for each in passes.of_activation(call)]
-        todo = [n for scope, stop in last_ops for n in scope.nodes.values() if plan.op_numbers[n] < stop]
-        todo = [node for node in todo if node not in plan.state.effects]
-        needed = set(todo)
-        while todo:
-            makers = {plan.definition.producers[slot] for slot in todo.pop().inputs} - needed
-            needed.update(filter(None, makers))
-            todo += filter(None, makers)
-        return max((plan.index[node] + 1 for node in needed & plan.state.effects & plan.live), default=0)
-
-    return plan.function.cached((plan, "effects before gradients"), find)
-
-
-def _position_in_root(op: Op) -> int:
-    parent, via = op.activation.parent, op.activation.via
-    return _position_in_root(Op(parent, via)) if parent and via else op.activation.plan.index[op.node]
-
-
-def _row_as_json(row: health.Row) -> Json:
-    numbers = row.mean, row.spread, row.zeros, row.gradient_norm, row.update_ratio
-    measures = zip(("mean", "spread", "zeros", "gradientNorm", "updateRatio"), map(_finite, numbers), strict=True)
-    return {"name": row.name, "depth": row.depth, **dict(measures), **_place(row.line)}
-
-
-def _place(line: SourceLine | None) -> Json:
-    return {"path": line.path, "line": line.line} if line else {}
-
-
-def _finite(number: float | None) -> float | str | None:
-    """JSON has no NaN or Inf."""
-    return number if number is None or math.isfinite(number) else str(number)
+def _line_of(source_map: SourceMap, record: BackwardPass) -> Hashable:
+    site = source_map.site_of(record.positions.start)
+    return (site.call.function, site.statement) if site else source_map.name

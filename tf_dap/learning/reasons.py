@@ -11,7 +11,7 @@ from tf_dap.learning import passes
 from tf_dap.learning.flow import STOPPING, Edge, Flow, Tensor, is_open
 from tf_dap.learning.passes import Pass
 from tf_dap.learning.places import Op
-from tf_dap.record.variable_log import Made
+from tf_dap.record.variable_log import VariableInfo
 from tf_dap.source_map.snapshots import Ref
 from tf_dap.tf_internals import backprop
 from tf_dap.tf_internals.variables import Description
@@ -31,7 +31,7 @@ NOT_WATCHED = Reason("the tape does not watch it", "Call tape.watch on it, or on
 _UNUSED = Reason("the loss does not depend on it", "Use it in the loss, or do not train it.", is_unused=True)
 
 
-def for_variable(found: Pass, variable: Description, made: Made) -> Reason:
+def for_variable(found: Pass, variable: Description, made: VariableInfo) -> Reason:
     flow, slot = Flow.of(found), passes.arguments_by_variable(found.owner.activation).get(variable)
     source = None if slot is None else Tensor(flow.root, slot)
     if source is None or source not in flow.edges_from:

@@ -41,7 +41,7 @@ class Weight(NamedTuple):
 
 
 class Step:
-    """Raises NotAvailable if the gradients cannot be had yet, or if an op fails."""
+    """A training step's losses, gradients and updates. Raises NotAvailable if they cannot be had."""
 
     def __init__(self, call: LiveCall, training: Sequence[Pass]) -> None:
         self.call, self.passes = call, training

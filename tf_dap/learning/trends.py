@@ -14,7 +14,7 @@ from tf_dap.graph.definition import Slot
 from tf_dap.graph.writer import RESOURCE, VARIANT
 from tf_dap.learning import mistakes
 from tf_dap.learning.findings import Finding, listed
-from tf_dap.learning.flow import Flow, Tensor, is_open
+from tf_dap.learning.flow import Flow, Tensor, is_open, trained, weights_after
 from tf_dap.learning.passes import Pass
 from tf_dap.learning.places import Op
 from tf_dap.learning.step import Floats, Step, floats, norm
@@ -41,7 +41,7 @@ class _Sample(NamedTuple):
     flat: frozenset[str]  # the activations that pass no gradient, by node name
     overflowed_at: float | None  # the loss scale, if a gradient is not finite
     drifts: dict[Description, float]  # per step since the sample before, relative to the weight
-    updates: dict[Description, float]  # of this step, relative to the weight
+    updates: dict[Description, float]  # of this step, or the drift if another function applies it
 
 
 class Trends:
@@ -51,7 +51,6 @@ class Trends:
         self._log = log
         self._samples: list[_Sample] = []
         self._excerpts: dict[Description, Floats] = {}
-        self._is_explained = False  # small updates would only be the symptom of an earlier finding
 
     def add(self, step: Step, number: int) -> list[Finding]:
         if not all(map(math.isfinite, step.losses)):  # that is for the NaN filter
@@ -62,12 +61,12 @@ class Trends:
         flat = [op for op, array in arrays.items() if array.size and _IS_FLAT[op.node.op](array)]
         is_finite = all(math.isfinite(weight.gradient_norm) for weight in step.weights.values())
         updates = {v: w.update_norm / w.norm for v, w in step.weights.items() if w.update_norm is not None and w.norm}
+        drifts = self._drifts(step, number)
         names = frozenset(op.node.proto.name for op in flat)
         scale = None if is_finite else min(step.scales.values(), default=None)
-        self._samples.append(_Sample(number, sum(step.losses), names, scale, self._drifts(step, number), updates))
+        self._samples.append(_Sample(number, sum(step.losses), names, scale, drifts, drifts | updates))
         causes = [*self._flat_activations({op: activations[op] for op in flat}), *self._skipped_steps(step)]
-        self._is_explained |= bool(causes)
-        return causes or ([] if self._is_explained else [*self._slow_updates(step), *self._wild_updates(step)])
+        return [*(causes or self._slow_updates(step)), *self._wild_updates(step)]  # small updates follow from a cause
 
     def _drifts(self, step: Step, number: int) -> dict[Description, float]:
         old, self._excerpts = self._excerpts, {variable: weight.excerpt for variable, weight in step.weights.items()}
@@ -87,19 +86,21 @@ class Trends:
 
     def _flat_activations(self, flat: dict[Op, Pass]) -> Iterator[Finding]:
         """Of a chain, only the first: a dead layer can kill the next."""
+        blamed: list[Tensor] = []
         for op, found in flat.items():
             name, flow = op.node.proto.name, Flow.of(found)
             if not self._has_lasted(lambda sample: name in sample.flat, _STUCK_STEPS):  # noqa: B023
                 continue
             earlier = flow.before([Tensor(op.activation, op.node.inputs[0])], is_open)
-            if earlier.isdisjoint(mistakes.trained(found)) or any(_output(each) in earlier for each in flat):
+            if earlier.isdisjoint(trained(found)) or not earlier.isdisjoint(blamed):
                 continue
-            if mistakes.weights_after(found, op):
+            if weights_after(found, op):
                 matters = op.node.op == "Relu" or not self._has_fallen(0.5)
             else:  # a hinge loss that is 0, or a sure classifier, has learnt
                 around = flow.before(flow.losses, lambda edge: is_open(edge) and edge.op != op)  # noqa: B023
-                matters = around.isdisjoint(mistakes.trained(found)) and not self._has_fallen(0.1)
+                matters = around.isdisjoint(trained(found)) and not self._has_fallen(0.1)
             if matters:
+                blamed.append(Tensor(op.activation, op.node.outputs[0]))
                 yield Finding("flat activation", _flat_text(op, self._samples[-1].number), op)
 
     def _skipped_steps(self, step: Step) -> Iterator[Finding]:
@@ -161,10 +162,6 @@ def _activations(found: Pass) -> list[Op]:
         return [op for op in flow.ops() if op.activation is flow.root and op.node.op in _IS_FLAT]
 
     return flow.root.plan.function.cached((flow, "activations"), find)
-
-
-def _output(op: Op) -> Tensor:
-    return Tensor(op.activation, op.node.outputs[0])
 
 
 def _flat_text(op: Op, steps: int) -> str:

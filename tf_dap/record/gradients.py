@@ -63,7 +63,9 @@ class GradientRecorder:
             return run()
         origin, forward = Origin.BODY if request.body else Origin.USER, source_map_of(request.body or graph).serial
         targets = [ref_of(each) for each in request.targets if isinstance(each, graphs.SymbolicTensor)]
-        record = BackwardPass(origin, forward, targets, is_seeded=request.is_seeded, wants_zeros=request.wants_zeros)
+        record = BackwardPass(
+            origin, forward, targets, has_output_gradients=request.has_output_gradients, wants_zeros=request.wants_zeros
+        )
         record.tape = tape_of(request.tape) if request.tape else None
         first, unfinished = graphs.op_count(graph), _Unfinished(record)
         outer, self._thread.current = self._thread.current, unfinished
@@ -85,7 +87,7 @@ class GradientRecorder:
                 current.summed = list(gradients)
                 _note_sums(current.record, op.outputs, gradients)
 
-    def step(self, step: backprop.Step, run: Callable[[], T]) -> T:
+    def step(self, step: backprop.OpGradient, run: Callable[[], T]) -> T:
         if not (graph := graphs.graph_being_built()):
             return run()
         source_map, current, op = source_map_of(graph), self._thread.current, step.op
@@ -120,7 +122,7 @@ def _has_own_derivative(op_type: str) -> bool:
     return op_type == "IdentityN" or op_type.endswith(("If", "Case", "While", "PartitionedCall"))
 
 
-def _note_step(current: _Unfinished, step: backprop.Step, given: Sequence[object]) -> None:
+def _note_step(current: _Unfinished, step: backprop.OpGradient, given: Sequence[object]) -> None:
     record = current.record
     if not record.tape:  # `tf.gradients` reports the sums of its sources too
         return

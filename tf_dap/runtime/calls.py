@@ -32,6 +32,7 @@ from tf_dap.frames.shadow import FaultText
 from tf_dap.graph.functions import Function, Library
 from tf_dap.hosts.host import Host
 from tf_dap.learning.monitor import Monitor
+from tf_dap.learning.sampler import Sampler
 from tf_dap.record.recorder import Recorder
 from tf_dap.record.tracers import Tracer
 from tf_dap.source_map.breakpoints import Breakpoints, DataBreakpoint
@@ -168,7 +169,7 @@ class Calls:
     ) -> tuple[Streams | None, Walk | None, LiveCall | None]:
         """The walk is None if the function can run whole, or must. This also notes how later calls can do without."""
         armed = observer.breakpoints()
-        if armed.faults and (function.is_broken or function.obstacle):
+        if (armed.faults or armed.faults.not_learning) and (function.is_broken or function.obstacle):
             reason = function.obstacle or "tf-dap failed to plan it"
             self._host.alert(f"{function.source_map.name} is not checked for faults: {reason}.")
         if function.is_broken:
@@ -180,7 +181,7 @@ class Calls:
                 function.has_run = True
                 self._statuses.on_first_run(function)
             is_followed = not streams and self._monitor.follows(function, armed)
-            sampler = self._monitor.watcher(function, observer) if is_followed else None
+            sampler = Sampler.of(self._monitor, function, observer) if is_followed else None
             is_watched = is_followed or bool(armed.watches.writes)
             is_ordinary = not (streams or observer.is_silent or function.takes_datasets or is_watched)
             stand_ins = (

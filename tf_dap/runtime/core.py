@@ -144,7 +144,7 @@ class Runtime:
         self._eager_guard.on_variable_made()
 
     def _on_pass(self, graph: tf.Graph, record: BackwardPass) -> None:
-        self._monitor.on_pass(record)
+        self._monitor.on_pass(source_map_of(graph), record)
         self._failed_traces.on_pass(graph, record)
 
     def _on_layer_call(self, graph: tf.Graph, layer: object, first_op: int, result: object) -> None:
@@ -157,7 +157,7 @@ class Runtime:
         if self._host.breakpoints().faults and not self._calls.fault_memory.has_checked:
             self._host.alert("No graph ran, so only writes to variables and reads of datasets were checked for faults.")
         if self._host.breakpoints().faults.not_learning:
-            for text in self._monitor.last_words():
+            for text in self._monitor.exit_messages():
                 self._host.alert(text)
 
     def _hook_keras(self, hook: Callable[[ModuleType, Any], None], lines: FunctionalLines, module: ModuleType) -> None:
@@ -237,9 +237,9 @@ class Runtime:
 
     def on_faults_changed(self, starts_afresh: bool) -> None:
         self._eager_guard.switch(bool(self._host.fault_filters))
+        self._monitor.switch(self._host.fault_filters.not_learning)
         if starts_afresh:
             self._calls.fault_memory.clear()
-            self._monitor.start_afresh()
 
     def on_breakpoint_call(self) -> bool:
         recorder = self._tracer.listener

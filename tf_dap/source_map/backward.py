@@ -68,7 +68,7 @@ class BackwardPass:
     targets: list[Ref]
     positions: range = range(0)
     tape: Tape | None = None
-    is_seeded: bool = False  # with `output_gradients`
+    has_output_gradients: bool = False
     wants_zeros: bool = False  # in place of None
     loss_scale: tuple[Ref, Ref] | None = None  # the loss before scaling, and the factor
     sources: list[Key] = field(default_factory=list)

@@ -28,13 +28,13 @@ class Request(NamedTuple):
 
     targets: Sequence[object]
     sources: Sequence[object]
-    is_seeded: bool
+    has_output_gradients: bool
     wants_zeros: bool
     tape: tf.GradientTape | None = None
     body: tf.Graph | None = None  # the function, if TensorFlow itself is asking
 
 
-class Step(NamedTuple):
+class OpGradient(NamedTuple):
     """An op that is about to be differentiated."""
 
     op: tf.Operation
@@ -51,7 +51,7 @@ class Listener(Protocol):
     def tape_switched(self, tape: tf.GradientTape, is_recording: bool) -> None: ...
     def watched(self, tape: tf.GradientTape, tensors: Sequence[object]) -> None: ...
     def backward_pass(self, request: Request, run: Callable[[], list[T]]) -> list[T]: ...
-    def step(self, step: Step, run: Callable[[], T]) -> T: ...
+    def step(self, step: OpGradient, run: Callable[[], T]) -> T: ...
     def summed(self, op: tf.Operation, gradients: Sequence[object]) -> None: ...
 
 
@@ -93,8 +93,11 @@ def _hook_tapes(listener: Listener) -> None:
         if not isinstance(tape, tf.GradientTape):
             return differentiate(inner, targets, sources, **options)
         listener.watched(tape, [*map(_handle_or_self, tape.watched_variables())])
-        is_seeded, unconnected = options.get("output_gradients") is not None, options.get("unconnected_gradients")
-        request = Request(targets, sources, is_seeded, means_zeros(unconnected), tape)
+        has_output_gradients, unconnected = (
+            options.get("output_gradients") is not None,
+            options.get("unconnected_gradients"),
+        )
+        request = Request(targets, sources, has_output_gradients, means_zeros(unconnected), tape)
         return listener.backward_pass(request, lambda: differentiate(inner, targets, sources, **options))
 
     patches.replace(kind, "_push_tape", push_and_report)
@@ -115,7 +118,7 @@ def _hook_tape_steps(listener: Listener) -> None:
     def registered_gradient(*args: Any) -> Any:
         if type(scope := args[-1]) is not _NameScope:
             return by_tape(*args)
-        step = Step(scope.op, list(scope.op.inputs), scope.op.outputs, args[5], scope.scales_loss)
+        step = OpGradient(scope.op, list(scope.op.inputs), scope.op.outputs, args[5], scope.scales_loss)
         return listener.step(step, lambda: by_tape(*args))
 
     def with_reporting(original: Callable[..., None]) -> Callable[..., None]:
@@ -127,7 +130,7 @@ def _hook_tape_steps(listener: Listener) -> None:
         return record_operation
 
     def own_gradient(backward: Callable[..., T], inputs: list[object], outputs: list[Any], *upstream: object) -> T:
-        step = Step(outputs[0].op, inputs, outputs, upstream, is_registered=False)
+        step = OpGradient(outputs[0].op, inputs, outputs, upstream, is_registered=False)
         return listener.step(step, lambda: backward(*upstream))
 
     patches.replace(pywrap_tfe, "TFE_Py_RecordGradient", record_with_op)
@@ -154,7 +157,7 @@ def _hook_graph_gradients(listener: Listener) -> None:
         return listener.backward_pass(request, lambda: helper(ys, xs, grad_ys, *args, **options))
 
     def compile_and_report(name_scope: str, op: tf.Operation, *args: object) -> object:
-        step = Step(op, list(op.inputs), op.outputs, ())
+        step = OpGradient(op, list(op.inputs), op.outputs, ())
         return listener.step(step, lambda: compile_(name_scope, op, *args))
 
     def add_up_and_report(gradients: object, op: tf.Operation, *args: object) -> object:

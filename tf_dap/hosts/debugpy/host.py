@@ -94,9 +94,8 @@ class DebugpyHost(PydevdHost):
         wait(thread, frame, *args, **kw)
 
     def _note_filters(self, arguments: Json) -> None:
-        earlier, asked = self._asked_faults, faults.filters_in(arguments)
-        self._asked_faults = asked
-        self._combine_faults(is_ticked_again=asked.nan > earlier.nan or asked.not_learning > earlier.not_learning)
+        earlier, self._asked_faults = self._asked_faults, faults.filters_in(arguments)
+        self._combine_faults(is_ticked_again=self._asked_faults.nan and not earlier.nan)
 
     def require_faults(self, filters: FaultFilters) -> None:
         self._required_faults = filters

@@ -1,6 +1,6 @@
 /** The `modelSample` event, and what the Model view and the extension say to each other. */
 
-/** A string is "nan" or "inf", and null is nothing to measure. */
+/** A string is "nan", "inf" or "None", and null is nothing to measure. */
 export type Measure = number | string | null;
 
 export interface Place {
