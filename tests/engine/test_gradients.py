@@ -162,6 +162,47 @@ def test_loss_scaling_is_taken_out_under_fit(engine, program, library):
     ]
 
 
+def test_a_scale_is_taken_out_when_the_scaled_loss_is_divided(engine, program):
+    state = "import keras\noptimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=8.0)"
+    written = program(in_tape("loss = optimizer.scale_loss(tf.reduce_sum(w * x)) / 2", state, asked="w"))
+    outcome = engine.run(written, "stop", on_stop=lambda stop: stop["tfd.grad(w), tape.gradient(loss, w)"])
+    assert outcome.stops == [[[1.5, 2.0], outcome.result]]
+
+
+def test_the_tape_inside_recompute_grad_is_not_a_second_loss(engine, program):
+    written = program(in_tape("loss = tf.reduce_sum(tf.recompute_grad(lambda t: t * w)(x))", asked="w"))
+    assert engine.run(written, "stop", on_stop=lambda stop: stop["tfd.grad(w)"]).stops == [[3.0, 4.0]]
+
+
+def test_a_jacobian_is_not_taken_for_a_gradient(engine, program):
+    written = program(in_tape("loss = w * x", asked="w").replace("tape.gradient", "tape.jacobian"))
+    (text,) = engine.run(written, "stop", on_stop=lambda stop: answer(stop, "tfd.grad(w)")).stops
+    assert text.startswith("That is not available")
+
+
+def test_the_table_has_every_layer_and_sums_the_tapes(engine, program):
+    source = """
+        import keras
+        ones = {"use_bias": False, "kernel_initializer": "ones", "name": "same"}
+        rnn, first, second = keras.layers.SimpleRNN(1, name="rnn"), *(keras.layers.Dense(1, **ones) for _ in "ab")
+        second(first(rnn(tf.ones([1, 2, 1]))))
+
+        @tf.function
+        def step(x):
+            found = []
+            for part in (x, 2 * x):
+                with tf.GradientTape() as tape:
+                    loss = second(first(part) + 0 * rnn(tf.ones([1, 2, 1])))
+                found += tape.gradient(loss, [*rnn.weights, first.kernel, second.kernel])
+            return found  # @stop
+
+        step(tf.constant([[3.0]]))
+    """
+    (table,) = engine.run(program(source), "stop", on_stop=lambda stop: stop["str(tfd.health())"]).stops
+    rows = [row.split() for row in table.splitlines()[1:]]
+    assert [(row[0], row[4]) for row in rows] == [("same", "9"), ("rnn", "0"), ("same'", "9")]
+
+
 def test_an_embedding_has_a_sparse_gradient(engine, program):
     written = program(in_tape("loss = tf.reduce_sum(tf.gather(w, [1, 1]) * x)", asked="w"))
     (found,) = engine.run(written, "stop", on_stop=lambda stop: stop.raw("tfd.grad(w)")).stops

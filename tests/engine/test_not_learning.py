@@ -28,6 +28,18 @@ result = [step(x, x[:, :1]) for _ in range({steps})]
 """
 
 
+def fitted(layer, optimizer):
+    return f"""
+import keras
+from keras import layers
+keras.utils.set_random_seed(0)
+x = np.random.default_rng(0).random((320, 3))
+model = keras.Sequential([keras.Input((3,)), {layer}, layers.Dense(1)])  # @cause
+model.compile({optimizer}, "mse")
+result = model.fit(x, x[:, 0], batch_size=4, verbose=0).history
+"""
+
+
 FIT = "\nloss = tf.reduce_mean((h @ v - y) ** 2)"
 CLASSES = "\nloss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(tf.cast(y[:, 0] > 0, tf.int32), p))"
 CUSTOM = """
@@ -48,6 +60,15 @@ BROKEN = {
     ),
     "unused": (training("h = x @ w" + FIT, "weights += [tf.Variable(0.0, name='spare')]  # @cause"), "reaches spare"),
     "dead": (training("h = tf.nn.relu(x @ w - 40)  # @cause\nh = tf.nn.relu(h)" + FIT), "is dead"),
+    "dead after a loop": (
+        training("h = x @ w\nfor _ in tf.range(2):\n    h = tf.sin(h)\nh = tf.nn.relu(h - 2)  # @cause" + FIT),
+        "is dead",
+    ),
+    "dead with decay": (training("h = tf.nn.relu6(x @ w - 40)  # @cause" + FIT + " + tf.nn.l2_loss(w)"), "is dead"),
+    "dead in a Sequential": (
+        fitted("layers.Dense(4, 'relu', bias_initializer=keras.initializers.Constant(-30))", "'adam'"),
+        "dense",
+    ),
     "saturated": (training("h = tf.tanh(x @ w + 40)  # @cause" + FIT, rate=0.001), "is saturated"),
     "dead output": (training("loss = tf.reduce_mean((tf.nn.relu(x @ w @ v - 99) - y) ** 2)  # @cause"), "is dead"),
     "broadcast": (training("loss = tf.reduce_mean(tf.abs(x @ w @ v - y[:, 0]))  # @cause"), "gives [16, 16]"),
@@ -58,7 +79,7 @@ BROKEN = {
         "probabilities of the sigmoid",
     ),
     "upstream": (training("h = clipped(x @ w)" + FIT, CUSTOM.format("tf.cast(abs(t) < 1, t.dtype)"), 1e-3), "upstream"),
-    "small updates": (training("h = x @ w" + FIT, rate=1e-8, steps=70).replace("@update", "@cause"), "raise the learn"),
+    "small updates": (training("h = x @ w" + FIT, rate=1e-8, steps=70).replace("@update", "@cause"), "is being learnt"),
     "large updates": (training("h = tf.sin(x @ w)" + FIT, rate=3.0).replace("@update", "@cause"), "Lower the learning"),
 }
 SOUND = {
@@ -68,6 +89,9 @@ SOUND = {
     "frozen": training("h = x @ w * scale" + FIT, "scale = tf.Variable(1.0, trainable=False)\nweights += [scale]"),
     "pairs": training("s = (x @ w @ v)[:, 0]\nloss = tf.reduce_mean((s[:, None] - y[:, 0]) ** 2)"),
     "hinge that is met": training("loss = tf.reduce_mean(tf.nn.relu(x @ w @ v - 99)) + tf.nn.l2_loss(w) / 99"),
+    "PReLU of positive numbers": fitted("layers.Dense(4, 'sigmoid'), layers.PReLU()", "'adam'"),
+    "accumulation": fitted("layers.Dense(4)", "keras.optimizers.Adam(gradient_accumulation_steps=70)"),
+    "at the optimum": training("loss = tf.reduce_mean((w - start) ** 2) + 1", "start, weights = w + 0, [w]", steps=70),
     "warm-up": training("h = x @ w" + FIT, "n = tf.Variable(0.0)", "n.assign_add(1e-8)", 100),
 }
 

@@ -86,10 +86,12 @@ class CallObserver:
             else:
                 self._stepper.at_fault(text, _op(fault.node, own)._replace(site=fault.site), own, target)
 
-    def stop_at_op(self, title: str, description: str, node: Node, target: Target) -> None:
+    def stop_at_op(
+        self, title: str, description: str, node: Node, target: Target, line: SourceLine | None = None
+    ) -> None:
         with self._showing(target):
             text = FaultText(title, description, progress.of_this_thread())
-            self._stepper.at_fault(text, _op(node, target), target, target)
+            self._stepper.at_fault(text, _op(node, target)._replace(line=line), target, target)
 
     def stop_at_line(self, title: str, description: str, line: SourceLine | None) -> None:
         """At a line that has long run, and is no part of the graph."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tf_dap.frames.graph_frame import Execution, GraphFrame
+from tf_dap.record.variable_log import SourceLine
 from tf_dap.source_map.events import Call, Event, Kind, Statement, UserFunction
 from tf_dap.source_map.snapshots import Items, Ref
 
@@ -19,6 +20,7 @@ class Op(NamedTuple):
     inputs: list[Ref]
     outputs: list[Ref]
     site: Event | None
+    line: SourceLine | None = None  # to show it on, if no line of the graph leads to it
 
 
 def frame_of(op: Op, execution: Execution, below: Callable[[], Any], is_users: Callable[[str], bool]) -> GraphFrame:
@@ -33,6 +35,7 @@ def frame_of(op: Op, execution: Execution, below: Callable[[], Any], is_users: C
         module = caller.f_globals if caller else vars(sys.modules["__main__"])
         code = caller.f_code if caller else compile("", module.get("__file__", "<graph>"), "exec")
         line = caller.f_lineno if caller else 1
+        code, line = (op.line.code, op.line.line) if op.line else (code, line)
     function = UserFunction(code.replace(co_name=op.name, co_qualname=op.name), code.co_filename)
     names = {"op": op.type, "inputs": _tensors(op.inputs), "outputs": _tensors(op.outputs)}
     own = Event(Kind.POSITION, Call(function, module, direct=True), Statement.at(line), 0, op.site, names, {})

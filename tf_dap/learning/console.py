@@ -87,7 +87,10 @@ class StopGradients:
         is_tensor = isinstance(value, graphs.EagerTensor) and self._target.meaning_of(value)
         return bool(is_tensor or graphs.tf_variable(value) is not None)
 
-    def _gradient(self, value: object, among: list[Pass], keeps_scale: bool) -> Gradient | None:
+    def _gradient(self, value: object, among: list[Pass], keeps_scale: bool) -> object:
+        if isinstance(value, tf.RaggedTensor):
+            flat = self._gradient(value.flat_values, among, keeps_scale)
+            return value.with_flat_values(tf.convert_to_tensor(flat)) if isinstance(flat, Gradient) else None
         if not among:
             raise NotAvailable(NO_PASS)
         value = self._variable_named(value, among) if isinstance(value, str) else value

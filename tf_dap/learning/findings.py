@@ -6,8 +6,11 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from tf_dap.faults.exclusions import is_excluded
+from tf_dap.learning import passes
+from tf_dap.learning.flow import Flow, Tensor, trained
+from tf_dap.learning.passes import Pass
 from tf_dap.learning.places import Op
-from tf_dap.record.variable_log import SourceLine
+from tf_dap.record.variable_log import SourceLine, VariableLog
 
 TITLE = "Not learning"
 _MAX_NAMES = 3
@@ -22,7 +25,20 @@ class Finding(NamedTuple):
     line: SourceLine | None = None
 
     def place(self) -> SourceLine | None:
-        return self.op.line() if self.op else self.line
+        return (self.op.line() if self.op else None) or self.line
+
+    def with_a_line(self, training: Sequence[Pass], log: VariableLog) -> Finding:
+        """An op of a Sequential model has no line of the user's. It takes the one that made the nearest weight."""
+        if not self.op or self.place():
+            return self
+        for backward in training:
+            flow, inputs = Flow.of(backward), [Tensor(self.op.activation, slot) for slot in self.op.node.inputs]
+            earlier = flow.before(inputs, lambda _: True)
+            if weights := [each for each in trained(backward) if each in earlier and each in flow.edges_from]:
+                nearest = max(weights, key=lambda each: flow.edges_from[each][0].number)
+                variable = passes.variable_in(backward.owner.activation, nearest.slot)
+                return self._replace(line=log.find(variable).at if variable else None)
+        return self
 
     def key(self) -> Hashable:
         """What makes two findings one, also after a retrace and in another layer of the same class."""

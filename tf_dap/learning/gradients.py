@@ -153,7 +153,7 @@ class Gradients:
     def scale(self) -> tf.Tensor | None:
         """The factor by which the loss was multiplied, if it was."""
         (target, record) = self._backward
-        return target.activation.tensor(record.loss_scale[1], target) if record.loss_scale else None
+        return target.activation.tensor(record.loss_scale, target) if record.loss_scale else None
 
     def unscaled(self, gradient: Gradient) -> Gradient:
         if isinstance(gradient, tf.IndexedSlices):

@@ -18,6 +18,7 @@ from tf_dap.learning.flow import trained
 from tf_dap.learning.places import Op
 from tf_dap.learning.step import Step, Weight, floats
 from tf_dap.record.variable_log import SourceLine, VariableLog
+from tf_dap.source_map.snapshots import NotAvailable
 
 HEADINGS = ("layer", "mean", "spread", "zeros", "gradient norm", "update/weight")
 
@@ -58,7 +59,12 @@ class _Layer(NamedTuple):
 def rows(step: Step, log: VariableLog) -> list[Row]:
     plan, end = step.call.plan, max(each.start for each in step.passes)
     layers = plan.function.cached((plan, _Layer, end), lambda: _layers(plan, end))
-    outputs, found = step.tensors(layer.output for layer in layers), list[Row]()
+    try:
+        outputs = step.tensors(layer.output for layer in layers)
+    except NotAvailable:  # an output that the step has no use for may depend on an effect
+        layers = [layer for layer in layers if layer.output in plan.used]
+        outputs = step.tensors(layer.output for layer in layers)
+    found = list[Row]()
     asked = {tensor.slot for backward in step.passes for tensor in trained(backward)}
     for layer in layers:
         values = floats(outputs[layer.output])
@@ -105,9 +111,13 @@ def _layers(plan: Plan, end: int) -> list[_Layer]:
     found, around = dict[str, _Layer](), list[tuple[str, int]]()
     for name, positions, output in calls:
         around = [*(each for each in around if each[1] >= positions.stop), (name, positions.stop)]
+        if around[1:] and output not in plan.used:  # such as the call of a cell by which an RNN learns its shapes
+            continue
         nodes = (node for node in plan.steps[positions.start : positions.stop] if isinstance(node, Node))
         used = frozenset(slot for node in nodes for slot in plan.state.uses.get(node, ()))
         path = "/".join(each for each, _ in around)
+        while path in found and found[path].variables != used:  # another layer of that name
+            path += "'"
         found.setdefault(path, _Layer(path, len(around) - 1, positions, output, used))
     return list(found.values())
 
@@ -122,7 +132,7 @@ def _calls(plan: Plan, scope: Scope) -> Iterator[tuple[str, range, Slot]]:
             for number in (call.positions.start, call.positions.stop)
         )
         output = scope.slot_of(call.output)
-        if first < last and output is not None and output in plan.used and _is_number(plan.definition.dtypes[output]):
+        if first < last and output is not None and _is_number(plan.definition.dtypes[output]):
             stop = ends.get(nodes[last - 1], plan.index[nodes[last - 1]]) + 1
             yield call.name, range(plan.index[nodes[first]], stop), output
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Node
 from tf_dap.graph.functions import Function
+from tf_dap.graph.writer import RESOURCE
 from tf_dap.learning import reasons
 from tf_dap.learning.findings import Finding, listed
 from tf_dap.learning.flow import Edge, Flow, Tensor, is_open, trained, weights_after
@@ -74,7 +75,8 @@ def broadcasts(found: Pass, step: Step) -> Iterator[Finding]:
         row, column = sorted(op.node.inputs, key=lambda slot: len(shapes.get(slot, ())))
         if (len(shapes.get(row, ())), len(shapes.get(column, ()))) != (1, 2) or shapes[column][1] not in (1, None):
             continue
-        is_against_labels = [Tensor(flow.root, slot) in from_weights for slot in (row, column)].count(True) == 1
+        guesses = [side for slot in (row, column) if (side := Tensor(flow.root, slot)) in from_weights]
+        is_against_labels = len(guesses) == 1 and any(map(_is_data, flow.before(guesses, lambda _: True)))
         if is_against_labels and not _is_new_axis(flow, Tensor(flow.root, column)) and not weights_after(found, op):
             suspects.append((op, [row, column]))
     values = step.tensors(slot for _, slots in suspects for slot in slots)
@@ -87,9 +89,16 @@ def broadcasts(found: Pass, step: Step) -> Iterator[Finding]:
             yield Finding("broadcast", text, op)
 
 
+def _is_data(tensor: Tensor) -> bool:
+    """Whether it is an argument, or comes from an iterator. Without one, a tensor is the same for each example."""
+    plan = tensor.activation.plan
+    is_given = tensor.maker in plan.state.effects if tensor.maker else not tensor.activation.parent
+    return is_given and plan.definition.dtypes[tensor.slot] != RESOURCE
+
+
 def _is_new_axis(flow: Flow, tensor: Tensor) -> bool:
     for each in flow.before([tensor], lambda edge: not edge.op or edge.op.node.op in ("Identity", "Cast")):
-        if (node := each.maker) and (node.op in ("ExpandDims", "Reshape") or _adds_axis(node)):
+        if (node := each.maker) and (node.op == "ExpandDims" or _adds_axis(node)):
             return True
     return False
 
@@ -115,7 +124,9 @@ def probabilities_as_logits(found: Pass) -> Iterator[Finding]:
 
 
 def _keeps_numbers(edge: Edge) -> bool:
-    return not edge.op or (edge.op.node.op in _SAME_NUMBERS and edge.source.slot == edge.op.node.inputs[0])
+    if not edge.op or "dropout/" in edge.op.node.name:
+        return True
+    return edge.op.node.op in _SAME_NUMBERS and edge.source.slot == edge.op.node.inputs[0]
 
 
 def _takes_logits(edge: Edge, given: str) -> bool:
@@ -148,7 +159,7 @@ def ignored_upstreams(found: Pass) -> Iterator[Finding]:
 
 
 def _is_loss(flow: Flow, op: Op) -> bool:
-    reducing = _SAME_NUMBERS | {"Sum", "Mean"}
+    reducing = _SAME_NUMBERS | {"Sum", "Mean", "Add", "AddV2", "AddN"}
     output = Tensor(op.activation, op.node.outputs[0])
     return not flow.after([output], lambda e: not e.op or e.op.node.op in reducing).isdisjoint(flow.losses)
 

@@ -15,7 +15,7 @@ from tf_dap.learning.model_view import Json, Samples
 from tf_dap.learning.places import Route
 from tf_dap.learning.step import Step, training_passes
 from tf_dap.learning.trends import Trends
-from tf_dap.record.variable_log import VariableLog
+from tf_dap.record.variable_log import SourceLine, VariableLog
 from tf_dap.source_map.backward import BackwardPass
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.source_map.events import SourceMap
@@ -44,6 +44,7 @@ class Pending:
 
     text: str
     route: Route
+    line: SourceLine | None  # for an op that has none
     misses: int = 0
 
     def is_in(self, function: Function) -> bool:
@@ -68,9 +69,7 @@ class Monitor:
     def exit_messages(self) -> list[str]:
         """What the user of the filter must still hear when the program ends."""
         if not (self._models or self._reported):
-            return [
-                'No graph that could be sampled took the gradient of a variable, so the "not learning" filter had nothing to check.'
-            ]
+            return ['The "not learning" filter checked nothing: it found no graph that trains a variable.']
         return [f"{TITLE}: {each.text}" for each in self.pending]
 
     def on_pass(self, source_map: SourceMap, record: BackwardPass) -> None:
@@ -103,7 +102,7 @@ class Monitor:
         return schedule.calls if schedule.count() else None, bool(waiting)
 
     def sample(self, call: LiveCall, number: int, findings: list[Finding]) -> None:
-        """Look at a step, and add to `findings`. Those that need no values are there even if this raises NotAvailable."""
+        """Add a step's `findings`. Those that need no values are there even if this raises NotAvailable."""
         training = training_passes(call)
         with self._lock:
             outermost: Activation = call
@@ -122,6 +121,7 @@ class Monitor:
                 findings += mistakes.broadcasts(backward, step)
                 findings += mistakes.zero_gradients(backward, self.log, step, self._trained_elsewhere(backward))
             findings += trends.add(step, number)
+            findings[:] = (each.with_a_line(training, self.log) for each in findings)
             self._publish(samples.describe(step, number, findings))
 
     def _trained_elsewhere(self, backward: passes.Pass) -> set[object]:

@@ -23,15 +23,15 @@ class Pass(NamedTuple):
 
     @property
     def losses(self) -> list[Ref]:
-        """What it differentiates, before any loss scaling."""
-        return [self.record.loss_scale[0]] if self.record.loss_scale else self.record.targets
+        """What it differentiates. If the loss was scaled last of all, that is the loss before."""
+        return [self.record.unscaled_loss] if self.record.unscaled_loss else self.record.targets
 
     @property
     def start(self) -> int:
-        """The position of its first op."""
-        plan, first = self.owner.activation.plan, self.record.positions.start
-        later = (node for node in self.owner.scope.nodes.values() if plan.op_numbers[node] >= first)
-        return min(map(plan.index.__getitem__, later), default=len(plan.steps))
+        """The position of its first op after the forward pass. A loop's gradient also puts some before the loop."""
+        plan, first, nodes = self.owner.activation.plan, self.record.positions.start, self.owner.scope.nodes.values()
+        forward_end = max((plan.index[node] for node in nodes if plan.op_numbers[node] < first), default=-1)
+        return min((plan.index[node] for node in nodes if plan.index[node] > forward_end), default=len(plan.steps))
 
     def names(self) -> list[str]:
         """What the user's code calls its loss."""

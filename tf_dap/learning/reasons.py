@@ -67,12 +67,14 @@ def for_tensor(found: Pass, seen_from: Target, ref: Ref) -> Reason:
     if not (activation := flow.counterpart(holder)):
         return NOT_WATCHED
     source = Tensor(activation, slot)
+    if activation is flow.root and source.maker and activation.plan.index[source.maker] >= found.start:
+        return _UNUSED._replace(text="it is computed after the backward pass has begun")
     if source in flow.differentiable and not _is_tracked(found, flow, source):
         return NOT_WATCHED
     if source not in flow.leading and (branch := _branch_that_uses(flow, source)):
         text = f"it and the loss come from two results of the graph `if` at {branch}, so the tape sees no way between"
         return Reason(text, "Take the gradient inside the branch.", branch)
-    other_branch = Reason("the branches and loops that ran do not lead from it to the loss", _UNUSED.advice)
+    other_branch = Reason("in this run, nothing that the tape watches leads through it to the loss", _UNUSED.advice)
     return _on_the_way(flow, source) or other_branch
 
 

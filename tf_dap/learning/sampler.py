@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.plan import Plan
 from tf_dap.frames.observer import CallObserver
@@ -52,20 +54,21 @@ class Sampler:
             if call.plan.index[node] == call.position and pending in self._monitor.pending:
                 self._monitor.pending.remove(pending)
                 if self._observer.breakpoints().faults.not_learning:
-                    self._observer.stop_at_op(TITLE, pending.text, node, call.target_at(node))
+                    self._observer.stop_at_op(TITLE, pending.text, node, call.target_at(node), pending.line)
 
     def _sample(self, call: LiveCall) -> None:
         if not (self._number and training_passes(call)):
             return
         armed, findings = self._observer.breakpoints(), list[Finding]()
         try:
-            self._monitor.sample(call, self._number, findings)
+            with np.errstate(all="ignore"):  # the program may have asked NumPy to raise
+                self._monitor.sample(call, self._number, findings)
         except NotAvailable as reason:
             if call.fork().try_until(call.end):  # or else the program is about to get the error itself
                 self._observer.warn(f"Steps of {call.plan.function.source_map.name} cannot be sampled: {reason}.")
         for finding in self._monitor.claim_unreported(findings, armed):
             if finding.op:
-                self._monitor.pending.append(Pending(finding.text, finding.op.route()))
+                self._monitor.pending.append(Pending(finding.text, finding.op.route(), finding.line))
             else:
                 self._observer.stop_at_line(TITLE, finding.text, finding.line)
 

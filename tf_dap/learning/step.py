@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -40,6 +41,14 @@ class Weight(NamedTuple):
     excerpt: Floats
 
 
+class _Term(NamedTuple):
+    """The gradient that one backward pass gives a variable."""
+
+    backward: Pass
+    values: Slot
+    indices: Slot | None
+
+
 class Step:
     """A training step's losses, gradients and updates. Raises NotAvailable if they cannot be had."""
 
@@ -48,38 +57,53 @@ class Step:
         before = call.fork()
         before.position = min(each.start for each in training)
         arguments = passes.arguments_by_variable(call)
-        trained = {
-            variable: (found, terms[0])
-            for found in reversed(training)
-            for variable, key in found.sources().items()
-            if variable in arguments and (terms := found.record.gradients.get(key)) and refs_of(terms[0])
-        }
-        gradients = {variable: _slot(found, refs_of(term)[0]) for variable, (found, term) in trained.items()}
-        losses = [[_slot(found, ref) for ref in found.losses] for found in training]
-        scales = {found: _slot(found, pair[1]) for found in training if (pair := found.record.loss_scale)}
-        indices = {v: _slot(found, term.indices) for v, (found, term) in trained.items() if isinstance(term, Slices)}
-        wanted = [*gradients.values(), *indices.values(), *scales.values(), *(slot for each in losses for slot in each)]
-        values, updated = self._look_ahead(wanted, [arguments[variable] for variable in trained])
-        self.losses = [sum(float(np.sum(floats(values[slot]))) for slot in each) for each in losses]
-        self.scales = {found: float(values[slot]) for found, slot in scales.items()}
+        terms: dict[Description, list[_Term]] = {}
+        for backward in training:
+            for variable, key in backward.sources().items():
+                found = (term for term in backward.record.gradients.get(key, ()) if refs_of(term))
+                if variable in arguments and (term := next(found, None)):
+                    indices = _slot(backward, term.indices) if isinstance(term, Slices) else None
+                    terms.setdefault(variable, []).append(_Term(backward, _slot(backward, refs_of(term)[0]), indices))
+        losses = {backward: [_slot(backward, ref) for ref in backward.losses] for backward in training}
+        scales = {backward: _slot(backward, ref) for backward in training if (ref := backward.record.loss_scale)}
+        wanted = [slot for each in terms.values() for term in each for slot in term[1:] if slot is not None]
+        wanted += [*scales.values(), *(slot for each in losses.values() for slot in each)]
+        trained = sorted(arguments[variable] for variable in terms)
+        self._values, updated = self._look_ahead(wanted, trained)
+        self.scales = {backward: float(self._values[slot]) for backward, slot in scales.items()}
+        self.losses = [self._loss(backward, slots) for backward, slots in losses.items()]
         self.weights: dict[Description, Weight] = {}
-        handles = before.variables([arguments[variable] for variable in trained])
-        for variable, (found, _) in sorted(trained.items(), key=lambda pair: arguments[pair[0]]):
-            slot, gradient = arguments[variable], values[gradients[variable]]
-            if variable in indices:  # a row that is looked up twice has two terms
-                rows, at = tf.unique(values[indices[variable]])
-                gradient = tf.math.unsorted_segment_sum(gradient, at, len(rows))
+        handles = before.variables(trained)
+        for variable in sorted(terms, key=arguments.__getitem__):
+            slot, first = arguments[variable], terms[variable][0]
             old, new = _read(handles[slot]), _read(updated[slot]) if slot in updated else None
             self.weights[variable] = Weight(
                 slot,
-                gradients[variable],
-                variable in indices,
+                first.values,
+                first.indices is not None,
                 old.ndim,
                 norm(old),
-                norm(floats(gradient)) / (self.scales.get(found) or 1.0),
+                self._gradient_norm(terms[variable], len(old) if old.ndim else 0),
                 None if new is None else norm(new - old),
                 old.reshape(-1)[:: max(old.size // _EXCERPT, 1)].astype(np.float64),
             )
+
+    def _loss(self, backward: Pass, slots: list[Slot]) -> float:
+        total = sum(float(np.sum(floats(self._values[slot]))) for slot in slots)
+        return total if backward.record.unscaled_loss else total / (self.scales.get(backward) or 1.0)
+
+    def _gradient_norm(self, terms: list[_Term], row_count: int) -> float:
+        """Of the sum over the backward passes. A row of an embedding that is looked up twice has two terms too."""
+        parts = []
+        for backward, slot, indices in terms:
+            values = self._values[slot]
+            if indices is not None and terms[1:]:
+                values = tf.math.unsorted_segment_sum(values, self._values[indices], row_count)
+            elif indices is not None:
+                rows, at = tf.unique(self._values[indices])
+                values = tf.math.unsorted_segment_sum(values, at, len(rows))
+            parts.append(floats(values) / scale if (scale := self.scales.get(backward)) else floats(values))
+        return norm(functools.reduce(np.add, parts))
 
     def tensors(self, slots: Iterable[Slot]) -> dict[Slot, tf.Tensor]:
         """In a call of their own. Reading them beside the gradients could keep an op from being made stable."""

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_dap.faults.fault import gradient_of
+from tf_dap.graph import ops
 from tf_dap.graph.definition import Slot
 from tf_dap.graph.writer import RESOURCE, VARIANT
 from tf_dap.learning import mistakes
 from tf_dap.learning.findings import Finding, listed
-from tf_dap.learning.flow import Flow, Tensor, is_open, trained, weights_after
+from tf_dap.learning.flow import Edge, Flow, Tensor, is_open, trained, weights_after
 from tf_dap.learning.passes import Pass
 from tf_dap.learning.places import Op
 from tf_dap.learning.step import Floats, Step, floats, norm
@@ -22,7 +23,7 @@ from tf_dap.record.variable_log import VariableLog
 from tf_dap.tf_internals.variables import Description
 
 _SAMPLES = 4  # in a row, for any finding
-_STUCK_STEPS, _SLOW_STEPS = 10, 60
+_STUCK_STEPS, _SLOW_STEPS, _ACCUMULATION_STEPS = 10, 60, 1000
 _TOO_SMALL, _TOO_LARGE = 1e-6, 0.3  # of a weight's norm, in one step
 _SATURATED_SHARE = 0.99
 _IS_FLAT: dict[str, Callable[[Floats], bool]] = {
@@ -61,11 +62,12 @@ class Trends:
         flat = [op for op, array in arrays.items() if array.size and _IS_FLAT[op.node.op](array)]
         is_finite = all(math.isfinite(weight.gradient_norm) for weight in step.weights.values())
         updates = {v: w.update_norm / w.norm for v, w in step.weights.items() if w.update_norm is not None and w.norm}
+        dead = {op.node.proto.name for op in flat if op.node.op.startswith("Relu") and not arrays[op].any()}
         drifts = self._drifts(step, number)
         names = frozenset(op.node.proto.name for op in flat)
         scale = None if is_finite else min(step.scales.values(), default=None)
         self._samples.append(_Sample(number, sum(step.losses), names, scale, drifts, drifts | updates))
-        causes = [*self._flat_activations({op: activations[op] for op in flat}), *self._skipped_steps(step)]
+        causes = [*self._flat_activations({op: activations[op] for op in flat}, dead), *self._skipped_steps(step)]
         return [*(causes or self._slow_updates(step)), *self._wild_updates(step)]  # small updates follow from a cause
 
     def _drifts(self, step: Step, number: int) -> dict[Description, float]:
@@ -84,24 +86,28 @@ class Trends:
         first, now = self._samples[0].loss, statistics.median(sample.loss for sample in self._samples[-3:])
         return first - now > share * abs(first) or abs(now) < 1e-3
 
-    def _flat_activations(self, flat: dict[Op, Pass]) -> Iterator[Finding]:
-        """Of a chain, only the first: a dead layer can kill the next."""
+    def _flat_activations(self, flat: dict[Op, Pass], dead: set[str]) -> Iterator[Finding]:
+        """Those that are some weight's only way to the loss. Of a chain only the first, since it can kill the next."""
         blamed: list[Tensor] = []
         for op, found in flat.items():
             name, flow = op.node.proto.name, Flow.of(found)
             if not self._has_lasted(lambda sample: name in sample.flat, _STUCK_STEPS):  # noqa: B023
                 continue
             earlier = flow.before([Tensor(op.activation, op.node.inputs[0])], is_open)
-            if earlier.isdisjoint(trained(found)) or not earlier.isdisjoint(blamed):
+            around = flow.before(
+                flow.losses, lambda edge: is_open(edge) and edge.op not in flat and not _is_decay(edge)
+            )
+            starved = earlier.intersection(trained(found)) - around
+            if not starved or not earlier.isdisjoint(blamed):
                 continue
             if weights_after(found, op):
-                matters = op.node.op == "Relu" or not self._has_fallen(0.5)
+                matters = name in dead or not self._has_fallen(0.5)
             else:  # a hinge loss that is 0, or a sure classifier, has learnt
-                around = flow.before(flow.losses, lambda edge: is_open(edge) and edge.op != op)  # noqa: B023
+                around = flow.before(flow.losses, lambda edge: is_open(edge) and edge.op not in flat)
                 matters = around.isdisjoint(trained(found)) and not self._has_fallen(0.1)
             if matters:
                 blamed.append(Tensor(op.activation, op.node.outputs[0]))
-                yield Finding("flat activation", _flat_text(op, self._samples[-1].number), op)
+                yield Finding("flat activation", _flat_text(op, name in dead, self._samples[-1].number), op)
 
     def _skipped_steps(self, step: Step) -> Iterator[Finding]:
         """A dynamic scale halves until the gradients fit. At 1, the scale is no longer the cause."""
@@ -119,17 +125,24 @@ class Trends:
 
     def _slow_updates(self, step: Step) -> Iterator[Finding]:
         recent = self._samples[-_SAMPLES:]
-        if len(recent) < _SAMPLES or recent[-1].number < _SLOW_STEPS or self._has_fallen(0.02):
+        if len(recent) < _SAMPLES or recent[-1].number < _SLOW_STEPS:
             return
         matrices = _matrices(step)
+        has_moved = any(sample.drifts.get(v, 0) >= _TOO_SMALL for sample in self._samples for v in matrices)
+        slopes = (weight.gradient_norm * (weight.norm or 1.0) for weight in step.weights.values())
+        is_at_optimum = max(slopes, default=0) < 1e-4 * max(abs(recent[-1].loss), 1e-3)
+        if is_at_optimum or (has_moved and self._has_fallen(0.02)):  # or else the batches alone made the loss differ
+            return
         drifts = {v: [sample.drifts.get(v, math.inf) for sample in recent] for v in matrices}
         is_warming_up = {v: each[-1] > 1.5 * each[0] for v, each in drifts.items()}
         slow = [v for v, each in drifts.items() if max(each) < _TOO_SMALL and not is_warming_up[v]]
         if slow and 2 * len(slow) >= len(matrices) and slow[0] == matrices[0]:
             largest = max(drifts[variable][-1] for variable in slow)
-            how = f"changed by at most {largest:.0e} of their size in a step" if largest else "not changed at all"
+            if not largest and _update_of(step, slow[0]).node.bodies and recent[-1].number < _ACCUMULATION_STEPS:
+                return  # an update in a branch may be waiting for more gradients
+            how = f"changed by at most {largest:.0e} of the norm a step" if largest else "did not change"
             text = (
-                f"After {recent[-1].number} steps the loss has not fallen, and {self._names(slow)} have {how}. About "
+                f"After {recent[-1].number} steps nothing is being learnt: {self._names(slow)} {how}. About "
                 "1e-03 is usual. Check that the gradients are applied, raise the learning rate, or see in "
                 "tfd.health() where the gradient vanishes."
             )
@@ -145,14 +158,14 @@ class Trends:
         wild = [v for v in matrices if all(sample.updates.get(v, 0) >= _TOO_LARGE for sample in recent)]
         if wild and 2 * len(wild) >= len(matrices):
             text = (
-                f"Each step changes {self._names(wild)} by about {latest.updates[wild[0]]:.2g} times their size, and "
+                f"Each step changes {self._names(wild)} by about {latest.updates[wild[0]]:.2g} times the norm, and "
                 f"the loss has gone from {first.loss:.3g} to {latest.loss:.3g}. About 1e-03 is usual. Lower the "
                 "learning rate, normalize the inputs, or clip the gradients."
             )
             yield Finding("large updates", text, _update_of(step, wild[0]))
 
     def _names(self, weights: list[Description]) -> str:
-        return "the weights " + listed([self._log.find(variable).label for variable in weights])
+        return listed([self._log.find(variable).label for variable in weights])
 
 
 def _activations(found: Pass) -> list[Op]:
@@ -164,8 +177,15 @@ def _activations(found: Pass) -> list[Op]:
     return flow.root.plan.function.cached((flow, "activations"), find)
 
 
-def _flat_text(op: Op, steps: int) -> str:
-    if op.node.op == "Relu":
+def _is_decay(edge: Edge) -> bool:
+    """Whether it is a penalty on a weight, which gives that a gradient but teaches it nothing."""
+    definition = edge.source.activation.plan.definition
+    maker = definition.producers[definition.through_identities(edge.source.slot)]
+    return bool(edge.op and edge.op.node.op in ("L2Loss", "Square", "Abs", "Pow") and maker and maker.op in ops.READS)
+
+
+def _flat_text(op: Op, is_dead: bool, steps: int) -> str:
+    if is_dead:
         state, advice = "dead: every unit is 0 for every example", "Check the bias before it, lower the learning rate"
     else:
         state, advice = "saturated: its outputs are at its limits", "Normalize its input, start with smaller weights"

@@ -61,7 +61,8 @@ class GradientRecorder:
     def backward_pass(self, request: backprop.Request, run: Callable[[], list[T]]) -> list[T]:
         if not (graph := graphs.graph_being_built()):
             return run()
-        origin, forward = Origin.BODY if request.body else Origin.USER, source_map_of(request.body or graph).serial
+        origin = Origin.BODY if request.body else Origin.NESTED if self._thread.current else Origin.USER
+        forward = source_map_of(request.body or graph).serial
         targets = [ref_of(each) for each in request.targets if isinstance(each, graphs.SymbolicTensor)]
         record = BackwardPass(
             origin, forward, targets, has_output_gradients=request.has_output_gradients, wants_zeros=request.wants_zeros
@@ -130,8 +131,9 @@ def _note_step(current: _Unfinished, step: backprop.OpGradient, given: Sequence[
     for tensor, gradient in zip(step.inputs, given, strict=False):
         if gradient is not None:
             current.terms.setdefault(key_of(tensor), []).extend(_terms([gradient]))
-    if step.scales_loss and ref_of(step.outputs[0]) in record.targets:
-        record.loss_scale = ref_of(step.inputs[0]), ref_of(step.inputs[1])
+    if step.scales_loss:
+        record.loss_scale = ref_of(step.inputs[1])
+        record.unscaled_loss = ref_of(step.inputs[0]) if record.targets == [ref_of(step.outputs[0])] else None
 
 
 def _note_sums(record: BackwardPass, outputs: Sequence[tf.Tensor], gradients: Sequence[object]) -> None:

@@ -56,6 +56,7 @@ class Origin(enum.Enum):
     """Who asked for a backward pass."""
 
     USER = enum.auto()  # with `tape.gradient` or `tf.gradients`
+    NESTED = enum.auto()  # a gradient function, as that of `tf.recompute_grad` does
     BODY = enum.auto()  # TensorFlow, for the gradient of a call, branch or loop
 
 
@@ -70,7 +71,8 @@ class BackwardPass:
     tape: Tape | None = None
     has_output_gradients: bool = False
     wants_zeros: bool = False  # in place of None
-    loss_scale: tuple[Ref, Ref] | None = None  # the loss before scaling, and the factor
+    loss_scale: Ref | None = None
+    unscaled_loss: Ref | None = None  # if the target is just that times the scale
     sources: list[Key] = field(default_factory=list)
     gradients: dict[Key, list[Term]] = field(default_factory=dict)  # each is the sum of its terms
     derivatives: dict[str, Derivative] = field(default_factory=dict)  # of calls, branches, loops and custom gradients

@@ -90,7 +90,8 @@ def _hook_tapes(listener: Listener) -> None:
 
     def differentiate_and_report(inner: object, targets: list[object], sources: list[object], **options: Any) -> object:
         tape = sys._getframe(1).f_locals.get("self") if tf.inside_function() else None
-        if not isinstance(tape, tf.GradientTape):
+        # `tape.jacobian` traces the gradient of one element, and then vectorizes those ops.
+        if not isinstance(tape, tf.GradientTape) or sys._getframe(2).f_globals is vars(backprop):
             return differentiate(inner, targets, sources, **options)
         listener.watched(tape, [*map(_handle_or_self, tape.watched_variables())])
         has_output_gradients, unconnected = (

@@ -48,7 +48,8 @@ def describe(handle: tf.Tensor) -> Description | None:
 
 def description_of(variable: object) -> Description | None:
     """Of a tf.Variable's own handle. None if it has none, as in a TensorFlow 1 graph, or has one for each replica."""
-    handle = getattr(variable, "__dict__", {}).get(_HANDLE)
+    attributes = getattr(variable, "__dict__", {})
+    handle = getattr(attributes.get("_variable"), "__dict__", attributes).get(_HANDLE)  # an AutoCastVariable wraps one
     return describe(handle) if isinstance(handle, tf.Tensor) and not tf.is_symbolic_tensor(handle) else None
 
 
