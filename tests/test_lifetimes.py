@@ -289,7 +289,7 @@ def test_a_stop_rebuilds_what_has_died_and_runs_no_finalizer_again(session, mort
     rows = session.rows()
     assert rows["running"] == "<not available: Python has freed this generator>"
     assert rows["large"] == "<not available: this ndarray was too large to record>"
-    assert rows["tape"].startswith("<not available: a gradient tape recorded the trace")
+    assert rows["tape"] == "<GradientTape of the graph>"
     session.evaluate("gc.collect()", "repl")
     assert sorted(session.finish()["result"]) == ["generator closed", "scaler died"]
 

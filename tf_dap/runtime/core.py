@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType, ModuleType, TracebackType
 from typing import Any
 
@@ -92,7 +92,6 @@ class Runtime:
             lambda frame: self._code_index.user_line(frame.f_code, frame.f_lineno),
             self._calls.show_eager_fault,
         )
-        self.quiet_faults = self._calls.fault_memory.rows
         self._prints = prints.Diversion(self._take_print)
         disassembler = Disassembler()
         self.instruction_pointer, self.disassemble = disassembler.pointer, disassembler.listing
@@ -212,6 +211,9 @@ class Runtime:
 
     def ops_of(self, frame: GraphFrame) -> View:
         return tree.Ops(place.ops_of_line(frame))
+
+    def quiet_faults(self) -> Mapping[str, str]:
+        return self._calls.fault_memory.rows() if self._host.fault_filters else {}
 
     def gradients_of(self, frame: GraphFrame) -> View | None:
         gradients = StopGradients(frame, self._variables)
