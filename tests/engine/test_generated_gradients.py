@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 from support import gradient_generator, seeds
+from support.in_process import Outcome
 
 NAMES = (*gradient_generator.NAMES, "w", "u")
 
@@ -42,6 +43,12 @@ def dense(gradient):
 @pytest.mark.parametrize("seed", seeds.chosen(3))
 def test_each_gradient_is_that_of_an_eager_tape(engine, program, seed):
     written = program(gradient_generator.source(seed), imports="")
+    try:
+        plain = engine.plain(written)
+    except ValueError as error:
+        plain = Outcome(error=error)
+    if plain.error:
+        pytest.skip("TensorFlow itself cannot differentiate this nesting of branches and loops")
     is_statement = [text.startswith(" ") and (" = " in text or "return" in text) for text in written.lines]
     lines = [n for n, text in enumerate(written.lines, 1) if is_statement[n - 1] and "x * w" not in text]
 
@@ -54,4 +61,4 @@ def test_each_gradient_is_that_of_an_eager_tape(engine, program, seed):
         assert {"w", "u"} <= got.keys()
         for name in got:
             np.testing.assert_allclose(dense(got[name]), dense(want[name]), 1e-4, 1e-5, err_msg=f"{name}, line {line}")
-    assert outcome.result == engine.plain(written).result
+    assert outcome.result == plain.result

@@ -174,6 +174,19 @@ def test_the_tape_inside_recompute_grad_is_not_a_second_loss(engine, program):
     assert engine.run(written, "stop", on_stop=lambda stop: stop["tfd.grad(w)"]).stops == [[3.0, 4.0]]
 
 
+def test_a_gradient_in_nested_loops_that_no_source_needs(engine, program):
+    body = """
+        h, other = w * x, b * x
+        for _ in tf.range(2):
+            for _ in tf.range(2):
+                other = other * other  # @inner
+            h = h * 2
+        loss = tf.reduce_sum(h + other)
+    """
+    outcome = engine.run(program(in_tape(body, asked="w")), "inner", on_stop=lambda stop: stop["tfd.grad(other)[1]"])
+    assert outcome.stops == [16 * 2.0**15, 8 * 4.0**7, 4 * 16.0**3, 2 * 256.0]
+
+
 def test_a_jacobian_is_not_taken_for_a_gradient(engine, program):
     written = program(in_tape("loss = w * x", asked="w").replace("tape.gradient", "tape.jacobian"))
     (text,) = engine.run(written, "stop", on_stop=lambda stop: answer(stop, "tfd.grad(w)")).stops

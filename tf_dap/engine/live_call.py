@@ -263,10 +263,13 @@ class LiveCall(Values):
             self._end({**outcome.outputs, **self._results_at_hand()}, outcome.variables)
         return outcome
 
-    def end_as_seen(self) -> None:
+    def end_as_seen(self, with_unused_lists: bool = False) -> None:
         """End a call on the side with the very tensors that looks have found. Those they cannot find are unknown."""
         position, self.position = self.position, self.end
-        self.compute(computed := self._computed_results())
+        definition, computed = self.plan.definition, self._computed_results()
+        if with_unused_lists and not self.plan.under_xla:
+            computed += tuple(slot for slot in definition.results if definition.dtypes[slot] == VARIANT)
+        self.compute(computed)
         written = self.variables(sorted(self.plan.state.written_arguments))
         self._end({**{slot: self.operand(slot) for slot in computed}, **self._results_at_hand()}, written)
         self.position = position

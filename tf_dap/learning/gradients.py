@@ -225,7 +225,7 @@ def _executions(outer: Target, node: Node) -> list[Target]:
         return True
 
     assert isinstance(call, LiveCall)
-    if Replay(collect).node(scope.nodes[node.name], call) is None:
+    if Replay(collect, with_unused_lists=True).node(scope.nodes[node.name], call) is None:
         raise NotAvailable(f"that takes a look inside {node.name}, which cannot be run on the side")
     return found
 
