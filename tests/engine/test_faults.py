@@ -126,6 +126,25 @@ def test_what_a_loop_keeps_for_its_gradient_keeps_its_origin(run, jit):
     assert run(in_step(body, jit)).stops == ["fault"]
 
 
+@pytest.mark.parametrize("size", [2048, 2047])
+def test_the_last_element_of_a_large_variable_is_checked_under_xla(run, size):
+    state = f"u, v = tf.Variable(tf.ones({size})), tf.Variable(tf.ones({size}))"
+    body = "u.assign_add(x)\nv.assign_add(1 / x)  # @fault"
+    assert run(in_step(body, True, state, f"step(tf.range({size - 1}.0, -1, -1))")).stops == ["fault"]
+
+
+def test_the_filter_changes_no_bit_of_a_model_under_xla(engine, program):
+    written = program("""
+        import keras
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input((32,)), keras.layers.Dense(64, "tanh"), keras.layers.Dense(64)])
+        model.compile("adam", "mse", jit_compile=True)
+        model.fit(np.random.rand(160, 32), np.random.rand(160, 64), verbose=0)
+        result = model.get_weights()
+    """)
+    assert engine.run(written, nan=True).result == engine.plain(written).result
+
+
 def test_a_bad_input_is_blamed_where_it_gets_through(run):
     body = """
         known = tf.math.is_nan(x)

@@ -259,9 +259,12 @@ class _Compiler:
 
     def _read_variable(self, variable: Slot) -> tuple[str, int]:
         key = Input(variable, self._sources.edit_at(variable, self._job.until))
-        dtype = variables.describe(self._sources.handle(key)).dtype
+        _, _, dtype, shape = variables.describe(self._sources.handle(key))
         after: Iterable[str] = (f"^{node.proto.name}" for node in self._last_users.get(key, ()))
-        return self._writer.op("ReadVariableOp", [self._spell(key), *after], dtype=dtype), dtype
+        read = self._writer.op("ReadVariableOp", [self._spell(key), *after], dtype=dtype)
+        if self._plan.under_xla and shape is not None and None not in shape:
+            self._writer.xla_shapes[read] = tuple(size or 0 for size in shape)
+        return read, dtype
 
     def _output(self, slot: Slot) -> str:
         subgraph, dtype = self._subgraph, self._plan.definition.dtypes[slot]

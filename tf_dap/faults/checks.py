@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import tensorflow as tf
@@ -11,7 +12,7 @@ from tf_dap.engine.plan import Plan
 from tf_dap.faults import blame, norms, writes
 from tf_dap.faults.writes import can_be_nan
 from tf_dap.graph.definition import Definition, Node, Slot
-from tf_dap.graph.writer import FLOAT32, VARIANT, FunctionWriter
+from tf_dap.graph.writer import FLOAT32, INT32, VARIANT, FunctionWriter
 
 
 def _results(plan: Plan, until: int) -> list[tuple[Slot, int]]:
@@ -25,6 +26,16 @@ def _variables_of(plan: Plan, nodes: Sequence[Node]) -> list[Slot]:
 def _is_finite_constant(definition: Definition, slot: Slot) -> bool:
     node = definition.producers[slot]
     return bool(node and node.op == "Const" and blame.is_finite(tf.make_ndarray(node.proto.attr["value"].tensor)))
+
+
+def _sum_of_squares(writer: FunctionWriter, alike: Sequence[str], size: int) -> str:
+    """Of tensors with one shape. On a CPU, XLA reduces far more slowly than it adds, so it is given less to reduce."""
+    squares = [writer.op("Square", [tensor], T=FLOAT32) for tensor in alike]
+    total, parts = writer.op("AddN", squares, T=FLOAT32, N=len(alike)), math.gcd(size, 8) if size > 1024 else 1
+    stacked = writer.op("Reshape", [total, writer.constant([parts, size // parts], INT32)], T=FLOAT32)
+    rows = writer.node("Unpack", [stacked], T=FLOAT32, num=parts).name
+    folded = writer.op("AddN", [f"{rows}:output:{at}" for at in range(parts)], T=FLOAT32, N=parts)
+    return writer.op("Sum", [folded, writer.constant(0, INT32)], T=FLOAT32)
 
 
 class _AllFinite(Check):
@@ -50,14 +61,19 @@ class _AllFinite(Check):
         )
 
     def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> str | None:
-        sums = []
+        sums, by_shape = list[str](), dict[tuple[int, ...], list[str]]()
         for tensor, dtype in dict.fromkeys(pair for pair in tensors if can_be_nan(pair[1])):
+            shape = writer.xla_shapes.get(tensor)
             if tf.as_dtype(dtype).is_complex:
                 real = tf.as_dtype(dtype).real_dtype.as_datatype_enum
                 tensor, dtype = writer.op("ComplexAbs", [tensor], T=dtype, Tout=real), real
             if dtype != FLOAT32:
                 tensor = writer.op("Cast", [tensor], SrcT=dtype, DstT=FLOAT32)
-            sums.append(writer.op("L2Loss", [tensor], T=FLOAT32))
+            if shape is None:
+                sums.append(writer.op("L2Loss", [tensor], T=FLOAT32))
+            else:
+                by_shape.setdefault(shape, []).append(tensor)
+        sums += [_sum_of_squares(writer, alike, math.prod(shape)) for shape, alike in by_shape.items()]
         if not sums:
             return None
         total = writer.op("AddN", sums, T=FLOAT32, N=len(sums))

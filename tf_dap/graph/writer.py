@@ -27,6 +27,8 @@ class FunctionWriter:
     """Adds to a FunctionDef. Tensors are given as it spells them, and a control input starts with `^`."""
 
     def __init__(self, proto: FunctionDef) -> None:
+        self.xla_shapes: dict[str, tuple[int, ...]] = {}
+        """Of the variables that a check reads under XLA."""
         self.proto = proto
         self._prefix = "tf_dap_added_" if proto.node_def else "tf_dap_"  # a part of this function may follow
 
