@@ -39,7 +39,7 @@ def test_stops_conditions_and_filters_change_no_bit(engine, program, seed):
     assert checked.result == plain.result
 
 
-@pytest.mark.parametrize("seed", SEEDS[::3])
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if not seed % 3])
 def test_an_edit_does_what_the_same_statement_in_the_source_does(engine, program, seed):
     written, rng = written_for(program, seed)
     pairs = enumerate(zip(written.lines, written.lines[1:], strict=False), 2)
