@@ -140,7 +140,7 @@ def test_a_gradient_that_an_eager_tape_will_take_is_refused(engine, program):
 
 
 @pytest.mark.parametrize("library", ["keras", "tf_keras"])
-def test_loss_scaling_is_taken_out_under_fit(engine, program, library):
+def test_loss_scaling_is_taken_out_under_fit(engine, program, library, caplog):
     source = f"""
         import {library} as keras
 
@@ -155,6 +155,7 @@ def test_loss_scaling_is_taken_out_under_fit(engine, program, library):
     outcome = engine.run(program(source), "stop", on_stop=lambda stop: (stop["tfd.grad(t)"], stop["str(tfd.health())"]))
     ((gradient, table),) = outcome.stops
     assert gradient == [[20.0]]
+    assert "could not transform" not in caplog.text
     assert outcome.said == ["the loss scale of 64 is taken out"]
     assert [row.split() for row in table.splitlines()[1:]] == [
         ["scale", "3", "0", "0%", "60", "6.0e-01"],

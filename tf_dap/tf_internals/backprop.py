@@ -184,7 +184,7 @@ def _is_scaling_loss() -> bool:
     for _ in range(_SCALING_DEPTH):
         if not (frame := frame and frame.f_back):
             break
-        if frame.f_code.co_name in _SCALING_METHODS:
+        if frame.f_code.co_name.removeprefix("tf__") in _SCALING_METHODS:  # TensorFlow 2.16 converts tf_keras
             return str(frame.f_globals.get("__name__")).startswith(("keras.", "tf_keras."))
     return False
 

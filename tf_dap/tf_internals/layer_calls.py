@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.autograph.impl import api as autograph
 
 from tf_dap import patches
 from tf_dap.tf_internals import graphs
@@ -104,13 +105,23 @@ class CallHook:
     def _reporting(self, kind: type) -> Callable[..., object]:
         original = vars(kind)["__call__"]
 
-        @functools.wraps(original)  # AutoGraph leaves alone what seems to be of Keras' own modules
-        def call(layer: object, /, *args: object, **kwargs: object) -> object:
+        def begin() -> tuple[tf.Graph | None, int]:
             graph = graphs.graph_being_built()
-            first_op = graphs.op_count(graph) if graph else 0
-            result = original(layer, *args, **kwargs)
+            return graph, graphs.op_count(graph) if graph else 0
+
+        def end(graph: tf.Graph | None, layer: object, first_op: int, result: object) -> None:
             if graph:
                 self._returned(graph, layer, first_op, result)
+
+        # AutoGraph must treat `call` as it treats the original, and must never convert what is ours.
+        autograph.autograph_artifact(begin)
+        autograph.autograph_artifact(end)
+
+        @functools.wraps(original)
+        def call(layer: object, /, *args: object, **kwargs: object) -> object:
+            graph, first_op = begin()
+            result = original(layer, *args, **kwargs)
+            end(graph, layer, first_op, result)
             return result
 
         return call
