@@ -61,9 +61,9 @@ def _grouped(
 
 
 def first_backward_op(found: Pass) -> Op:
-    plan = found.owner.activation.plan
+    plan, start = found.owner.activation.plan, found.start
     nodes = [node for node in plan.nodes if node in plan.scopes]
-    return Op(Flow.of(found).root, next((node for node in nodes if plan.index[node] >= found.start), nodes[-1]))
+    return Op(Flow.of(found).root, next((node for node in nodes if plan.index[node] >= start), nodes[-1]))
 
 
 def broadcasts(found: Pass, step: Step) -> Iterator[Finding]:

@@ -14,5 +14,5 @@ def note_call(graph: tf.Graph, layer: object, first_op: int, result: object) -> 
     while isinstance(result, list | tuple | dict):
         result = next(iter(result.values() if isinstance(result, dict) else result), None)
     if isinstance(result, graphs.SymbolicTensor) and (made := range(first_op, graphs.op_count(graph))):
-        call = LayerCall(str(graphs.name_of(layer)), type(layer).__name__, made, ref_of(result))
+        call = LayerCall(str(graphs.name_of(layer)), made, ref_of(result))
         source_map_of(graph).layer_calls.append(call)

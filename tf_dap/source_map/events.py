@@ -118,7 +118,6 @@ class LayerCall(NamedTuple):
     """One call of a Keras layer."""
 
     name: str
-    kind: str  # its class
     positions: range  # of the ops that it made, those of the layers inside it included
     output: Ref
 

@@ -113,7 +113,7 @@ class DebugpyHost(PydevdHost):
         return {}
 
     def publish_sample(self, sample: Mapping[str, object]) -> None:
-        if self._db.is_attached() and self._db.writer and not self._db.pydb_disposed:
+        if self._has_client():
             self._db.writer.add_command(replies.event("modelSample", dict(sample)))
 
     def _note_granularity(self, command: str, arguments: Json) -> None:
@@ -128,8 +128,11 @@ class DebugpyHost(PydevdHost):
         starts, ends = getattr(hidden, "start_patterns", ()), getattr(hidden, "end_patterns", ())
         PyDevdAPI().set_dont_trace_start_end_patterns(self._db, (*starts, path_prefix), ends)
 
+    def _has_client(self) -> bool:
+        return bool(self._db.is_attached() and self._db.writer and not self._db.pydb_disposed)
+
     def say(self, message: str) -> None:
-        if self._db.is_attached() and self._db.writer and not self._db.pydb_disposed:
+        if self._has_client():
             self._db.writer.add_command(self._db.cmd_factory.make_console_message(f"tf-dap: {message}\n"))
         else:
             super().say(message)
@@ -137,7 +140,7 @@ class DebugpyHost(PydevdHost):
     def alert(self, message: str) -> None:
         if not self._is_new(message):
             return
-        if self._db.is_attached() and self._db.writer and not self._db.pydb_disposed:
+        if self._has_client():
             text = f"tf-dap: {message}\n".replace("](", "] (")  # a notification would make a link of it
             self._db.writer.add_command(replies.event("output", {"category": "important", "output": text}))
         else:
