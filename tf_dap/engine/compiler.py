@@ -168,7 +168,7 @@ class _Compiler:
             is_gated=bool(self._gate),
             # Two threads must not both start from the same value of a variable that is copied and copied back.
             lock=threading.RLock()
-            if self._gate and (self._gate.copies or self._gate.sums)
+            if self._gate and (self._gate.copies or self._gate.tensors)
             else contextlib.nullcontext(),
         )
 
@@ -215,10 +215,10 @@ class _Compiler:
             self._gate
             and inputs
             and isinstance(inputs[0], Input)
-            and inputs[0] in self._gate.sums
+            and inputs[0] in self._gate.tensors
             and node in self._plan.state.uses
         ):
-            output = self._gate.use_sum(inputs[0], node, [*map(self._spell, inputs[1:]), *after])
+            output = self._gate.use_tensor(inputs[0], node, [*map(self._spell, inputs[1:]), *after])
             self._respelled.update(dict.fromkeys(node.outputs, output))
             return
         copy = self._writer.copy(node.proto, [*map(self._spell, inputs), *after])
@@ -297,8 +297,8 @@ class _Compiler:
 
     def _read_now(self, key: Input) -> tuple[str, int]:
         _, _, dtype, shape = variables.describe(self._sources.handle(key))
-        if self._gate and key in self._gate.sums:
-            return self._writer.opaque(self._gate.sums[key], dtype), dtype
+        if self._gate and key in self._gate.tensors:
+            return self._writer.opaque(self._gate.tensors[key], dtype), dtype
         after = [f"^{node.proto.name}" for node in self._last_users.get(key, ())]
         after += self._gate.until_copied([key]) if self._gate else []
         read = self._writer.op("ReadVariableOp", [self._spell(key), *after], dtype=dtype)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import cast
 
 from tf_dap.engine import variables
 from tf_dap.engine.subgraph import Input, Subgraph
@@ -14,6 +13,7 @@ from tf_dap.graph.writer import BOOL, FLOAT32, OPAQUE, RESOURCE, VARIANT, Functi
 from tf_dap.tf_internals import variables as handles
 
 _ACCUMULATIONS = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
+_ASSIGN = "AssignVariableOp"
 
 
 class CannotGate(Exception):
@@ -25,7 +25,7 @@ class Gate:
 
     A write that a check depends on cannot wait, as when Adam writes a moment and then computes with it. Such a
     variable is copied, the function works on the copy, and the real variable follows once the gate is open. If it is
-    only read and added to, a plain tensor does for the copy, which is much faster.
+    only read and written whole, a plain tensor does for the copy, which is much faster.
     """
 
     def __init__(
@@ -44,9 +44,9 @@ class Gate:
             raise CannotGate("a variable that would be copied is not initialized")
         self._filled: dict[Input, str] = {}
         self._early = sorted(early)
-        self.sums = {key: self._read(key) for key in self._only_added_to(early)}
+        self.tensors = {key: self._read(key) for key in self._only_used_whole(early)}
         """The latest value of each variable that is worked on as a tensor."""
-        self.copies = {key: self._copy_variable(key) for key in self._early if key not in self.sums}
+        self.copies = {key: self._copy_variable(key) for key in self._early if key not in self.tensors}
         self.waiting: set[Node] = set()
         """The nodes that are skipped on a halt."""
         self._open = self._closed = ""
@@ -58,16 +58,14 @@ class Gate:
     def _describe(self, key: Input) -> handles.Description:
         return variables.describe(self._subgraph.sources.handle(key))
 
-    def _only_added_to(self, candidates: set[Input]) -> list[Input]:
+    def _only_used_whole(self, candidates: set[Input]) -> list[Input]:
         plan, found = self._subgraph.plan, {key for key in candidates if self._describe(key).dtype == FLOAT32}
         for node in self._subgraph.nodes.intersection(self._state.uses):
             inputs = self._subgraph.inputs_of(node)
             if node.op == "ReadVariableOp" or found.isdisjoint(inputs):
                 continue
-            is_summed = (
-                node.op in _ACCUMULATIONS and isinstance(inputs[0], Input) and plan.definition.producers[node.inputs[1]]
-            )
-            shape = self._describe(cast(Input, inputs[0])).shape if is_summed else None
+            is_whole = node.op in (_ASSIGN, *_ACCUMULATIONS) and plan.definition.producers[node.inputs[1]]
+            shape = self._describe(inputs[0]).shape if is_whole and isinstance(inputs[0], Input) else None
             if shape is None or None in shape or shape != plan.shape_of(node.inputs[1]):  # a sum would broadcast
                 found.difference_update(inputs)
         return sorted(found)
@@ -77,16 +75,17 @@ class Gate:
         self._filled[key] = f"^{read}"
         return f"{read}:value:0"
 
-    def use_sum(self, key: Input, node: Node, rest: Sequence[str]) -> str:
-        """Write a tensor op in the place of a node that reads or adds to one of `sums`. Gives its output."""
+    def use_tensor(self, key: Input, node: Node, rest: Sequence[str]) -> str:
+        """Write a tensor op in the place of a node that reads or writes one of `tensors`. Gives its output."""
         writer, dtype, op = self._writer, self._describe(key).dtype, _ACCUMULATIONS.get(node.op)
-        # As a real read does, this one keeps the optimizer from merging ops across it, or with another read.
-        written = writer.node(op or OPAQUE, [self.sums[key], *rest], T=dtype)
+        # As a real read does, OPAQUE keeps the optimizer from merging ops across it, or with another read.
+        written = writer.node(op or OPAQUE, rest if node.op == _ASSIGN else [self.tensors[key], *rest], T=dtype)
         written.name, written.attr["_tf_dap_node"].s = node.proto.name, node.proto.name.encode()
         written.device = self._describe(key).device
-        if op:
-            self.sums[key] = f"{node.proto.name}:z:0"
-        return self.sums[key] if op else f"{node.proto.name}:output:0"
+        output = f"{node.proto.name}:{'z' if op else 'output'}:0"
+        if node in self._state.writes:
+            self.tensors[key] = output
+        return output
 
     def _copy_variable(self, key: Input) -> str:
         writer, (_, device, dtype, shape) = self._writer, self._describe(key)
@@ -160,5 +159,5 @@ class Gate:
                 writer.require(again := writer.node(write.op, [self._argument(key), amount, *after], dtype=dtype))
                 after = [f"^{again.name}"]
         else:
-            value = writer.op("ReadVariableOp", [self.copies[key], *after], dtype=dtype)
-            writer.require(writer.node("AssignVariableOp", [self._argument(key), value], dtype=dtype))
+            value = self.tensors.get(key) or writer.op("ReadVariableOp", [self.copies[key], *after], dtype=dtype)
+            writer.require(writer.node(_ASSIGN, [self._argument(key), value, *after], dtype=dtype))

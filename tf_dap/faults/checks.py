@@ -11,6 +11,7 @@ from tf_dap.engine.checks import Check, CheckInputs
 from tf_dap.engine.plan import Plan
 from tf_dap.faults import blame, norms, writes
 from tf_dap.faults.writes import can_be_nan
+from tf_dap.graph import ops
 from tf_dap.graph.definition import Definition, Node, Slot
 from tf_dap.graph.writer import FLOAT32, INT32, VARIANT, FunctionWriter
 
@@ -81,8 +82,38 @@ class _AllFinite(Check):
         return writer.op("LogicalNot", [writer.op("IsFinite", [total], T=FLOAT32)])
 
 
+def _cannot_fail(plan: Plan, node: Node) -> bool:
+    """Whether an op gives a result for any values. Tracing has already matched the shapes that it knew."""
+    if node.op in ("Const", "Identity", "ReadVariableOp"):
+        return True
+    if node.op not in ops.ARITHMETIC:
+        return False
+    dtype = tf.as_dtype(plan.definition.dtypes[node.inputs[0]])
+    if not (dtype.is_floating or (dtype.is_integer and node.op in ("AddV2", "Cast"))):
+        return False
+    shapes = [shape for shape in map(plan.shape_of, node.inputs) if shape != ()]
+    return len(shapes) < 2 or all(shape is not None and None not in shape for shape in shapes)
+
+
+def _at_risk(plan: Plan, tensors: Sequence[tuple[Slot, int]]) -> list[tuple[Slot, int]]:
+    """Those that need an op which can fail, and which no earlier one of them needs.
+
+    An optimizer's update mostly does not. Waiting for it would mean working on copies of its moments.
+    """
+    seen, found = set[Node](), list[tuple[Slot, int]]()
+    for slot, position in tensors:
+        todo, can_fail = [slot], False
+        while todo:
+            if (node := plan.definition.producers[todo.pop()]) and node not in seen:
+                seen.add(node)
+                todo += node.inputs
+                can_fail = can_fail or not _cannot_fail(plan, node)
+        found += [(slot, position)] * can_fail
+    return found
+
+
 class _NothingFails(Check):
-    """Holds writes and effects back until all else has run, so that a failing op can be found by running again."""
+    """Holds writes and effects back until all that can fail has run, so that its op can be found by running again."""
 
     def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
         state, nodes = plan.state, list(plan.between(start, until))
@@ -92,7 +123,7 @@ class _NothingFails(Check):
         tensors = [(slot, plan.index[node]) for node in changing for slot in node.inputs if slot in plan.used]
         values = [pair for pair in (*tensors, *_results(plan, until)) if plan.state.argument_behind(pair[0]) is None]
         asserting = [node for node in nodes if plan.may_assert(node) and node not in changing]
-        return CheckInputs(values, _variables_of(plan, [node for node in nodes if node.bodies], until), asserting)
+        return CheckInputs(_at_risk(plan, values), _variables_of(plan, [node for node in nodes if node.bodies], until), asserting)
 
     def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> None:
         return None

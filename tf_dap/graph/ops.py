@@ -43,6 +43,12 @@ DRAWS_FROM_VARIABLE = {
 }
 """For a random op that counts in its kernel, the op that draws the same numbers from a counter in a variable."""
 
+ARITHMETIC = frozenset(
+    {"AddV2", "Sub", "Mul", "RealDiv", "DivNoNan", "Pow", "Maximum", "Minimum"}
+    | {"Neg", "Abs", "Sign", "Square", "Sqrt", "Rsqrt", "Cast"}
+)
+"""The elementwise ops that optimizers and metrics compute with."""
+
 _OTHER_WRITES = frozenset({"RngSkip", "RngReadAndSkip", "StatefulUniformFullInt", "CountUpTo", "ResourceCountUpTo"})
 
 
