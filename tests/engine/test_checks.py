@@ -5,6 +5,7 @@ import pytest
 NUMBERS = "[0.25, 1.0, float('nan'), float('inf'), -float('inf'), -1.0, 0.0]"
 
 
+@pytest.mark.parametrize("jit", [False, True])
 @pytest.mark.parametrize(
     "condition",
     [
@@ -31,14 +32,14 @@ NUMBERS = "[0.25, 1.0, float('nan'), float('inf'), -float('inf'), -1.0, 0.0]"
         "x < 0.5 or roots[2] > 0",
     ],
 )
-def test_a_compiled_condition_stops_where_the_same_one_in_python_does(engine, program, condition, caplog):
+def test_a_compiled_condition_stops_where_the_same_one_in_python_does(engine, program, condition, jit, caplog):
     caplog.set_level("INFO", "tf_dap.engine.conditions")
     rooted = program(f"""
         import math, types
 
         calls, state = tf.Variable(0), types.SimpleNamespace(seen=[tf.Variable([0.0, 0.0])])
 
-        @tf.function
+        @tf.function(jit_compile={jit})
         def run(x, limit=0.25):
             y = x * 1.5
             roots = tf.sqrt(tf.stack([x, 4.0]))
@@ -143,6 +144,42 @@ def test_a_condition_follows_a_variable_that_is_an_argument_or_that_python_write
     """)
     stopped = engine.run(changing, given="v == 2", poked="poked == 5", on_stop=lambda stop: (stop["x"], stop.mark))
     assert stopped.stops == [(5, "poked"), (6, "given")]
+
+
+@pytest.mark.parametrize("nan", [False, True])
+@pytest.mark.parametrize("condition", ["tf.reduce_max(square) > 9", "tf.reduce_sum(square) > 999"])
+def test_a_condition_leaves_what_xla_fuses_as_it_is(engine, program, condition, nan):
+    fused = program("""
+        rest = tf.Variable(tf.zeros([64]))
+
+        @tf.function(jit_compile=True)
+        def run(a, c):
+            square = a * a
+            rest.assign_add(square - c)  # @look
+            return square - c
+
+        a = tf.linspace(0.1, 0.9, 64)
+        result = [run(a, a * a) for _ in range(3)], rest
+    """)
+    armed = engine.run(fused, look=condition, nan=nan)
+    assert (armed.result, armed.stops, len(armed.calls)) == (engine.plain(fused).result, [], 2 * 3)
+
+
+def test_a_hit_count_counts_the_pass_before_a_fault(engine, program):
+    from support.in_process import EveryNth
+
+    rooting = program("""
+        @tf.function
+        def run(x):
+            y = x * 2  # @before
+            y = tf.sqrt(y)  # @root
+            return y + 1  # @after
+
+        [run(tf.constant(x)) for x in (1.0, -1.0, 1.0)]
+    """)
+    counters = {"before": EveryNth(9), "after": EveryNth(9)}
+    assert engine.run(rooting, nan=True, counters=counters).stops == ["root"]
+    assert [counter.count for counter in counters.values()] == [3, 3]
 
 
 def test_a_condition_in_python_leaves_the_others_in_the_graph(engine, program):

@@ -23,7 +23,7 @@ def look_at_everything(stop):
 
 
 @pytest.mark.parametrize("seed", [seed for seed in SEEDS if seed % 3])
-def test_stops_conditions_and_filters_change_no_bit(engine, program, seed):
+def test_stops_conditions_tracks_and_filters_change_no_bit(engine, program, seed):
     written, rng = written_for(program, seed)
     plain, lines = engine.plain(written), function_lines(written)
     assert plain.result
@@ -35,8 +35,11 @@ def test_stops_conditions_and_filters_change_no_bit(engine, program, seed):
 
     tested = rng.sample(lines, 3)
     conditions = {f"_{line}": rng.choice(["a > 0.2", "not (b < 0.1)", "a.numpy() > 0.2", "a > 99"]) for line in tested}
-    checked = engine.run(written, nan=rng.random() < 0.5, op_errors=rng.random() < 0.5, **conditions)
+    filters = {"nan": rng.random() < 0.5, "op_errors": rng.random() < 0.5}
+    tracks = {line: rng.choice("abw") for line in rng.sample(lines, 3)}
+    checked = engine.run(written, **filters, tracks=tracks, **conditions)
     assert checked.result == plain.result
+    assert checked.tracked == engine.run(written, **filters, tracks=tracks, tracks_in_graph=False, **conditions).tracked
 
 
 @pytest.mark.parametrize("seed", [seed for seed in SEEDS if not seed % 3])

@@ -19,6 +19,7 @@ from tf_dap.hosts.host import Host
 from tf_dap.runtime import start
 from tf_dap.source_map.breakpoints import Breakpoints, FaultFilters, Watches
 from tf_dap.tf_internals import execution
+from tf_dap.viewer import capture, history, summary
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Outcome:
     said: list = field(default_factory=list)
     calls: list = field(default_factory=list)  # the name of each graph function that was run
     samples: list = field(default_factory=list)  # for the Model view
+    tracked: list = field(default_factory=list)  # a mark, and the facts of one step
+    tracked_by_python: int = 0  # how many of those the graph did not measure
 
 
 class EveryNth:
@@ -42,6 +45,29 @@ class EveryNth:
 
     def skip(self, passes):
         self.count += passes
+
+
+class Track:
+    def __init__(self, outcome, mark, expression, is_in_graph):
+        self._outcome, self._mark, self.expression, self._is_in_graph = outcome, mark, expression, is_in_graph
+
+    def begins_at(self, event, lines):
+        return True
+
+    def summary(self, dtype):
+        return self._is_in_graph and summary.function_for(dtype)
+
+    def add(self, stack, reading):
+        self._outcome.tracked.append((self._mark, summary.describe(reading)))
+
+    def measure_in(self, frame):
+        self._outcome.tracked_by_python += 1
+        try:
+            value = eval(self.expression, frame.f_globals, frame.f_locals)
+            facts = history.describe(capture.cells_of(value, start.current().runtime.view_of))
+        except Exception as error:
+            facts = type(error).__name__
+        self._outcome.tracked.append((self._mark, facts))
 
 
 class Stop:
@@ -94,7 +120,7 @@ class ScriptedHost(Host):
         self._steps = threading.local()
         self._expressions = expressions.BreakpointExpressions(self.say)
 
-    def arm(self, *marks, counters=None, **conditions):
+    def arm(self, *marks, counters=None, tracks=None, tracks_in_graph=True, **conditions):
         """Marks are names or line numbers. A condition's key is a name, or `_` and a number."""
         path, counters = str(self.program.path), counters or {}
 
@@ -103,7 +129,13 @@ class ScriptedHost(Host):
 
         lines = frozenset(map(line, (*marks, *conditions, *counters)))
         by_place = [{(path, line(mark)): each for mark, each in given.items()} for given in (conditions, counters)]
-        self._points = Breakpoints({path: lines}, frozenset(), self.fault_filters, *by_place)
+        tracked = {
+            (path, line(mark)): [Track(self.outcome, mark, text, tracks_in_graph)]
+            for mark, text in (tracks or {}).items()
+        }
+        only_tracked = frozenset(place for place in tracked if place[1] not in lines)
+        lines |= {place[1] for place in tracked}
+        self._points = Breakpoints({path: lines}, frozenset(), self.fault_filters, *by_place, tracked, only_tracked)
 
     def run(self, program, *marks, on_stop=None, nan=False, op_errors=False, not_learning=False, **conditions):
         """`on_stop` is given each stop, and what it returns is collected. The program gets `arm` as a global."""
@@ -149,6 +181,10 @@ class ScriptedHost(Host):
 
     def is_hit(self, frame, point):
         place = frame.call.function.path, point
+        for track in self._points.tracks.get(place, ()) if hasattr(frame, "event") else ():
+            track.measure_in(frame)
+        if place in self._points.only_tracked:
+            return False
         condition, counter = self._points.conditions.get(place), self._points.counters.get(place)
         if counter:
             is_due, _ = counter.is_due(1), counter.skip(1)

@@ -1,4 +1,4 @@
-"""A reason to halt that the graph can test by itself: a condition, a NaN, an op that fails."""
+"""What the graph can do by itself before it writes: test a condition, look for a NaN, measure a tensor."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tf_dap.engine.plan import Plan
 from tf_dap.graph.definition import Node, Slot
-from tf_dap.graph.writer import FunctionWriter
+from tf_dap.graph.writer import FunctionWriter, Typed
 
 
 class CheckInputs(NamedTuple):
@@ -26,13 +26,24 @@ class CheckInputs(NamedTuple):
 class Check(abc.ABC):
     """A segment's writes and effects wait until all of its checks have passed. Checks know nothing of each other."""
 
+    is_on_a_line = False
+    """Whether it reads a line's tensors. XLA must not compile it with the real work, which it could fuse otherwise."""
+
+    def fits_inside_xla(self) -> bool:
+        """If it does not, its own ops run outside of an XLA function, on the tensors which that hands out."""
+        return True
+
     @abc.abstractmethod
     def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
         """What it reads in a segment. If that is nothing, it is left out."""
 
     @abc.abstractmethod
-    def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> str | None:
+    def write(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> str | None:
         """Add the nodes that test the watched tensors, and then variables, each given with its dtype.
 
         Returns a boolean that is true to halt, or None if it is enough that they could be computed.
         """
+
+    def write_reading(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> Sequence[Typed]:
+        """Add the nodes of what the segment is to return for this check, and give those tensors with their dtypes."""
+        return ()

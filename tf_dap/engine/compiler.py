@@ -11,8 +11,8 @@ import hashlib
 import itertools
 import logging
 import threading
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -25,11 +25,13 @@ from tf_dap.engine.subgraph import Input, Sources, Subgraph
 from tf_dap.engine.xla_gate import XlaGate
 from tf_dap.graph import muting, ops
 from tf_dap.graph.definition import Node, Slot
-from tf_dap.graph.writer import BOOL, RESOURCE, VARIANT, FunctionWriter
+from tf_dap.graph.writer import BOOL, RESOURCE, VARIANT, FunctionWriter, Typed
 from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.tf_internals import execution
 
 _log = logging.getLogger(__name__)
+Watched: TypeAlias = Mapping[Check, Sequence[Typed]]
+"""The tensors that each check reads."""
 
 
 class Job(NamedTuple):
@@ -96,7 +98,7 @@ class _Compiler:
         self._last_users: dict[Input, list[Node]] = {}  # of each variable: its last write, and the reads since
         self._dummies: dict[Node, str] = {}
         self._respelled: dict[Slot, str] = {}  # the reads that the gate has replaced
-        self._reads: dict[tuple[Slot, int], tuple[str, int]] = {}  # for the checks, by variable and position
+        self._reads: dict[tuple[Slot, int], Typed] = {}  # for the checks, by variable and position
         self._awaited_reads: dict[Input, list[str]] = {}  # those of them that the next write must wait for
         self._gate: Gate | None = None
         self._xla_gate: XlaGate | None = None
@@ -136,7 +138,10 @@ class _Compiler:
         elif changes_state and self._check_inputs:
             self._gate = Gate(writer, self._subgraph, self._before_checks, self._argument)
         self._copy_what_checks_need()
-        flags = self._write_checks()
+        first = len(writer.proto.node_def)
+        watched: Watched = {check: self._watched_by(needs) for check, needs in self._check_inputs.items()}
+        is_wrapped = plan.under_xla and not all(check.fits_inside_xla() for check in watched)
+        flags, readings = self._write_checks({} if is_wrapped else watched, first)
         for node in self._nodes:
             if node not in self._before_checks:
                 self._copy(node)
@@ -144,7 +149,12 @@ class _Compiler:
         outputs = [*job.outputs, *(slot for slot in plan.fusion.needed_outside(self._nodes) if slot not in returned)]
         outputs += plan.fusion.read_past_a_control_input(self._nodes)
         results = [(self._output(slot), plan.definition.dtypes[slot]) for slot in outputs]
+        if is_wrapped:
+            assert not changes_state
+            results, watched = self._wrap(results, watched)
+            writer, (flags, readings) = self._writer, self._write_checks(watched, 1)
         results += [(flag, BOOL) for flag in flags.values()]
+        results += itertools.chain.from_iterable(readings.values())
         if self._gate:
             self._gate.finish(results, self._last_users, self._spell)
         if self._xla_gate and flags:
@@ -156,7 +166,7 @@ class _Compiler:
         real = {Input(key.slot, len(self._sources.edits.get(key.slot, ()))) for key in written if job.is_real}
         return Segment(
             plan.function,
-            self._register() if results or writer.proto.control_ret else "",
+            self._register(plan.under_xla and not is_wrapped) if results or writer.proto.control_ret else "",
             job.until,
             keys,
             outputs,
@@ -165,6 +175,7 @@ class _Compiler:
             list(flags),
             changes_state,
             plan.under_xla,
+            {check: len(tensors) for check, tensors in readings.items()},
             is_gated=bool(self._gate),
             # Two threads must not both start from the same value of a variable that is copied and copied back.
             lock=threading.RLock()
@@ -250,25 +261,48 @@ class _Compiler:
                 users.append(node)
         return earlier
 
-    def _write_checks(self) -> dict[Check, str]:
-        writer, flags, awaited = self._writer, dict[Check, str](), list[str]()
-        first = len(writer.proto.node_def)
-        for check, needs in self._check_inputs.items():
-            tensors = [self._read_privately(slot, position) for slot, position in needs.tensors]
-            tensors += itertools.starmap(self._read_variable, needs.variables)
+    def _watched_by(self, needs: CheckInputs) -> list[Typed]:
+        tensors = [self._read_privately(slot, position) for slot, position in needs.tensors]
+        return [*tensors, *itertools.starmap(self._read_variable, needs.variables)]
+
+    def _write_checks(self, watched: Watched, first: int) -> tuple[dict[Check, str], dict[Check, Sequence[Typed]]]:
+        """Gives the flags and the readings. `first` is the index of the first node that only the checks need."""
+        writer, awaited = self._writer, list[str]()
+        flags, readings = dict[Check, str](), dict[Check, Sequence[Typed]]()
+        for check, tensors in watched.items():
+            if reading := check.write_reading(writer, tensors):
+                readings[check] = reading
             if flag := check.write(writer, tensors):
                 flags[check] = flag
             else:
-                awaited += [writer.after(*tensor) for tensor in tensors]
-            awaited += [f"^{node.proto.name}" for node in needs.nodes if node in self._subgraph.nodes]
+                awaited += [writer.after(*tensor) for tensor in reading or tensors]
+            nodes = self._check_inputs[check].nodes
+            awaited += [f"^{node.proto.name}" for node in nodes if node in self._subgraph.nodes]
         writer.place_beside_inputs(first)
         if self._gate:
             self._gate.open_unless(list(flags.values()), awaited)
         elif awaited:
             writer.require(writer.node("NoOp", awaited))
-        return flags
+        return flags, readings
 
-    def _read_privately(self, slot: Slot, position: int) -> tuple[str, int]:
+    def _wrap(self, results: Sequence[Typed], watched: Watched) -> tuple[list[Typed], Watched]:
+        """End the XLA function, and go on in a plain one that calls it. Gives the same tensors as that has them."""
+        inner, handed_out = self._writer, list(dict.fromkeys(itertools.chain(results, *watched.values())))
+        for tensor in handed_out:
+            inner.result(*tensor)
+        name, self._writer = self._register(with_xla=True), FunctionWriter.part_of(self._plan.definition)
+        taken, given = [each.type for each in inner.proto.signature.input_arg], [dtype for _, dtype in handed_out]
+        call = self._writer.node(
+            "StatefulPartitionedCall", [*map(self._writer.argument, taken)], Tin=taken, Tout=given, f=name
+        )
+        execution.compile_with_xla(call)
+        self._writer.require(call)
+        outside = {tensor: (f"{call.name}:output:{at}", tensor[1]) for at, tensor in enumerate(handed_out)}
+        return [outside[each] for each in results], {
+            check: [outside[each] for each in tensors] for check, tensors in watched.items()
+        }
+
+    def _read_privately(self, slot: Slot, position: int) -> Typed:
         """A tensor for a check, from copies of the ops that may be fused, which the optimizer cannot merge back."""
         subgraph, writer, definition = self._subgraph, self._writer, self._plan.definition
         tensor = subgraph.resolve(slot, position)
@@ -287,7 +321,7 @@ class _Compiler:
             writer.copy(node.proto, spelled, prefix)
         return prefix + definition.spellings[tensor], definition.dtypes[slot]
 
-    def _read_variable(self, variable: Slot, position: int) -> tuple[str, int]:
+    def _read_variable(self, variable: Slot, position: int) -> Typed:
         if (variable, position) not in self._reads:
             key = Input(variable, self._sources.edit_at(variable, position))
             read, _ = self._reads[variable, position] = self._read_now(key)
@@ -295,7 +329,7 @@ class _Compiler:
                 self._awaited_reads.setdefault(key, []).append(f"^{read.partition(':')[0]}")
         return self._reads[variable, position]
 
-    def _read_now(self, key: Input) -> tuple[str, int]:
+    def _read_now(self, key: Input) -> Typed:
         _, _, dtype, shape = variables.describe(self._sources.handle(key))
         if self._gate and key in self._gate.tensors:
             return self._writer.opaque(self._gate.tensors[key], dtype), dtype
@@ -318,10 +352,10 @@ class _Compiler:
             raise CannotGate("a handle would have to come back, and there is no dummy to give in its place")
         return self._gate.or_dummy(self._spell(found), dtype)
 
-    def _register(self) -> str:
+    def _register(self, with_xla: bool) -> str:
         """Equal segments share one function, and so one compilation."""
         proto, function = self._writer.proto, self._plan.function
-        if self._plan.under_xla:
+        if with_xla:
             execution.compile_with_xla(proto)
         name, proto.signature.name = proto.signature.name, ""
         digest = hashlib.sha256(proto.SerializeToString(deterministic=True)).digest()

@@ -1,4 +1,4 @@
-"""Translates a condition into TensorFlow ops that give exactly what Python would.
+"""Translates a condition or a tracked expression into TensorFlow ops that give exactly what Python would.
 
 Left to Python is all that could round otherwise, such as NumPy's sum of floats, and all that could have an effect.
 """
@@ -93,6 +93,9 @@ class Translator:
         if not isinstance(value, Operand):
             return tf.constant(bool(value))
         return tf.convert_to_tensor(_scalar(value.tensor), tf.bool)
+
+    def tensor(self, node: ast.expr) -> tf.Tensor:
+        return self._operand(node).tensor
 
     def _value(self, node: ast.expr) -> Operand | float:
         return self._as_value(self._evaluate(node))

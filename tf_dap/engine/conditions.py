@@ -1,6 +1,6 @@
-"""Compiles a breakpoint's condition into the graph, so that a pass in which it is false never reaches Python.
+"""Compiles a breakpoint's condition or a track into the graph, so that a pass which does not stop never reaches Python.
 
-If the graph finds it true, or fails at it, the debugger still evaluates it as usual.
+If the graph finds a condition true, or fails at an expression, the debugger still evaluates it as usual.
 """
 
 from __future__ import annotations
@@ -8,107 +8,116 @@ from __future__ import annotations
 import ast
 import builtins
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
 from types import BuiltinFunctionType, ModuleType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from tf_dap.engine import variables
-from tf_dap.engine.checks import Check, CheckInputs
 from tf_dap.engine.condition_ops import NotCompilable, Operand, Translator
+from tf_dap.engine.line_checks import Condition, Measurement
 from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.plan import Line, Plan
 from tf_dap.graph.definition import Definition, Slot
-from tf_dap.graph.writer import FunctionWriter
+from tf_dap.graph.writer import VARIANT
+from tf_dap.source_map.breakpoints import Track
 from tf_dap.source_map.events import Event
 from tf_dap.source_map.snapshots import Ref, Snapshot
 from tf_dap.tf_internals import graphs, layer_calls
 from tf_dap.tf_internals import variables as handles
 
+T = TypeVar("T")
 _log = logging.getLogger(__name__)
+_NEVER_ROUNDING = frozenset(
+    {"Const", "Identity", "Cast", "Reshape", "StridedSlice", "Pack", "Range", "Rank", "Shape", "Size"}
+    | {"Max", "Min", "Any", "All", "Abs", "Neg", "IsNan", "IsInf", "IsFinite", "LogicalAnd", "LogicalOr", "LogicalNot"}
+    | {"Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual"}
+)
 _AT_HAND = {**vars(builtins), "tf": tf, "np": np}
 AsTraced: TypeAlias = Callable[[Snapshot, Event], Any]
 """Gives the Python value that a line has recorded, without its tensors."""
 
 
-@dataclass(frozen=True, eq=False)
-class Condition(Check):
-    """Halts if the user's expression is true at a position."""
-
-    position: int
-    tensors: list[Slot]
-    variables: list[Slot]
-    test: Definition  # takes those tensors and the values of those variables, and gives a boolean
-
-    def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
-        if not start <= self.position < until:
-            return CheckInputs()
-        at = self.position
-        return CheckInputs([(slot, at) for slot in self.tensors], [(slot, at) for slot in self.variables])
-
-    def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> str:
-        """No op may see where its inputs come from, or the optimizer would turn `not (a < b)` into `a >= b`."""
-        test, prefix = self.test, f"tf_dap_test{len(writer.proto.node_def)}/"
-
-        def hidden(slot: Slot) -> str:
-            if slot < len(tensors):
-                return writer.opaque(*tensors[slot])
-            if test.is_constant(slot):  # only a stateful op keeps it from being folded, as in `x * 0`
-                return writer.op("GuaranteeConst", [prefix + test.spellings[slot]], T=test.dtypes[slot])
-            return writer.opaque(prefix + test.spellings[slot], test.dtypes[slot])
-
-        result = test.through_identities(test.results[0])
-        for node in (node for node in test.nodes if node.op != "Identity"):
-            writer.copy(node.proto, [hidden(test.through_identities(slot)) for slot in node.inputs], prefix)
-        return tensors[result][0] if result < len(tensors) else prefix + test.spellings[result]
-
-
 def compile_condition(text: str, call: LiveCall, position: int, as_traced: AsTraced) -> Condition | None:
     """The check for a condition on a line, or None if Python must evaluate it. It serves every call of that plan."""
-    plan = call.plan
 
-    def attempt() -> Condition | None:
+    def attempt() -> Condition:
+        names = _Names(call, position, as_traced)
+        test = names.trace(text, Translator.truth)
+        is_inside_xla = call.plan.under_xla and _is_exact_under_xla(test)
+        if not is_inside_xla:
+            _require_way_out(call.plan)
+        return Condition(position, [*names.tensors], [*names.variables], test, is_inside_xla)
+
+    return _if_compilable(attempt, call.plan, text, (position, text))
+
+
+def compile_track(track: Track, call: LiveCall, position: int, as_traced: AsTraced) -> Measurement | None:
+    """Like `compile_condition`."""
+
+    def attempt() -> Measurement:
+        names = _Names(call, position, as_traced)
+        _require_way_out(call.plan)
+        if names.line.event.unless:
+            raise NotCompilable("an earlier return, break or continue may pass over its line")
+        value = names.trace(track.expression, Translator.tensor)
+        if not (traced := track.summary(tf.as_dtype(value.dtypes[value.results[0]]))):
+            raise NotCompilable("it gives no real numbers")
+        summary = Definition(traced.function_def)
+        return Measurement(position, [*names.tensors], [*names.variables], value, False, track, names.line, summary)
+
+    return _if_compilable(attempt, call.plan, track.expression, (position, track))
+
+
+def _if_compilable(attempt: Callable[[], T], plan: Plan, text: str, key: Hashable) -> T | None:
+    def make() -> T | None:
         try:
-            return _compile(text, _Names(call, position, as_traced))
+            return attempt()
         except Exception as reason:  # if it is wrong, the debugger says so when it evaluates it
             _log.info("%s: Python evaluates %r: %r", plan.function.name, text, reason)
             return None
 
-    return plan.function.cached((plan, position, text), attempt)
+    return plan.function.cached((plan, key), make)
 
 
-def _compile(text: str, names: _Names) -> Condition:
-    if names.plan.under_xla:
-        raise NotCompilable("XLA's ops treat NaNs and rounding in their own way")
-    tree, translator = ast.parse(text.strip(), mode="eval").body, Translator(names.look_up, names.read)
-    translator.truth(tree)  # this finds what it reads, and whether each op has a kernel
-    specs = names.tensors | names.variables
-    if not specs:
-        raise NotCompilable("it reads no tensor")
+def _require_way_out(plan: Plan) -> None:
+    if plan.under_xla and VARIANT in plan.definition.dtypes[: plan.definition.argument_count]:
+        raise NotCompilable("it needs TensorFlow's kernels, and its function takes a list that only XLA can have")
 
-    def test(*tensors: tf.Tensor) -> tf.Tensor:
-        names.values = dict(zip(specs, tensors, strict=True))
-        return translator.truth(tree)
 
-    traced = tf.function(test, autograph=False).get_concrete_function(*specs.values())
-    return Condition(names.position, list(names.tensors), list(names.variables), Definition(traced.function_def))
+def _is_exact_under_xla(test: Definition) -> bool:
+    """Whether no op can round. XLA orders sums in its own way, and computes narrow floats as wide ones."""
+    is_narrow = any(dtype.is_floating and dtype.size < 4 for dtype in map(tf.as_dtype, test.dtypes))
+    return not is_narrow and all(node.op in _NEVER_ROUNDING for node in test.nodes)
 
 
 class _Names:
-    """What the names of a condition stand for on its line. It collects the tensors and variables among them."""
+    """What the names of an expression stand for on its line. It collects the tensors and variables among them."""
 
     def __init__(self, call: LiveCall, position: int, as_traced: AsTraced) -> None:
         self.plan, self.position, self._call, self._as_traced = call.plan, position, call, as_traced
         line = call.plan.steps[position]
         assert isinstance(line, Line)
-        self._event, self._scope = line
+        self.line, (self._event, self._scope) = line, line
         self.tensors: dict[Slot, tf.TensorSpec] = {}
         self.variables: dict[Slot, tf.TensorSpec] = {}
         self.values: dict[Slot, tf.Tensor] = {}
         """What to compute with. One that is missing is made up."""
+
+    def trace(self, text: str, translate: Callable[[Translator, ast.expr], tf.Tensor]) -> Definition:
+        """An expression as a function of `tensors`, and then of the values of `variables`."""
+        tree, translator = ast.parse(text.strip(), mode="eval").body, Translator(self.look_up, self.read)
+        translate(translator, tree)  # this finds what it reads, and whether each op has a kernel
+        if not (specs := self.tensors | self.variables):
+            raise NotCompilable("it reads no tensor")
+
+        def expression(*tensors: tf.Tensor) -> tf.Tensor:
+            self.values = dict(zip(specs, tensors, strict=True))
+            return translate(translator, tree)
+
+        return Definition(tf.function(expression, autograph=False).get_concrete_function(*specs.values()).function_def)
 
     def look_up(self, name: str) -> object:
         event = self._event

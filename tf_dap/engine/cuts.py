@@ -7,10 +7,14 @@ import collections
 import logging
 from collections.abc import Callable
 
-from tf_dap.engine.conditions import Condition
+from tf_dap.engine.conditions import AsTraced, compile_condition, compile_track
+from tf_dap.engine.line_checks import LineCheck
+from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.plan import CallEdge, Line, Plan
+from tf_dap.engine.target import Target
 from tf_dap.graph.definition import Node
 from tf_dap.source_map.breakpoints import Breakpoints, HitCounter
+from tf_dap.source_map.events import Kind
 
 _log = logging.getLogger(__name__)
 
@@ -19,54 +23,60 @@ class Cuts:
     """For one plan and one set of breakpoints. A *cut* is a position at which Python gets control."""
 
     def __init__(
-        self,
-        plan: Plan,
-        armed: Breakpoints,
-        is_taken_apart: Callable[[Node], bool],
-        compile_condition: Callable[[str, int], Condition | None],
+        self, call: LiveCall, armed: Breakpoints, is_taken_apart: Callable[[Node], bool], as_traced: AsTraced
     ) -> None:
-        """`compile_condition` is given the text and the position."""
-        self.armed = armed
+        """It serves every call of the same plan as `call`."""
+        self.armed, plan = armed, call.plan
         self._always: list[int] = []
-        self._conditions: list[Condition] = []
+        self._checks: list[LineCheck] = []
         self._counters: list[tuple[int, HitCounter]] = []
         for at, step in enumerate(plan.steps):
             if at in plan.joined:
                 continue
             if isinstance(step, Line):
-                is_cut = self._arm_line(at, step, compile_condition)
+                is_cut = self._arm_line(at, step, call, as_traced)
             else:
                 is_cut = (isinstance(step, Node) and is_taken_apart(step)) or self._stops_at_op(plan, step)
             if is_cut:
                 self._always.append(at)
-        self.has_only_conditions = not (self._always or self._counters)
-        """Whether a call needs no Python unless a condition is true."""
+        self.can_run_whole = not self._always
+        """Whether a call needs no Python unless a condition is true or a hit count due."""
         self._always.append(plan.end)
-        counts = len(self._always) - 1, len(self._conditions), len(self._counters)
-        _log.info("%s: %d cuts, %d conditions in the graph, %d hit counts", plan.function.name, *counts)
+        counts = len(self._always) - 1, len(self._checks), len(self._counters)
+        _log.info("%s: %d cuts, %d conditions and tracks in the graph, %d hit counts", plan.function.name, *counts)
 
     def _stops_at_op(self, plan: Plan, step: Node | CallEdge) -> bool:
         if isinstance(step, CallEdge):
             return step.is_end and bool(self.armed.on_node(step.call.name, step.call.op))
         return plan.is_instruction(step) and bool(self.armed.on_node(step.name, step.op))
 
-    def _arm_line(self, at: int, step: Line, compile_condition: Callable[[str, int], Condition | None]) -> bool:
-        """Note the condition and the hit count that can do without Python. Returns whether the line needs it anyway."""
-        armed = self.armed
-        if not armed.arm(step.event):
+    def _arm_line(self, at: int, line: Line, call: LiveCall, as_traced: AsTraced) -> bool:
+        """Note the condition, hit count and tracks of a line, or return True if it needs Python anyway."""
+        armed, event = self.armed, line.event
+        if not armed.arm(event):
             return False
-        place = armed.sole_place(step.event)
-        text, counter = armed.conditions.get(place), armed.counters.get(place)
-        condition = compile_condition(text, at) if text else None
-        if text and not condition:
+        places = armed.places(event)
+        stopping = [place for place in places if place not in armed.only_tracked]
+        if event.kind is not Kind.LINE or armed.on_entry(event) or stopping[1:]:
             return True
-        self._conditions += [condition] if condition else []
+        text, counter = (armed.conditions.get(stopping[0]), armed.counters.get(stopping[0])) if stopping else ("", None)
+        if stopping and not (text or counter):
+            return True
+        tracks = (track for place in places for track in armed.tracks.get(place, ()))
+        begun = (track for track in tracks if track.begins_at(event, Target(call, line.scope)))
+        checks: list[LineCheck | None] = [compile_track(track, call, at, as_traced) for track in begun]
+        checks += [compile_condition(text, call, at, as_traced)] if text else []
+        if not all(checks):
+            return True
+        self._checks += filter(None, checks)
         self._counters += [(at, counter)] if counter else []
-        return not (text or counter)
+        return False
 
     def first_from(self, start: int) -> int:
         """The first cut at or after a position, counting a hit count that is due. The last is past the end."""
         cut = self._always[bisect.bisect_left(self._always, start)]
+        if not self._counters:
+            return cut
         passes: collections.Counter[HitCounter] = collections.Counter()
         for at, counter in self._counters:
             if start <= at < cut:
@@ -75,8 +85,8 @@ class Cuts:
                     return at
         return cut
 
-    def conditions(self, start: int, until: int) -> tuple[Condition, ...]:
-        return tuple(condition for condition in self._conditions if start <= condition.position < until)
+    def line_checks(self, start: int, until: int) -> tuple[LineCheck, ...]:
+        return tuple(check for check in self._checks if start <= check.position < until)
 
     def count_passes(self, start: int, until: int) -> None:
         """Tell the hit counts of the lines that went by without Python."""

@@ -9,7 +9,7 @@ from tf_dap.engine import variables
 from tf_dap.engine.subgraph import Input, Subgraph
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Node, Slot
-from tf_dap.graph.writer import BOOL, FLOAT32, OPAQUE, RESOURCE, VARIANT, FunctionWriter
+from tf_dap.graph.writer import BOOL, FLOAT32, OPAQUE, RESOURCE, VARIANT, FunctionWriter, Typed
 from tf_dap.tf_internals import variables as handles
 
 _ACCUMULATIONS = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
@@ -134,7 +134,7 @@ class Gate:
 
     def finish(
         self,
-        results: Sequence[tuple[str, int]],
+        results: Sequence[Typed],
         last_users: Mapping[Input, Sequence[Node]],
         spell: Callable[[Input | Slot], str],
     ) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, cast
 
@@ -16,7 +16,7 @@ from tf_dap.engine.gate import CannotGate
 from tf_dap.engine.journal import CallHistory, Journal, UserEdit, note_edit
 from tf_dap.engine.overlay import Overlay
 from tf_dap.engine.plan import Plan
-from tf_dap.engine.segment import Done, Outcome, Segment
+from tf_dap.engine.segment import Done, Outcome, Segment, with_readings
 from tf_dap.engine.subgraph import Input
 from tf_dap.engine.values import Values
 from tf_dap.engine.xla_lists import Operand, with_copies
@@ -130,7 +130,8 @@ class LiveCall(Values):
     def commit(self, until: int, checks: tuple[Check, ...] = ()) -> Outcome:
         """Make one call towards `until`, unless a check halts it. Raises NotAvailable if a check cannot be made."""
         if not self.is_real:
-            return self._end_on_the_side(checks)
+            trial, checks = self._apart_under_xla(self.end, checks)
+            return self._after(trial, lambda: self._end_on_the_side(checks))
         if self.sources.edits:
             self._store_edited_variables()
         if until == self.end and self.parent and (self._unused_results() or self.journal.outlives_call):
@@ -140,13 +141,28 @@ class LiveCall(Values):
             outcome, self.first_outcome = self.first_outcome, None
             return outcome
         trial, segment = self.next_segment(until, checks)
-        if trial and not isinstance(tried := self.run(trial), Done):
-            return tried
-        if segment.until < self.end:
-            return self._commit_part(segment)
+        return self._after(
+            trial, lambda: (self._commit_part if segment.until < self.end else self._commit_rest)(segment)
+        )
+
+    def _after(self, trial: Job | None, work: Callable[[], Outcome]) -> Outcome:
+        """Do some work, if the checks that come before it on the side pass."""
+        tried = trial and self.run(trial)
+        return with_readings(work(), tried) if tried is None or isinstance(tried, Done) else tried
+
+    def _apart_under_xla(self, until: int, checks: tuple[Check, ...]) -> tuple[Job | None, tuple[Check, ...]]:
+        """The job of the checks that XLA must not compile together with the work, and the other checks."""
+        apart = tuple(check for check in checks if check.is_on_a_line and self.plan.under_xla)
+        return (
+            (Job(until, checks=apart), tuple(check for check in checks if not check.is_on_a_line))
+            if apart
+            else (None, checks)
+        )
+
+    def _commit_rest(self, segment: Segment) -> Outcome:
         results = self._results_at_hand() if self.parent else {}
         if self._drawn and not self.is_edited:
-            outcome = self._drawn
+            outcome: Outcome = self._drawn
             for slot, copy in self._drawn.variables.items():
                 variables.assign(cast(tf.Tensor, self._arguments[slot]), variables.read(copy))
         else:
@@ -156,7 +172,7 @@ class LiveCall(Values):
         return outcome
 
     def next_segment(self, until: int, checks: tuple[Check, ...]) -> tuple[Job | None, Segment]:
-        """The segment that goes towards `until`. Before it come the checks as a job, if they cannot be part of it."""
+        """The segment that goes towards `until`. Before it comes a job with the checks that cannot be part of it."""
         return self.cached((until, checks, execution.can_switch()), lambda: self._plan_commit(until, checks))
 
     def _plan_commit(self, until: int, checks: tuple[Check, ...]) -> tuple[Job | None, Segment]:
@@ -164,8 +180,9 @@ class LiveCall(Values):
         until = until if plan.under_xla else commits.furthest_position(plan, sources, until, checks)
         checks = tuple(check for check in checks if check.inputs(plan, sources.committed, until))
         if checks and (not plan.effects if plan.under_xla else execution.can_switch()):
+            trial, others = self._apart_under_xla(until, checks)
             try:
-                return None, self._real_segment(until, checks)
+                return trial, self._real_segment(until, others)
             except CannotGate as reason:
                 _log.info("%s: checks run on the side, because %s", plan.function.name, reason)
         return Job(until, checks=checks) if checks else None, self._real_segment(until, ())

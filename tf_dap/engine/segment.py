@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, cast
@@ -24,6 +25,7 @@ class Done(NamedTuple):
 
     outputs: dict[Slot, tf.Tensor]
     variables: dict[Slot, tf.Tensor]  # the copies that it wrote in place of the originals
+    readings: Mapping[Check, Tensors] = {}
 
 
 class Halted(NamedTuple):
@@ -44,6 +46,13 @@ class Failed(NamedTuple):
 Outcome: TypeAlias = Done | Halted | Failed
 
 
+def with_readings(outcome: Outcome, trial: Done | None) -> Outcome:
+    """An outcome that also has the readings of the checks that were made before it, on the side."""
+    if trial and trial.readings and isinstance(outcome, Done):
+        return outcome._replace(readings={**trial.readings, **outcome.readings})
+    return outcome
+
+
 @dataclass(eq=False)
 class Segment:
     """A registered FunctionDef, and how its arguments and results line up with a plan."""
@@ -53,11 +62,12 @@ class Segment:
     until: int
     inputs: list[Input]
     outputs: list[Slot]
-    dtypes: tuple[int, ...] = ()  # of all that it returns: the outputs, and then a flag for each check
+    dtypes: tuple[int, ...] = ()  # of all that it returns: the outputs, a flag for each check, and then the readings
     copied: Sequence[int] = ()  # the inputs that are variables which it must not really write
     checks: list[Check] = field(default_factory=list)
     changes_state: bool = False
     under_xla: bool = False
+    readings: Mapping[Check, int] = field(default_factory=dict)  # how many tensors each has
     used_up: Sequence[Node] = ()  # nodes that cannot run again afterwards
     is_gated: bool = False  # it then takes one more variable, which is true from the gate's opening to the end
     lock: AbstractContextManager[object] = field(default_factory=nullcontext)
@@ -71,7 +81,7 @@ class Segment:
             return outcome
         copies = ((*self.inputs[at], inputs[at]) for at in self.copied)
         written = {slot: copy for slot, edit, copy in copies if edit == sources.edit_at(slot, self.until)}
-        return Done(outcome.outputs, written)
+        return outcome._replace(variables=written)
 
     def run_with(self, inputs: list[tf.Tensor], as_pipeline: bool) -> Outcome:
         """Like `run`, given a tensor for each of `self.inputs`."""
@@ -84,10 +94,11 @@ class Segment:
             error.__traceback__ = error.__context__ = None  # their frames hold the inputs, which may hold a lock
             may_have_begun = self.changes_state and not self.under_xla  # which fails while it compiles
             return Failed(self.until, error, self._had_opened() if self.is_gated else may_have_begun)
-        flags = results[len(self.outputs) :]
-        if halted := [check for check, flag in zip(self.checks, flags, strict=True) if flag]:
+        rest = iter(results)
+        outputs = dict(zip(self.outputs, rest, strict=False))
+        if halted := [check for check in self.checks if next(rest)]:
             return Halted(self.until, halted)
-        return Done(dict(zip(self.outputs, results, strict=False)), {})
+        return Done(outputs, {}, {check: [*itertools.islice(rest, count)] for check, count in self.readings.items()})
 
     def deferred(self, sources: Sources, slot: Slot) -> DeferredList:
         """An output as a list that XLA will make where it is needed."""

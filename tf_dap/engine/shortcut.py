@@ -1,32 +1,47 @@
-"""The one segment that stands for a whole walk, for as long as nothing in it needs Python."""
+"""The segments that stand for a whole walk, for as long as nothing in it needs Python."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from tf_dap.engine.segment import Done, Outcome, Segment
+from tf_dap.engine.checks import Check
+from tf_dap.engine.cuts import Cuts
+from tf_dap.engine.line_checks import Measurement
+from tf_dap.engine.live_call import LiveCall
+from tf_dap.engine.segment import Done, Outcome, with_readings
 from tf_dap.engine.streams import Streams
-from tf_dap.graph.definition import Slot
+from tf_dap.engine.subgraph import Sources
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.tf_internals import Tensors, execution
 
 
-class Shortcut(NamedTuple):
+class Shortcut:
     """Spares a short step the setting up of a walk, which would add a tenth to its time."""
 
-    armed: Breakpoints
-    options: object  # of the calls that it serves
-    streams: Streams
-    segment: Segment
-    result_slots: list[Slot]
+    def __init__(self, call: LiveCall, cuts: Cuts, checks: tuple[Check, ...], streams: Streams) -> None:
+        """From a call that has not begun. Raises NotAvailable if a check cannot be made."""
+        self._cuts, self._streams, self._end = cuts, streams, call.end
+        self._options = execution.call_options()  # of the calls that it serves
+        self._result_slots = call.plan.definition.results
+        trial, self._segment = call.next_segment(call.end, checks)
+        self._trial = trial and call.segment_for(trial)
+        self._stacks = {check: check.stack_in(call) for check in checks if isinstance(check, Measurement)}
+        self.reaches_end = self._segment.until == call.end
 
     def serves(self, armed: Breakpoints) -> bool:
-        return armed is self.armed and self.options == execution.call_options()
+        cuts = self._cuts
+        return armed is cuts.armed and self._options == execution.call_options() and cuts.first_from(0) == self._end
 
     def attempt(self, inputs: Tensors) -> Outcome:
         """Unless this is Done, a walk must take the outcome over."""
-        arguments = self.streams.arguments(inputs)
-        return self.segment.run_with([arguments[slot] for slot, _ in self.segment.inputs], as_pipeline=False)
+        arguments = self._streams.arguments(inputs)
+        tried = self._trial.run(Sources(dict(enumerate(arguments))), as_pipeline=False) if self._trial else None
+        if tried is not None and not isinstance(tried, Done):
+            return tried
+        outcome = self._segment.run_with([arguments[slot] for slot, _ in self._segment.inputs], as_pipeline=False)
+        return with_readings(outcome, tried)
 
-    def results(self, done: Done) -> Tensors:
-        return [done.outputs[slot] for slot in self.result_slots]
+    def finish(self, done: Done) -> Tensors:
+        """Tell the hit counts and the tracks of the call, and give its results."""
+        self._cuts.count_passes(0, self._end)
+        for check, stack in self._stacks.items():
+            check.track.add(stack, done.readings[check])
+        return [done.outputs[slot] for slot in self._result_slots]

@@ -16,7 +16,7 @@ import tensorflow as tf
 from tf_dap.engine import errors, xla_lists
 from tf_dap.engine.compiler import Job, compile_job
 from tf_dap.engine.plan import Line, Plan
-from tf_dap.engine.segment import Done, Failed, Outcome
+from tf_dap.engine.segment import Done, Failed, Outcome, Segment
 from tf_dap.engine.subgraph import Edit, Input, Sources, Subgraph
 from tf_dap.engine.target import Activation
 from tf_dap.engine.xla_lists import DeferredList, Operand
@@ -65,11 +65,14 @@ class Values(Activation):
         """What is made once for all calls that have the same sources at hand."""
         return self.plan.function.cached((self.plan, self._history, key), make)
 
+    def segment_for(self, job: Job) -> Segment:
+        return self.cached(job, lambda: compile_job(self.plan, self.sources, job))
+
     def run(self, job: Job) -> Outcome:
         """Do a job on the side. Raises NotAvailable if it needs what cannot be had."""
         if self._before_look:
             self._before_look()
-        segment = self.cached(job, lambda: compile_job(self.plan, self.sources, job))
+        segment = self.segment_for(job)
         outcome = segment.run(self.sources, self.as_pipeline)
         if isinstance(outcome, Done) and not job.does_all:
             is_materialized, tensors = self.plan.fusion.is_materialized, self.sources.tensors
@@ -136,8 +139,7 @@ class Values(Activation):
             job = Job(0, (found,))  # at position 0, for an edit of the slot itself does not apply
             try:
                 if self._is_xla_list(found):
-                    segment = self.cached(job, lambda: compile_job(self.plan, self.sources, job))
-                    return segment.deferred(self.sources, found)
+                    return self.segment_for(job).deferred(self.sources, found)
                 self._fused[found] = self._look(job).outputs[found]
             except NotAvailable as reason:
                 return Unknown(str(reason))

@@ -15,8 +15,8 @@ import tensorflow as tf
 from tf_dap.engine import control, dataset_loops, errors
 from tf_dap.engine.checks import Check
 from tf_dap.engine.compiler import Job
-from tf_dap.engine.conditions import Condition, compile_condition
 from tf_dap.engine.cuts import Cuts
+from tf_dap.engine.line_checks import LineCheck, Measurement
 from tf_dap.engine.live_call import CallResult, LiveCall
 from tf_dap.engine.plan import CallEdge, Line, Plan
 from tf_dap.engine.protocols import Destination, Guard, Observer, Rewind, StandIn, StepInProgress, Watcher
@@ -28,7 +28,7 @@ from tf_dap.graph.definition import Node
 from tf_dap.graph.functions import Function
 from tf_dap.source_map.breakpoints import NO_STOPS, Breakpoints
 from tf_dap.source_map.snapshots import NotAvailable
-from tf_dap.tf_internals import Tensors, execution
+from tf_dap.tf_internals import Tensors
 
 _log = logging.getLogger(__name__)
 
@@ -76,17 +76,13 @@ class Walk:
         return LiveCall(Plan.of(self._streams.function), self._streams.arguments(inputs), is_real=True)
 
     def shortcut(self, call: LiveCall) -> Shortcut | None:
-        """For a call that has not begun, if it and each later one would be a single segment while its checks pass."""
+        """For a call that has not begun, if it and each later one would be a single commit while its checks pass."""
         cuts = self._cuts(call)
-        if self._observer.step() or not cuts.has_only_conditions or call.sources.cannot_rerun:
+        if self._observer.step() or not cuts.can_run_whole or call.sources.cannot_rerun:
             return None
-        checks = (*cuts.conditions(0, call.end), *self._checks(call))
         with contextlib.suppress(NotAvailable):
-            trial, segment = call.next_segment(call.end, checks)
-            if not trial and segment.until == call.end:
-                return Shortcut(
-                    cuts.armed, execution.call_options(), self._streams, segment, call.plan.definition.results
-                )
+            shortcut = Shortcut(call, cuts, (*cuts.line_checks(0, call.end), *self._checks(call)), self._streams)
+            return shortcut if shortcut.reaches_end else None
         return None
 
     def results(self, call: LiveCall) -> Tensors:
@@ -126,9 +122,9 @@ class Walk:
     def _go_to_next_cut(self, call: LiveCall, needs_results: bool) -> bool:
         """Returns whether the call is over."""
         self._wake_for_new_breakpoints(call)
-        cut, conditions = self._next_cut(call)
+        cut, on_lines = self._next_cut(call)
         must_end = cut == call.end and (call.gives_results or needs_results)
-        position = self._advance(call, cut, conditions, commits_all=must_end)
+        position = self._advance(call, cut, on_lines, commits_all=must_end)
         try:
             if position is not None and position < call.end:
                 self._visit(call, position)
@@ -158,17 +154,12 @@ class Walk:
         plan, armed = call.plan, self._armed(call)
         latest: list[Cuts] = plan.function.cached((plan, call.is_real, self._checks(call)), list)
         if not (latest and (cuts := latest[0]).armed is armed):
-            cuts = Cuts(
-                plan,
-                armed,
-                lambda node: self._is_taken_apart(node, call, armed),
-                lambda text, at: compile_condition(text, call, at, self._observer.as_traced),
-            )
+            cuts = Cuts(call, armed, lambda node: self._is_taken_apart(node, call, armed), self._observer.as_traced)
             latest[:] = [cuts]
         return cuts
 
-    def _next_cut(self, call: LiveCall) -> tuple[int, tuple[Condition, ...]]:
-        """The next position that needs Python, and the conditions that the graph is to test on the way."""
+    def _next_cut(self, call: LiveCall) -> tuple[int, tuple[LineCheck, ...]]:
+        """The next position that needs Python, and the conditions and tracks that the graph computes on the way."""
         if self._destination:
             position = _position_towards(self._destination, call)
             return call.end if position is None else position, ()
@@ -178,7 +169,7 @@ class Walk:
         if step := self._observer.step():
             positions = (at for at in range(call.position, min(cut, call.end - 1)) if at not in call.plan.joined)
             cut = next((at for at in positions if self._may_end(step, call, at)), cut)
-        return cut, cuts.conditions(start, cut)
+        return cut, cuts.line_checks(start, cut)
 
     def _may_end(self, user_step: StepInProgress, call: LiveCall, position: int) -> bool:
         plan, step = call.plan, call.plan.steps[position]
@@ -227,23 +218,25 @@ class Walk:
     # Getting there
 
     def _advance(
-        self, call: LiveCall, cut: int, conditions: tuple[Condition, ...] = (), commits_all: bool = False
+        self, call: LiveCall, cut: int, on_lines: tuple[LineCheck, ...] = (), commits_all: bool = False
     ) -> int | None:
         """Go to a cut, and run the effects before it. With `commits_all`, do the writes before it too.
 
-        Returns the position that it got to: the cut, or an earlier line whose condition may be true.
+        Returns the position that it got to: the cut, or an earlier line whose check Python must take over.
         It is None if a fault comes first, and `_destination` then says where.
         """
         while not call.result:
             goal = cut if commits_all else call.end_of_effects(cut)
             has_work = goal > call.sources.committed
-            if not (has_work or conditions):
+            if not (has_work or on_lines):
                 break
-            outcome = self._attempt(call, goal if has_work else cut, conditions, has_work)
-            if (position := _first_suspect(conditions, outcome)) is not None:
-                cut, conditions, commits_all = position, (), False
+            outcome = self._attempt(call, goal if has_work else cut, on_lines, has_work)
+            if (position := _line_for_python(on_lines, outcome)) is not None:
+                cut, commits_all = position, False
+                on_lines = tuple(each for each in on_lines if isinstance(each, Measurement) and each.position < cut)
             elif isinstance(outcome, Done) or self._get_past(call, outcome):
-                conditions = tuple(each for each in conditions if has_work and each.position >= call.sources.committed)
+                _hand_over_readings(call, outcome)
+                on_lines = tuple(each for each in on_lines if has_work and each.position >= call.sources.committed)
             elif self._destination and call.gives_results:
                 return None
             else:
@@ -258,11 +251,11 @@ class Walk:
         return self._guard.checks(call.plan) if self._guard else ()
 
     def _attempt(
-        self, call: LiveCall, until: int, conditions: tuple[Condition, ...], has_work: bool
+        self, call: LiveCall, until: int, on_lines: tuple[LineCheck, ...], has_work: bool
     ) -> Outcome | Unchecked:
-        """Make one graph call: a commit with all checks, or else only a test of the conditions."""
+        """Make one graph call: a commit with all checks, or else only those on lines."""
         guard = self._guard_of(call)
-        checks = (*conditions, *self._checks(call)) if guard and has_work else conditions
+        checks = (*on_lines, *self._checks(call)) if guard and has_work else on_lines
         try:
             return call.commit(until, checks) if has_work else call.run(Job(until, checks=checks))
         except NotAvailable as reason:
@@ -275,8 +268,10 @@ class Walk:
         """Deal with a commit that did not go through. True if its work has now been done after all."""
         guard = self._guard_of(call)
         if guard and not isinstance(outcome, Unchecked) and (destination := guard.examine(call, outcome)):
+            position = cast(int, _position_towards(destination, call))
+            self._cuts(call).count_passes(max(call.position, call.quiet_until), position)
             self._destination, call.quiet_until = destination, max(call.quiet_until, call.position)
-            call.position = min(call.position, cast(int, _position_towards(destination, call)))
+            call.position = min(call.position, position)
             return False
         if not guard or (isinstance(outcome, Failed) and outcome.has_begun):
             self._raise_if_failed(call, outcome)
@@ -400,12 +395,21 @@ def _stops_in(function: Function, armed: Breakpoints, step: StepInProgress | Non
     return step.goes_by_op(depth) or any(step.ends_at(e) for each in function.family for e in each.source_map.events)
 
 
-def _first_suspect(conditions: tuple[Condition, ...], outcome: Outcome | Unchecked) -> int | None:
-    """The position of the first condition that Python must evaluate, given how a segment went."""
+def _hand_over_readings(call: LiveCall, outcome: Outcome | Unchecked) -> None:
+    for check, reading in outcome.readings.items() if isinstance(outcome, Done) else ():
+        assert isinstance(check, Measurement)
+        check.track.add(check.stack_in(call), reading)
+
+
+def _line_for_python(on_lines: tuple[LineCheck, ...], outcome: Outcome | Unchecked) -> int | None:
+    """The position of a line that Python must take over, given how a segment with these checks went."""
     if isinstance(outcome, Halted):
-        return next((condition.position for condition in conditions if condition in outcome.checks), None)
+        halting = [check.position for check in on_lines if check in outcome.checks]
+        # Before a fault is examined, the tracks are measured as if there were none.
+        measured = (check.position for check in on_lines if isinstance(check, Measurement))
+        return halting[0] if halting else max((at for at in measured if at < outcome.until), default=None)
     is_untested = isinstance(outcome, Unchecked) or (isinstance(outcome, Failed) and not outcome.has_begun)
-    return conditions[0].position if conditions and is_untested else None
+    return on_lines[0].position if on_lines and is_untested else None
 
 
 def _position_towards(destination: Destination, call: LiveCall) -> int | None:

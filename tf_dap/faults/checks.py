@@ -13,7 +13,7 @@ from tf_dap.faults import blame, norms, writes
 from tf_dap.faults.writes import can_be_nan
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Definition, Node, Slot
-from tf_dap.graph.writer import FLOAT32, INT32, VARIANT, FunctionWriter
+from tf_dap.graph.writer import FLOAT32, INT32, VARIANT, FunctionWriter, Typed
 
 
 def _results(plan: Plan, until: int) -> list[tuple[Slot, int]]:
@@ -62,7 +62,7 @@ class _AllFinite(Check):
             _variables_of(plan, opaque, until),
         )
 
-    def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> str | None:
+    def write(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> str | None:
         sums, by_shape = list[str](), dict[tuple[int, ...], list[str]]()
         for tensor, dtype in dict.fromkeys(pair for pair in tensors if can_be_nan(pair[1])):
             shape = writer.xla_shapes.get(tensor)
@@ -123,9 +123,11 @@ class _NothingFails(Check):
         tensors = [(slot, plan.index[node]) for node in changing for slot in node.inputs if slot in plan.used]
         values = [pair for pair in (*tensors, *_results(plan, until)) if plan.state.argument_behind(pair[0]) is None]
         asserting = [node for node in nodes if plan.may_assert(node) and node not in changing]
-        return CheckInputs(_at_risk(plan, values), _variables_of(plan, [node for node in nodes if node.bodies], until), asserting)
+        return CheckInputs(
+            _at_risk(plan, values), _variables_of(plan, [node for node in nodes if node.bodies], until), asserting
+        )
 
-    def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> None:
+    def write(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> None:
         return None
 
 

@@ -19,7 +19,7 @@ from tf_dap.engine.segment import Halted
 from tf_dap.faults import messages
 from tf_dap.faults.fault import Fault
 from tf_dap.graph.definition import Definition, Node
-from tf_dap.graph.writer import BOOL, INT32, INT64, RESOURCE, VARIANT, FunctionWriter
+from tf_dap.graph.writer import BOOL, INT32, INT64, RESOURCE, VARIANT, FunctionWriter, Typed
 from tf_dap.source_map.snapshots import NotAvailable
 
 TITLE = "Index out of range"
@@ -44,7 +44,7 @@ class _InRange(Check):
         at = plan.index[self.node]
         return CheckInputs([(slot, at) for slot in self.node.inputs[:2] if start <= at < until])
 
-    def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> str:
+    def write(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> str:
         (source, dtype), (indices, index_dtype) = tensors
         op, types = ("VariableShape", {}) if dtype == RESOURCE else ("Shape", {"T": dtype})
         shape = writer.op(op, [source], out_type=INT64, **types)
@@ -85,7 +85,7 @@ class _BelowCount(Check):
         counted = inputs[0] if self.node.op in _ON_LISTS else inputs[2]
         return CheckInputs([(slot, at) for slot in (counted, inputs[1]) if start <= at < until])
 
-    def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> str:
+    def write(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> str:
         (count, dtype), (indices, index_dtype) = tensors
         if dtype == VARIANT:
             count, dtype = writer.op("TensorListLength", [count]), INT32
@@ -119,7 +119,7 @@ class _Inside(Check):
     def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
         return CheckInputs(is_unconditional=start <= plan.index[self.node] < until)
 
-    def write(self, writer: FunctionWriter, tensors: Sequence[tuple[str, int]]) -> str:
+    def write(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> str:
         return writer.constant(True, BOOL)
 
 

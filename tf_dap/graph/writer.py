@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -17,6 +17,8 @@ BOOL, INT32, INT64, FLOAT32, RESOURCE, VARIANT = (
 )
 OPAQUE = "DebugGradientIdentity"
 """An identity that the optimizer does not know as one."""
+Typed: TypeAlias = tuple[str, int]
+"""A tensor as a FunctionDef spells it, and its dtype."""
 _serials = itertools.count()
 
 

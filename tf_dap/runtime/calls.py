@@ -129,7 +129,7 @@ class Calls:
         if function.idle_under is not armed and shortcut:
             if not isinstance(outcome := shortcut.attempt(inputs), Done):
                 return self._call(function, inputs, output_count, tried=(armed, outcome))
-            number, results = next(function.source_map.calls), shortcut.results(outcome)
+            number, results = next(function.source_map.calls), shortcut.finish(outcome)
             if armed.faults:
                 LeadUp.of(function).add(number, results)
             return results

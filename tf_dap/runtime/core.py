@@ -52,6 +52,7 @@ from tf_dap.runtime.imports import when_imported
 from tf_dap.runtime.options import Options
 from tf_dap.runtime.sessions import Sessions
 from tf_dap.source_map.backward import BackwardPass
+from tf_dap.source_map.events import Event
 from tf_dap.tf_internals import (
     backprop,
     generated_code,
@@ -66,7 +67,7 @@ from tf_dap.tf_internals import (
 )
 from tf_dap.values import tensors
 from tf_dap.values.views import View
-from tf_dap.viewer import owners
+from tf_dap.viewer import owners, summary
 from tf_dap.viewer.tracks import Owner
 
 if TYPE_CHECKING:
@@ -235,6 +236,15 @@ class Runtime:
 
     def owner_of(self, frame: Frame) -> Owner:
         return owners.owner_of(frame)
+
+    def owner_at(self, stack: Sequence[Event]) -> Owner:
+        return owners.owner_at(stack)
+
+    def track_summary(self, dtype: tf.DType) -> object:
+        return summary.function_for(dtype)
+
+    def describe_reading(self, reading: Sequence[tf.Tensor]) -> dict[str, Any]:
+        return summary.describe(reading)
 
     def quiet_faults(self) -> Mapping[str, str]:
         return self._calls.fault_memory.rows() if self._host.fault_filters else {}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tf_dap.source_map.events import Event, Kind, Statement, UserFunction
+
+T = TypeVar("T")
 
 
 class FaultFilters(NamedTuple):
@@ -49,6 +51,32 @@ class HitCounter(Protocol):
         """Count passes that went by without a stop."""
 
 
+class TracedLines(Protocol):
+    """The recorded lines of a running graph."""
+
+    def cached(self, make: Callable[[list[Event]], T]) -> T:
+        """What is made only once from them."""
+
+
+class Track(Hashable, Protocol):
+    """An expression to measure in each pass of a line. In the passes that reach Python, the debugger does that itself.
+
+    Dtypes, tensors and functions are TensorFlow's, which this package does not import.
+    """
+
+    @property
+    def expression(self) -> str: ...
+
+    def begins_at(self, event: Event, lines: TracedLines) -> bool:
+        """Whether an event on its line is the start of a pass."""
+
+    def summary(self, dtype: Any) -> Any:
+        """A concrete function that reduces a tensor to a few numbers, or None if there is none for that dtype."""
+
+    def add(self, stack: Sequence[Event], reading: Sequence[Any]) -> None:
+        """Take the results of that function in one pass, with the lines that led there, innermost first."""
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Breakpoints:
     """The armed lines at one moment. A change makes a new object, so caches go by identity."""
@@ -61,6 +89,10 @@ class Breakpoints:
     """By path and line. A pass in which one is false does nothing, but for what `counters` holds for that line."""
     counters: Mapping[tuple[str, int], HitCounter] = field(default_factory=dict)
     """By path and line. Such a breakpoint stops if its count is due, or if it has a condition and that is true."""
+    tracks: Mapping[tuple[str, int], Sequence[Track]] = field(default_factory=dict)
+    """By path and line."""
+    only_tracked: frozenset[tuple[str, int]] = frozenset()
+    """The places among `lines` that have no breakpoint of the user's."""
     watches: Watches = Watches()  # noqa: RUF009
 
     def is_like(self, other: Breakpoints) -> bool:
@@ -80,12 +112,9 @@ class Breakpoints:
         name = event.call.function.code.co_name
         return name if event.is_first and name in self.names else None
 
-    def sole_place(self, event: Event) -> tuple[str, int]:
-        """The path and line of the one breakpoint that arms an event, or line 0 if there is more to it."""
-        lines = self.on(event.call.function, event.statement)
-        if len(lines) != 1 or event.kind is not Kind.LINE or self.on_entry(event):
-            return event.call.function.path, 0
-        return event.call.function.path, min(lines)
+    def places(self, event: Event) -> list[tuple[str, int]]:
+        """The paths and lines that arm an event."""
+        return [(event.call.function.path, line) for line in sorted(self.on(event.call.function, event.statement))]
 
     def arm(self, event: Event) -> bool:
         if event.kind is Kind.LINE:

@@ -131,8 +131,8 @@ def must_compile(proto: FunctionDef | NodeDef) -> bool:
     return _XLA_ATTRIBUTE in proto.attr and bool(proto.attr[_XLA_ATTRIBUTE].b)
 
 
-def compile_with_xla(definition: FunctionDef) -> None:
-    definition.attr[_XLA_ATTRIBUTE].b = True
+def compile_with_xla(proto: FunctionDef | NodeDef) -> None:
+    proto.attr[_XLA_ATTRIBUTE].b = True
 
 
 def is_inlined(call: NodeDef, callee: FunctionDef) -> bool:

@@ -25,9 +25,14 @@ def statistics(region: Region) -> Json:
         count += chunk.size
         if not region.is_text:
             found.add(chunk if region.part == "magnitude" else region.numbers(chunk))
-    spread = (found.low, found.total / found.finite, found.high) if found.finite else (None, None, None)
-    low, mean, high = (None if n is None or not math.isfinite(n) else float(n) for n in spread)
-    return {"count": count, "nan": found.nans, "inf": found.infs, "min": low, "mean": mean, "max": high}
+    return facts(count, found.nans, found.infs, found.finite, found.low, found.total, found.high)
+
+
+def facts(count: int, nans: int, infs: int, finite: int, low: float, total: float, high: float) -> Json:
+    """Statistics as the client gets them. The last three arguments cover the finite elements."""
+    spread = (low, total / finite, high) if finite else (math.nan,) * 3
+    least, mean, most = (float(n) if math.isfinite(n) else None for n in spread)
+    return {"count": count, "nan": nans, "inf": infs, "min": least, "mean": mean, "max": most}
 
 
 def histogram(region: Region, bins: int, low: float, high: float) -> Json:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.record import surroundings
 from tf_dap.record.frameworks import is_framework_module
+from tf_dap.source_map.events import Event
 from tf_dap.source_map.snapshots import live_or_snapshot
 from tf_dap.viewer.tracks import Owner
 
@@ -16,10 +17,15 @@ from tf_dap.viewer.tracks import Owner
 def owner_of(frame: object) -> Owner:
     if not isinstance(frame, GraphFrame):
         return _first_layer(_selves(frame if isinstance(frame, FrameType) else None))
-    call = frame.event.call
+    return owner_at([each.event for each in frame.stack()])
+
+
+def owner_at(stack: Sequence[Event]) -> Owner:
+    """Of a graph's line, given with the lines that led to it."""
+    call = stack[0].call
     # The frames further out belong to other layers. A built-in one, such as Lambda, has no frame, only its name.
-    inside = itertools.takewhile(lambda each: each.event.call.layer == call.layer, frame.stack())
-    layer = _first_layer(live_or_snapshot(each.event.locals.get("self")) for each in inside)
+    inside = itertools.takewhile(lambda each: each.call.layer == call.layer, stack)
+    layer = _first_layer(live_or_snapshot(each.locals.get("self")) for each in inside)
     name = ", ".join(filter(None, (layer.name or call.layer, call.replica and f"replica {call.replica.number}")))
     return layer._replace(name=name)
 

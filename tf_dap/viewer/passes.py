@@ -13,6 +13,7 @@ from types import CodeType, FrameType
 
 from tf_dap.frames.graph_frame import GraphFrame
 from tf_dap.record.source import SourceFile
+from tf_dap.source_map.breakpoints import TracedLines
 from tf_dap.source_map.events import Call, Event, Kind
 
 _COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
@@ -34,11 +35,13 @@ class Passes:
         """Whether a pass begins with this frame, which has reached the line `watched`."""
         if isinstance(frame, FrameType):
             return frame.f_lasti in _first_offsets(frame.f_code, self.lines, self._is_loop)
-        if watched != self.line:
-            return False
-        if not (self._block and isinstance(frame, GraphFrame)):
-            return True
-        return frame.execution.cached(_previous_lines).get(frame.event) not in self._block
+        return watched == self.line and (
+            not isinstance(frame, GraphFrame) or self.begins_at(frame.event, frame.execution)
+        )
+
+    def begins_at(self, event: Event, lines: TracedLines) -> bool:
+        """Whether a pass begins with a graph's event on `line`."""
+        return not self._block or lines.cached(_previous_lines).get(event) not in self._block
 
 
 def _previous_lines(events: list[Event]) -> dict[Event, int]:

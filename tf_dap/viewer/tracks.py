@@ -43,27 +43,29 @@ class _Series:
 
 
 class Track:
-    """An expression, and the line at which it is measured. With an id, it counts each layer's steps apart."""
+    """An expression, and the steps at which it was measured. With an id, it counts each layer's steps apart."""
 
-    def __init__(self, expression: str, path: str, passes: Passes, track_id: str) -> None:
+    def __init__(self, expression: str, track_id: str) -> None:
         try:
             self._code = compile(expression.strip(), "<tracked>", "eval", dont_inherit=True)
         except (SyntaxError, ValueError) as error:
             raise ViewerError(f"The expression is not valid Python: {error.args[0]}") from None
         self.expression = expression
-        self.path = path
-        self.passes = passes
         self._id = track_id
         self._series: dict[Owner, _Series] = {}
         self._lock = threading.Lock()
 
     def measure(self, frame: Namespaces, owner: Owner, describe: Callable[[object], Json]) -> Json | None:
         """The body of an event. A problem that comes again on each step is told only once."""
+        return self.next_step(owner, lambda: describe(eval(self._code, frame.f_globals, frame.f_locals)))
+
+    def next_step(self, owner: Owner, describe: Callable[[], Json]) -> Json | None:
+        """Like `measure`, given the way to the facts."""
         series = self._series_of(owner if self._id else Owner())
         head = {"expression": self.expression, "step": next(series.steps)}
         head |= {name: text for name, text in (("id", self._id), ("layer", series.label)) if text}
         try:
-            facts = describe(eval(self._code, frame.f_globals, frame.f_locals))
+            facts = describe()
         except Exception as error:
             problem = explain(error)
             is_new, series.last_problem = problem != series.last_problem, problem

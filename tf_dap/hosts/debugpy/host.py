@@ -9,7 +9,7 @@ import socket
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -37,7 +37,7 @@ from tf_dap.hosts.host import Services
 from tf_dap.hosts.pydevd.host import PydevdHost
 from tf_dap.hosts.pydevd.objects import Breakpoint, thread_info
 from tf_dap.hosts.pydevd.trace_slot import TraceSlot
-from tf_dap.source_map.breakpoints import FaultFilters
+from tf_dap.source_map.breakpoints import FaultFilters, Track
 from tf_dap.viewer import protocol
 
 _MONITORING: bool = pydevd_constants.PYDEVD_USE_SYS_MONITORING
@@ -222,13 +222,13 @@ class DebugpyHost(PydevdHost):
         by_name: dict[str, Breakpoint] = self._db.function_breakpoint_name_to_breakpoint
         return by_name
 
-    def _needs_every_pass(self, point: Breakpoint) -> bool:
-        return isinstance(point, WatchedLine)
+    def _parts_of(self, point: Breakpoint) -> tuple[Breakpoint | None, Sequence[Track]]:
+        return (point.users, point.watch.tracks) if isinstance(point, WatchedLine) else (point, ())
 
     def _holds(self, point: Breakpoint, frame: Frame) -> bool:
         if not isinstance(point, WatchedLine):
             return super()._holds(point, frame)
-        point.visit(frame)
+        point.watch.visit(frame)
         return point.users is not None and super()._holds(point.users, frame)
 
     def is_evaluating(self) -> bool:

@@ -5,8 +5,8 @@ pydevd holds one breakpoint for a line, so a `WatchedLine` takes its place and k
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 from _pydevd_bundle.pydevd_breakpoints import LineBreakpoint
@@ -14,19 +14,25 @@ from _pydevd_bundle.pydevd_breakpoints import LineBreakpoint
 from tf_dap import patches
 from tf_dap.hosts.frames import Frame
 from tf_dap.hosts.pydevd.objects import Breakpoint, PyDB
-
-Visit = Callable[[Frame], None]
+from tf_dap.source_map.breakpoints import Track
 
 _NO_ID = -1
 
 
+class Watch(NamedTuple):
+    """What to do on a line. A graph can measure the `tracks` in the place of a call of `visit`."""
+
+    visit: Callable[[Frame], None]
+    tracks: Sequence[Track]
+
+
 class WatchedLine:
-    """A breakpoint that acts as the user's on its line does, or as one that never stops. The host calls `visit`."""
+    """A breakpoint that acts as the user's on its line does, or as one that never stops. The host visits it."""
 
     has_condition = True  # so that the host is asked in every pass
 
-    def __init__(self, visit: Visit, line: int, users: Breakpoint | None) -> None:
-        self.visit = visit
+    def __init__(self, watch: Watch, line: int, users: Breakpoint | None) -> None:
+        self.watch = watch
         self.users = users
         self._point = users or LineBreakpoint(_NO_ID, line, "False", "None", None)
 
@@ -39,28 +45,28 @@ class LineWatches:
 
     def __init__(self, db: PyDB) -> None:
         self._db = db
-        self._visits: Mapping[tuple[str, int], Visit] = {}
+        self._watches: Mapping[tuple[str, int], Watch] = {}
         patches.wrap(db, "consolidate_breakpoints", self._restore_after)
         patches.wrap(PyDevdAPI, "remove_all_breakpoints", self._restore_after)
 
-    def replace(self, visits: Mapping[tuple[str, int], Visit]) -> None:
+    def replace(self, watches: Mapping[tuple[str, int], Watch]) -> None:
         """Watch these lines and no others. Each key is a canonical path and a line."""
-        paths = {path for path, _ in (*self._visits, *visits)}
-        self._visits = visits
+        paths = {path for path, _ in (*self._watches, *watches)}
+        self._watches = watches
         self._place(paths)
 
     def _restore_after(self, rebuild_breakpoints: Callable[..., None], *args: object) -> None:
         rebuild_breakpoints(*args)
-        if self._visits:
-            self._place({path for path, _ in self._visits})
+        if self._watches:
+            self._place({path for path, _ in self._watches})
 
     def _place(self, paths: set[str]) -> None:
         for path in paths:
             armed = self._db.breakpoints.get(path, {}).items()
             users = {line: point.users if isinstance(point, WatchedLine) else point for line, point in armed}
             points = {line: point for line, point in users.items() if point}
-            for (watched_path, line), visit in self._visits.items():
+            for (watched_path, line), watch in self._watches.items():
                 if watched_path == path:
-                    points[line] = WatchedLine(visit, line, points.get(line))
+                    points[line] = WatchedLine(watch, line, points.get(line))
             self._db.breakpoints[path] = points
         self._db.on_breakpoints_changed()

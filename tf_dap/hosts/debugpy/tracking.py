@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from _pydevd_bundle.pydevd_api import PyDevdAPI
 
+from tf_dap.debugger import contained
 from tf_dap.hosts.debugpy import replies
-from tf_dap.hosts.debugpy.line_watches import LineWatches
+from tf_dap.hosts.debugpy.line_watches import LineWatches, Watch
 from tf_dap.hosts.debugpy.requests import Refusal, Requests
 from tf_dap.hosts.expressions import as_on_the_line
 from tf_dap.hosts.frames import Frame
 from tf_dap.hosts.host import Host
 from tf_dap.hosts.pydevd.objects import PyDB
+from tf_dap.source_map.breakpoints import TracedLines
+from tf_dap.source_map.events import Event
 from tf_dap.viewer import tracks
+from tf_dap.viewer.passes import Passes
 from tf_dap.viewer.protocol import NO_TENSORFLOW, Arguments, Json, ViewerError
 
 
@@ -27,6 +31,44 @@ def answer(handler: Callable[[Arguments], Json], fields: Json) -> Json:
         raise Refusal(str(error)) from None
 
 
+class _PlacedTrack:
+    """A track on its line. It sends the client what a frame or a graph has measured."""
+
+    def __init__(self, track: tracks.Track, path: str, passes: Passes, db: PyDB, host: Host) -> None:
+        self.expression, self.path, self.passes = track.expression, path, passes
+        self._track, self._db, self._host = track, db, host
+
+    def measure_in(self, frame: Frame) -> None:
+        owner = self._host.services.owner_of(frame) if self._host.services else tracks.Owner()
+        with as_on_the_line(frame, self.expression):
+            body = self._track.measure(frame, owner, self._describe)
+        self._send(body)
+
+    def begins_at(self, event: Event, lines: TracedLines) -> bool:
+        return self.passes.begins_at(event, lines)
+
+    def summary(self, dtype: object) -> object:
+        return self._host.services and self._host.services.track_summary(dtype)
+
+    def add(self, stack: Sequence[Event], reading: Sequence[object]) -> None:
+        with contained(self._host, "sending a track's step"):
+            services = self._host.services
+            assert services
+            self._send(self._track.next_step(services.owner_at(stack), lambda: services.describe_reading(reading)))
+
+    def _send(self, body: Json | None) -> None:
+        if body:
+            self._db.writer.add_command(replies.event("tensorTracked", body))
+
+    def _describe(self, value: object) -> Json:
+        if "numpy" not in sys.modules:  # the program must be the first to import it
+            raise ViewerError(NO_TENSORFLOW)
+        from tf_dap.viewer import capture, history
+
+        services = self._host.services
+        return history.describe(capture.cells_of(value, services.view_of if services else lambda _: None))
+
+
 class Tracking:
     """The program's tracks, each known by its expression and the id that its client gave it."""
 
@@ -34,7 +76,7 @@ class Tracking:
         self._db = db
         self._host = host
         self._watches = LineWatches(db)
-        self._tracks: dict[tuple[str, str], tracks.Track] = {}
+        self._tracks: dict[tuple[str, str], _PlacedTrack] = {}
         requests.answer("tensorTrack", functools.partial(answer, self._track))
         requests.overhear("disconnect", self.end)
 
@@ -47,7 +89,10 @@ class Tracking:
         passes = tracks.passes_to_watch(path, arguments.integer("line", least=1), arguments.flag("after"))
         if not self._host.can_stop_in(path):
             raise ViewerError(f'{path} is not debugged. For a library, set "justMyCode" to false.')
-        self._set_tracks({**self._tracks, key: tracks.Track(expression, self._host.canonical(path), passes, track_id)})
+        placed = _PlacedTrack(
+            tracks.Track(expression, track_id), self._host.canonical(path), passes, self._db, self._host
+        )
+        self._set_tracks({**self._tracks, key: placed})
         return {"line": passes.line}
 
     def end(self, expression: str | None = None) -> None:
@@ -56,28 +101,21 @@ class Tracking:
             {key: track for key, track in self._tracks.items() if expression not in (None, track.expression)}
         )
 
-    def _set_tracks(self, kept: dict[tuple[str, str], tracks.Track]) -> None:
+    def _set_tracks(self, kept: dict[tuple[str, str], _PlacedTrack]) -> None:
         if kept == self._tracks:
             return
         self._tracks = kept
-        at_place: dict[tuple[str, int], list[tracks.Track]] = {}
-        for track in kept.values():
-            for line in track.passes.lines:
-                at_place.setdefault((track.path, line), []).append(track)
-        self._watches.replace({at: functools.partial(self._measure, found, at[1]) for at, found in at_place.items()})
+        at_place: dict[tuple[str, int], list[_PlacedTrack]] = {}
+        for placed in kept.values():
+            for line in placed.passes.lines:
+                at_place.setdefault((placed.path, line), []).append(placed)
+        self._watches.replace({at: _watch(found, at[1]) for at, found in at_place.items()})
 
-    def _measure(self, found: list[tracks.Track], line: int, frame: Frame) -> None:
-        for track in (each for each in found if each.passes.begins(frame, line)):
-            owner = self._host.services.owner_of(frame) if self._host.services else tracks.Owner()
-            with as_on_the_line(frame, track.expression):
-                body = track.measure(frame, owner, self._describe)
-            if body:
-                self._db.writer.add_command(replies.event("tensorTracked", body))
 
-    def _describe(self, value: object) -> Json:
-        if "numpy" not in sys.modules:  # the program must be the first to import it
-            raise ViewerError(NO_TENSORFLOW)
-        from tf_dap.viewer import capture, history
+def _watch(found: Sequence[_PlacedTrack], line: int) -> Watch:
+    def visit(frame: Frame) -> None:
+        for each in found:
+            if each.passes.begins(frame, line):
+                each.measure_in(frame)
 
-        services = self._host.services
-        return history.describe(capture.cells_of(value, services.view_of if services else lambda _: None))
+    return Watch(visit, [each for each in found if each.passes.line == line])

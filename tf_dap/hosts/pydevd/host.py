@@ -6,7 +6,7 @@ import abc
 import gc
 import os
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import pydevd_tracing
@@ -21,7 +21,7 @@ from tf_dap.hosts.frames import OWN_FOLDER, Frame
 from tf_dap.hosts.host import Host
 from tf_dap.hosts.pydevd import hit_counts
 from tf_dap.hosts.pydevd.objects import Breakpoint, PyDB, ThreadInfo, thread_info
-from tf_dap.source_map.breakpoints import Breakpoints, HitCounter
+from tf_dap.source_map.breakpoints import Breakpoints, HitCounter, Track
 
 
 class PydevdHost(Host):
@@ -71,21 +71,28 @@ class PydevdHost(Host):
         points = {path: by_line.copy() for path, by_line in self._db.breakpoints.copy().items() if by_line}
         conditions: dict[tuple[str, int], str] = {}
         counters: dict[tuple[str, int], HitCounter] = {}
+        tracks: dict[tuple[str, int], Sequence[Track]] = {}
+        only_tracked: set[tuple[str, int]] = set()
         for path, by_line in points.items():
-            for line, point in by_line.items():
+            for line, held in by_line.items():
+                point, tracks[path, line] = self._parts_of(held)
+                if not point:
+                    only_tracked.add((path, line))
+                    continue
                 counter = hit_counts.HitCount.of(point) if point.hit_condition else None
-                if self._needs_every_pass(point) or (point.hit_condition and not counter):
+                if point.hit_condition and not counter:
                     continue
                 if counter:
                     counters[path, line] = counter
                 if point.condition:
                     conditions[path, line] = point.condition
         lines = {path: frozenset(by_line) for path, by_line in points.items()}
-        return Breakpoints(lines, frozenset(self._function_breakpoints()), self.fault_filters, conditions, counters)
+        names = frozenset(self._function_breakpoints())
+        return Breakpoints(lines, names, self.fault_filters, conditions, counters, tracks, frozenset(only_tracked))
 
-    def _needs_every_pass(self, point: Breakpoint) -> bool:
-        """Whether a breakpoint does something even in a pass that its condition and hit count rule out."""
-        return False
+    def _parts_of(self, point: Breakpoint) -> tuple[Breakpoint | None, Sequence[Track]]:
+        """The user's breakpoint and the tracks that one of pydevd's stands for."""
+        return point, ()
 
     def _function_breakpoints(self) -> dict[str, Breakpoint]:
         return {}

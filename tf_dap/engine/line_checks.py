@@ -1,0 +1,96 @@
+"""The checks that compute an expression of the user's on its line: a breakpoint's condition, and a track."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from tf_dap.engine.checks import Check, CheckInputs
+from tf_dap.engine.plan import Line, Plan
+from tf_dap.engine.target import Activation, Target
+from tf_dap.graph.definition import Definition, Slot
+from tf_dap.graph.writer import INT32, FunctionWriter, Typed
+from tf_dap.source_map.breakpoints import Track
+from tf_dap.source_map.events import Event
+
+
+@dataclass(frozen=True, eq=False)
+class LineCheck(Check):
+    """An expression of the user's, which the graph computes at a position."""
+
+    position: int
+    tensors: list[Slot]
+    variables: list[Slot]
+    expression: Definition  # takes those tensors, and the values of those variables
+    is_inside_xla: bool  # or else TensorFlow's own kernels run it
+
+    is_on_a_line = True
+
+    def fits_inside_xla(self) -> bool:
+        return self.is_inside_xla
+
+    def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
+        if not start <= self.position < until:
+            return CheckInputs()
+        at = self.position
+        return CheckInputs([(slot, at) for slot in self.tensors], [(slot, at) for slot in self.variables])
+
+    def _write_expression(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> Callable[[Slot], str]:
+        """Gives a function that spells each of its tensors.
+
+        No op may see where its inputs come from, or the optimizer would turn `not (a < b)` into `a >= b`.
+        """
+        source, prefix = self.expression, f"tf_dap_test{len(writer.proto.node_def)}/"
+
+        def spell(slot: Slot) -> str:
+            slot = source.through_identities(slot)
+            if slot < len(tensors):
+                tensor = tensors[slot][0]
+            elif source.is_constant(slot) and not self.is_inside_xla:  # only a stateful op keeps it from being folded
+                return writer.op("GuaranteeConst", [prefix + source.spellings[slot]], T=source.dtypes[slot])
+            else:
+                tensor = prefix + source.spellings[slot]
+            return tensor if self.is_inside_xla else writer.opaque(tensor, source.dtypes[slot])
+
+        for node in (node for node in source.nodes if node.op != "Identity"):
+            writer.copy(node.proto, [*map(spell, node.inputs)], prefix)
+        return spell
+
+
+@dataclass(frozen=True, eq=False)
+class Condition(LineCheck):
+    """Halts if the expression is true."""
+
+    def write(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> str:
+        source, spell = self.expression, self._write_expression(writer, tensors)
+        halts = spell(source.results[0])
+        for node in (node for node in source.nodes if self.is_inside_xla and node.op in ("Max", "Min")):
+            if tf.as_dtype(dtype := source.dtypes[node.inputs[0]]).is_floating:  # XLA's may pass over a NaN
+                flat = writer.op("Reshape", [spell(node.inputs[0]), writer.constant([-1], INT32)], T=dtype)
+                has_nan = writer.op("Any", [writer.op("IsNan", [flat], T=dtype), writer.constant(0, INT32)])
+                halts = writer.op("LogicalOr", [halts, has_nan])
+        return halts
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement(LineCheck):
+    """Never halts. Its reading is a track's summary of the expression."""
+
+    track: Track
+    line: Line
+    summary: Definition
+
+    def write(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> None:
+        return None
+
+    def write_reading(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> Sequence[Typed]:
+        value, summary = self._write_expression(writer, tensors)(self.expression.results[0]), self.summary
+        return list(
+            zip(writer.inline(summary, [value]), (summary.dtypes[slot] for slot in summary.results), strict=True)
+        )
+
+    def stack_in(self, call: Activation) -> list[Event]:
+        """The lines that lead to it, innermost first."""
+        return [event for event, _ in Target(call, self.line.scope).stack(self.line.event)]
