@@ -11,6 +11,7 @@ NUMBERS = "[0.25, 1.0, float('nan'), float('inf'), -float('inf'), -1.0, 0.0]"
     [
         "not (y < 1)",
         "tf.logical_not(y >= 1)",
+        "not tf.reduce_max(roots) < 9",
         "y * 0 == 0",
         "y - y != 0",
         "tf.reduce_max(roots) > 0.7 or tf.math.is_nan(y)",

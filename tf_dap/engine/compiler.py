@@ -147,6 +147,8 @@ class _Compiler:
                 self._copy(node)
         returned = {plan.definition.through_identities(slot) for slot in job.outputs}
         outputs = [*job.outputs, *(slot for slot in plan.fusion.needed_outside(self._nodes) if slot not in returned)]
+        if plan.under_xla and job.checks:  # it would copy each weight that it returns
+            outputs = [*job.outputs, *(slot for slot in outputs[len(job.outputs) :] if not self._is_read(slot))]
         outputs += plan.fusion.read_past_a_control_input(self._nodes)
         results = [(self._output(slot), plan.definition.dtypes[slot]) for slot in outputs]
         if is_wrapped:
@@ -182,6 +184,10 @@ class _Compiler:
             if self._gate and (self._gate.copies or self._gate.tensors)
             else contextlib.nullcontext(),
         )
+
+    def _is_read(self, slot: Slot) -> bool:
+        maker = self._plan.definition.producers[slot]
+        return bool(maker and maker.op == "ReadVariableOp")
 
     def _copy_what_checks_need(self) -> None:
         """A variable that a check wants as it is on some line is read there, between two writes."""

@@ -11,7 +11,7 @@ from tf_dap.engine.checks import Check, CheckInputs
 from tf_dap.engine.plan import Line, Plan
 from tf_dap.engine.target import Activation, Target
 from tf_dap.graph.definition import Definition, Slot
-from tf_dap.graph.writer import INT32, FunctionWriter, Typed
+from tf_dap.graph.writer import BOOL, INT32, FunctionWriter, Typed
 from tf_dap.source_map.breakpoints import Track
 from tf_dap.source_map.events import Event
 
@@ -66,12 +66,20 @@ class Condition(LineCheck):
     def write(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> str:
         source, spell = self.expression, self._write_expression(writer, tensors)
         halts = spell(source.results[0])
-        for node in (node for node in source.nodes if self.is_inside_xla and node.op in ("Max", "Min")):
+        if not (self.is_inside_xla and _may_be_true_of_nan(source)):
+            return halts
+        for node in (node for node in source.nodes if node.op in ("Max", "Min")):
             if tf.as_dtype(dtype := source.dtypes[node.inputs[0]]).is_floating:  # XLA's may pass over a NaN
                 flat = writer.op("Reshape", [spell(node.inputs[0]), writer.constant([-1], INT32)], T=dtype)
                 has_nan = writer.op("Any", [writer.op("IsNan", [flat], T=dtype), writer.constant(0, INT32)])
                 halts = writer.op("LogicalOr", [halts, has_nan])
         return halts
+
+
+def _may_be_true_of_nan(test: Definition) -> bool:
+    """A NaN makes an order's comparison false, and only these ops can turn that round."""
+    turning = ("LogicalNot", "Equal", "NotEqual", "IsNan", "IsFinite")
+    return any(node.op in turning or (node.op == "Cast" and test.dtypes[node.inputs[0]] == BOOL) for node in test.nodes)
 
 
 @dataclass(frozen=True, eq=False)

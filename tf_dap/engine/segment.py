@@ -75,16 +75,20 @@ class Segment:
 
     def run(self, sources: Sources, as_pipeline: bool) -> Outcome:
         inputs = cast(list[tf.Tensor], [*map(sources.get, self.inputs)])
-        for at in self.copied:
-            inputs[at] = variables.copy(inputs[at])
-        if not isinstance(outcome := self.run_with(inputs, as_pipeline), Done):
+        if not isinstance(outcome := self._run_with(inputs, as_pipeline), Done):
             return outcome
         copies = ((*self.inputs[at], inputs[at]) for at in self.copied)
         written = {slot: copy for slot, edit, copy in copies if edit == sources.edit_at(slot, self.until)}
         return outcome._replace(variables=written)
 
-    def run_with(self, inputs: list[tf.Tensor], as_pipeline: bool) -> Outcome:
-        """Like `run`, given a tensor for each of `self.inputs`."""
+    def run_on(self, arguments: Tensors) -> Outcome:
+        """Like `run`, in a call from Python that has nothing at hand but its arguments."""
+        return self._run_with([arguments[slot] for slot, _ in self.inputs], as_pipeline=False)
+
+    def _run_with(self, inputs: list[tf.Tensor], as_pipeline: bool) -> Outcome:
+        """It puts the copies in the place of their variables in `inputs`."""
+        for at in self.copied:
+            inputs[at] = variables.copy(inputs[at])
         if self.is_gated:
             inputs.append(self._gate())
         try:

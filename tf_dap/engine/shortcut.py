@@ -8,7 +8,6 @@ from tf_dap.engine.line_checks import Measurement
 from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.segment import Done, Outcome, with_readings
 from tf_dap.engine.streams import Streams
-from tf_dap.engine.subgraph import Sources
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.tf_internals import Tensors, execution
 
@@ -33,11 +32,10 @@ class Shortcut:
     def attempt(self, inputs: Tensors) -> Outcome:
         """Unless this is Done, a walk must take the outcome over."""
         arguments = self._streams.arguments(inputs)
-        tried = self._trial.run(Sources(dict(enumerate(arguments))), as_pipeline=False) if self._trial else None
+        tried = self._trial.run_on(arguments) if self._trial else None
         if tried is not None and not isinstance(tried, Done):
             return tried
-        outcome = self._segment.run_with([arguments[slot] for slot, _ in self._segment.inputs], as_pipeline=False)
-        return with_readings(outcome, tried)
+        return with_readings(self._segment.run_on(arguments), tried)
 
     def finish(self, done: Done) -> Tensors:
         """Tell the hit counts and the tracks of the call, and give its results."""
