@@ -442,3 +442,39 @@ def test_a_list_of_variables_shows_what_each_line_had(engine, program):
     """)
     asked = {"first": "weights[1]", "second": "weights[0].gain", "third": "weights[1]"}
     assert engine.run(written, *asked, on_stop=lambda stop: stop[asked[stop.mark]]).stops == [2, 5, 3]
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_a_list_of_layers_shows_what_each_line_had(engine, program, count):
+    written = program(f"""
+        class Scale(tf.Module):
+            def __call__(self, x):
+                self.seen = x
+                return x + 1
+
+        class Block(tf.Module):
+            def __init__(self):
+                self.scale, self.rate = Scale(), 1.0
+
+            def __call__(self, x):
+                return self.scale(x) * self.rate
+
+        blocks = [Block() for _ in range({count})]
+
+        @tf.function
+        def step(x):
+            for block in blocks:
+                x = block(x)
+            y = x * 2  # @called
+            for block in blocks:
+                block.rate = 0.5
+            y += 1  # @changed
+            for block in blocks:
+                block.rate = 1.0
+            return y
+
+        step(tf.constant(0.0))
+    """)
+    asked = "[[block.scale.seen, block.rate] for block in blocks]"
+    called, changed = engine.run(written, "called", "changed", on_stop=lambda stop: stop[asked]).stops
+    assert (called, changed) == ([[n, 1] for n in range(count)], [[n, 0.5] for n in range(count)])

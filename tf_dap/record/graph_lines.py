@@ -56,7 +56,7 @@ class GraphLines:
         self._code_index = code_index
         self._source_map = source_map_of(graph)
         self._objects = ObjectLogWriter(code_index)
-        self._snapshotter = Snapshotter(lambda value: self._objects.follow(value), code_index.as_written)
+        self._snapshotter = Snapshotter(self._objects, code_index.as_written)
         self._graph = weakref.ref(graph)
         self._stack: list[_Running] = []
         self._settled = self._reported = 0
@@ -119,6 +119,7 @@ class GraphLines:
         self._snapshotter.finish()
         self._objects.finish()
         self._objects = ObjectLogWriter(self._code_index)  # the program may go on to add ops
+        self._snapshotter = Snapshotter(self._objects, self._code_index.as_written)
         returns.stop()
 
     def _unwind(self, depth: int, position: int) -> None:

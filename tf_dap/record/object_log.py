@@ -15,9 +15,10 @@ import numpy as np
 import tensorflow as tf
 
 from tf_dap.record import containers
+from tf_dap.record.class_facts import ClassFacts
 from tf_dap.record.code_index import CodeIndex, FunctionSource
 from tf_dap.record.frameworks import is_framework_module
-from tf_dap.record.snapshotter import ClassFacts, Snapshotter
+from tf_dap.record.snapshotter import Snapshotter
 from tf_dap.record.source import nested_code
 from tf_dap.record.surroundings import is_layer
 from tf_dap.source_map import snapshots
@@ -43,6 +44,7 @@ class ObjectLogWriter:
         self._readers: dict[type, _Reader | None] = {}
         self._new: list[History] = []
         self._in_turn: collections.deque[History] = collections.deque()
+        self._hurried: set[History] = set()
         self._linked: list[History] = []
         self._tick = 0
         self._op_counts: dict[int, int] = {}
@@ -65,6 +67,11 @@ class ObjectLogWriter:
         self._new.append(history)
         return history
 
+    def hurry(self, value: object) -> None:
+        """Sample an object with the next line, out of its turn."""
+        if history := self._log.of(value):
+            self._hurried.add(history)
+
     def follow_function(self, source: FunctionSource, module: dict[str, Any], cells: Mapping[str, CellType]) -> None:
         if (code := source.function.code) not in self._log.functions:
             self._reads.add(source)
@@ -86,6 +93,8 @@ class ObjectLogWriter:
 
     def _sample_some(self, count: int) -> None:
         due = [self._in_turn.popleft() for _ in range(min(count, len(self._in_turn)))]
+        while self._hurried:
+            self._sample(self._hurried.pop())
         while due or self._new:
             if self._sample(history := (due or self._new).pop(0 if due else -1)):
                 self._in_turn.append(history)
@@ -113,15 +122,21 @@ class _Shallow(Snapshotter):
 
     max_items = MAX_ITEMS
 
+    def __init__(self, link: Callable[[object], None]) -> None:
+        super().__init__()
+        self._link = link
+
+    def _follow(self, value: object) -> None:
+        self._link(value)
+
     def _object(self, facts: ClassFacts, value: object, depth: int) -> Instance:
         if facts.is_composite or not type(value).__weakrefoffset__:
             return super()._object(facts, value, depth)
-        self._on_object(value)
+        self._follow(value)
         return self._instance(value, {})
 
-    def _variable(self, facts: ClassFacts, variable: tf.Variable, depth: int) -> Snapshot:
-        self._is_unread = True  # an object holds the same variable, whichever a call is given
-        return super()._variable(facts, variable, depth)
+    def _argument_for(self, variable: tf.Variable) -> None:
+        return None  # an object holds the same variable, whichever a call is given
 
     def _is_bare_variable(self, item: object, taken: Snapshot) -> bool:
         return False  # each sample must link to the variable's history

@@ -47,7 +47,7 @@ class Recorder:
         self._code_index = code_index
         self._observer = observer
         self._objects = ObjectLogWriter(code_index)
-        self._snapshotter = Snapshotter(self._objects.follow, code_index.as_written)
+        self._snapshotter = Snapshotter(self._objects, code_index.as_written)
         self._layer_call: dict[str, object] = {}
         self._source_maps: set[SourceMap] = set()
         self._functions_of = functools.cache(surroundings.functions_of)

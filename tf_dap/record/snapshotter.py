@@ -9,17 +9,17 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Mapping
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
 from tf_dap.record import containers
+from tf_dap.record.class_facts import STATE_IN_C, ClassFacts, class_data, is_tensorflows
 from tf_dap.record.frameworks import is_framework_module
 from tf_dap.record.source_maps import source_map_of, tape_of
-from tf_dap.record.surroundings import is_layer
 from tf_dap.record.unchanged import UnchangedItems
 from tf_dap.source_map import snapshots
 from tf_dap.source_map.backward import Tape
@@ -40,6 +40,7 @@ from tf_dap.tf_internals import graphs, layer_calls, nesting, replicas, sessions
 MAX_ITEMS = 50_000
 MAX_COPIED_ELEMENTS = 1_024  # of an eager tensor. One that the graph uses is kept alive by it.
 MAX_NESTED_VALUES = 2_000  # containers and objects under one name
+MAX_LAYERS = 32  # and modules, under one name. Any more are left to their histories.
 MAX_DEPTH = 8
 MAX_REST_VALUES, MAX_REST_ITEMS = 20, 200  # the limits within what is recorded only to rebuild an object
 
@@ -50,12 +51,16 @@ _IMMUTABLE = (
 )
 _TENSORS = (graphs.SymbolicTensor, *graphs.MADE_OF_TENSORS)
 _ACCUMULATOR = Unknown("a ForwardAccumulator recorded the trace, and knows nothing of this run's tensors")
-_STATE_IN_C: dict[type, tuple[str, ...]] = {
-    FunctionType: ("__defaults__", "__kwdefaults__", "__name__", "__qualname__"),
-    MethodType: ("__func__", "__self__"),
-    functools.partial: ("func", "args", "keywords"),
-    SimpleNamespace: (),
-}
+
+
+class Histories(Protocol):
+    """Follows objects through a trace by sampling them."""
+
+    def follow(self, value: object) -> object:
+        """Is shown each object that has attributes. Gives something true if that has a history."""
+
+    def hurry(self, value: object) -> None:
+        """Sample an object on this line, out of its turn."""
 
 
 class _Seen(NamedTuple):
@@ -63,27 +68,6 @@ class _Seen(NamedTuple):
 
     snapshot: Items
     unchanged: UnchangedItems  # empty if any of its items can change in place
-
-
-class ClassFacts(NamedTuple):
-    """How to record the instances of one class."""
-
-    slots: dict[str, MemberDescriptorType]
-    is_users: bool
-    is_composite: bool
-    can_rebuild: bool
-    state_in_c: tuple[str, ...]
-
-    @classmethod
-    def of(cls, kind: type) -> ClassFacts:
-        is_users = not is_framework_module(kind.__module__)
-        # A variable, layer or dataset owns resources, which are gone with it.
-        owns_resources = issubclass(kind, graphs.Trackable) and (is_layer(kind) or not is_users)
-        is_plain_error = issubclass(kind, BaseException) and vars(BaseException)["args"] is getattr(kind, "args", None)
-        in_c = ("args",) if is_plain_error else _STATE_IN_C.get(kind)
-        can_rebuild = (in_c is not None or snapshots.is_pure_python(kind)) and not owns_resources
-        is_composite = issubclass(kind, graphs.MADE_OF_TENSORS)
-        return cls(snapshots.slots_of(kind), is_users, is_composite, can_rebuild, in_c or ())
 
 
 class Snapshotter:
@@ -95,10 +79,10 @@ class Snapshotter:
     max_items = MAX_ITEMS
 
     def __init__(
-        self, on_object: Callable[[object], object], as_written: Callable[[CodeType], CodeType] = lambda code: code
+        self, histories: Histories | None = None, as_written: Callable[[CodeType], CodeType] = lambda code: code
     ) -> None:
-        """`on_object` is shown each object that has attributes. `as_written` undoes AutoGraph's conversion."""
-        self._on_object, self._as_written = on_object, as_written
+        """`as_written` undoes AutoGraph's conversion."""
+        self._histories, self._as_written = histories, as_written
         self._takers: dict[type, Callable[[Any, int], Snapshot]] = {}
         self._refs: dict[int, tuple[tf.Tensor, object, Ref]] = {}
         self._arguments: dict[tf.Graph, tuple[Mapping[Any, tf.Tensor], dict[Ref, Ref]]] = {}
@@ -111,13 +95,14 @@ class Snapshotter:
         self._open: set[int] = set()
         self._mentioned: frozenset[str] = frozenset()
         self._is_unread = False  # whether the value being taken is one that the function does not name
-        self._budget = 0
+        self._budget = self._layers_left = 0
+        self._left_to_history: dict[int, Instance] = {}
         self._max_items = self.max_items
         self._is_tensor: Callable[[type], bool] = functools.cache(lambda kind: issubclass(kind, _TENSORS))
         # Not for the user's classes, which can change during a trace.
-        self._framework_class_data: Callable[[type, frozenset[str]], set[str]] = functools.cache(_class_data)
+        self._framework_class_data: Callable[[type, frozenset[str]], set[str]] = functools.cache(class_data)
         self._all_class_data: Callable[[type], set[str]] = functools.cache(
-            lambda kind: _class_data(kind, frozenset(dir(kind)))
+            lambda kind: class_data(kind, frozenset(dir(kind)))
         )
         self.met_finalizer = False
         """Whether some value will run code when it dies."""
@@ -127,7 +112,7 @@ class Snapshotter:
         self._mentioned = mentioned
         taken = {}
         for name, value in values.items():
-            self._budget = MAX_NESTED_VALUES
+            self._budget, self._layers_left = MAX_NESTED_VALUES, MAX_LAYERS
             taken[name] = self._take(value, 0)
         return taken
 
@@ -136,6 +121,7 @@ class Snapshotter:
             cache.clear()
         self._arguments.clear()
         self._buffers.clear()
+        self._left_to_history.clear()
         self._with_attributes.clear()
 
     def _take(self, value: object, depth: int) -> Snapshot:
@@ -146,7 +132,7 @@ class Snapshotter:
         return self._takers[kind](value, depth)
 
     def _taker_for(self, kind: type) -> Callable[[Any, int], Snapshot]:
-        self.met_finalizer |= hasattr(kind, "__del__") and not _is_tensorflows(kind)
+        self.met_finalizer |= hasattr(kind, "__del__") and not is_tensorflows(kind)
         if issubclass(kind, graphs.SymbolicTensor):
             return self._tensor
         if issubclass(kind, graphs.EagerTensor):
@@ -190,6 +176,10 @@ class Snapshotter:
     def _variable(self, facts: ClassFacts, variable: tf.Variable, depth: int) -> Snapshot:
         if holder := sessions.variable_op(variable):
             return Ref(source_map_of(holder.graph).serial, holder.name, is_variable=True)
+        return self._argument_for(variable) or self._object(facts, variable, depth)
+
+    def _argument_for(self, variable: tf.Variable) -> Ref | None:
+        """If the function takes a variable as an argument, so that each call may have another."""
         for graph in () if self._is_unread else nesting.graphs_around(graphs.graph_being_built()):
             if graph not in self._arguments:
                 self._arguments[graph] = variables.arguments_of(graph), {}
@@ -197,7 +187,7 @@ class Snapshotter:
             if placeholders and (described := variables.description_of(variable)) in placeholders:
                 ref = Ref(source_map_of(graph).serial, placeholders[described].name, traced_with=Handle(variable))
                 return refs.setdefault(ref, ref)  # an unchanged value must give the same object
-        return self._object(facts, variable, depth)
+        return None
 
     def _array(self, array: npt.NDArray[np.generic], depth: int) -> Snapshot:
         if array.nbytes > MAX_ARRAY_BYTES or array.dtype.hasobject:
@@ -247,12 +237,15 @@ class Snapshotter:
         """A list that has only grown shares its log with its last snapshot, so a loop that appends stays linear."""
         seen = self._containers.get(id(container))
         seen = seen if seen and seen.snapshot.kind is kind else None
-        unchanged = seen.unchanged.count_in(list(map(id, items)), self._mentioned) if seen else 0
-        is_dict = issubclass(kind, dict)
+        unchanged = seen.unchanged.count_in(items, self._mentioned) if seen else 0
+        is_dict, layers_left = issubclass(kind, dict), self._layers_left
+        if is_long := len(items) > MAX_LAYERS * (1 + is_dict):  # with no layer taken in full, it can count as unchanged
+            self._layers_left = 0
         fresh = [
             item if is_dict and index % 2 == 0 and is_inert(item) else self._take(item, depth + 1)
             for index, item in enumerate(items[unchanged:], unchanged)
         ]
+        self._layers_left = layers_left if is_long else self._layers_left
         tensors = any(map(has_tensors, fresh))
         if seen and unchanged:
             if not fresh:
@@ -273,7 +266,8 @@ class Snapshotter:
         """Add items to `known`, or empty it if one of them can change in place."""
         for item, taken in zip(items, fresh, strict=True):
             has_mask = type(taken) is Ref and taken.mask is not None  # which Keras may yet take off
-            if (type(taken) is Constant and taken is not item) or (type(taken) is Ref and taken.traced_with):
+            is_identity = (type(taken) is Constant and taken is not item) or (type(taken) is Ref and taken.traced_with)
+            if is_identity or (type(taken) is Instance and taken is self._left_to_history.get(id(item))):
                 known.add_mortal(item)
             elif taken is item or (is_inert(item) and not has_mask):
                 known.add_inert(item)
@@ -286,14 +280,14 @@ class Snapshotter:
 
     def _is_bare_variable(self, item: object, taken: Snapshot) -> bool:
         is_bare = type(taken) is Instance and not taken.attributes and taken.rest is None
-        return is_bare and _is_tensorflows(type(item)) and replicas.is_single_variable(item)
+        return is_bare and is_tensorflows(type(item)) and replicas.is_single_variable(item)
 
     def _namespace(self, value: type | ModuleType, depth: int) -> Instance:
         module = vars(value).get("__module__" if isinstance(value, type) else "__name__", "builtins")
         if is_framework_module(module) or not self._enter(value, depth):
             return self._instance(value, {})
         if isinstance(value, type):
-            self._on_object(value)
+            self._follow(value)
         attributes = self._mentioned_attributes(value, value if isinstance(value, type) else type(value), True, depth)
         self._open.discard(id(value))
         return self._instance(value, attributes)
@@ -310,13 +304,18 @@ class Snapshotter:
         cells = dict(zip(code.co_freevars, map(snapshots.cell_value, function.__closure__ or ()), strict=True))
         code = self._as_written(code)
         cells = {name: cells.get(name, ABSENT) for name in code.co_freevars}
-        rest = self._rest(cells | _read(function, _STATE_IN_C[FunctionType]), depth)
+        rest = self._rest(cells | _read(function, STATE_IN_C[FunctionType]), depth)
         self._open.discard(id(function))
         return self._instance(function, {}, rest | {"__code__": code, "__globals__": function.__globals__})
 
     def _object(self, facts: ClassFacts, value: object, depth: int) -> Instance:
         """Snapshot the attributes that are mentioned or hold tensors, and then the rest if it can be rebuilt."""
-        self._on_object(value)
+        has_history = self._follow(value)
+        self._layers_left -= facts.is_layer_or_module
+        if has_history and facts.is_layer_or_module and self._layers_left < 0:
+            return self._identity(value)
+        if self._histories and not depth and id(value) in self._left_to_history:  # this line may be about to change it
+            self._histories.hurry(value)
         if not self._enter(value, depth):
             return self._instance(value, {})
         attributes = self._mentioned_attributes(value, type(value), facts.is_users, depth)
@@ -339,10 +338,20 @@ class Snapshotter:
         self._open.discard(id(value))
         return self._instance(value, attributes, rest if facts.can_rebuild else None)
 
+    def _follow(self, value: object) -> object:
+        return self._histories and self._histories.follow(value)
+
+    def _identity(self, layer: object) -> Instance:
+        """Of a layer that is left to its history."""
+        last = self._left_to_history.get(id(layer))
+        if not (last and last.handle.get() is layer):
+            last = self._left_to_history[id(layer)] = self._instance(layer, {})
+        return last
+
     def _mentioned_attributes(self, value: object, kind: type, is_users: bool, depth: int) -> dict[str, Snapshot]:
         if not (mentioned := self._mentioned):
             return {}
-        in_class = _class_data(kind, mentioned) if is_users else self._framework_class_data(kind, mentioned)
+        in_class = class_data(kind, mentioned) if is_users else self._framework_class_data(kind, mentioned)
         if not (names := in_class | (snapshots.instance_dict(value).keys() & mentioned)):
             return {}
         found = ((name, snapshots.stored_attribute(value, name)) for name in sorted(names))
@@ -369,10 +378,12 @@ class Snapshotter:
         last = last if last and last.handle.get(value) is value else None
         if last and last.too_large == too_large and _same(last.attributes, attributes) and _same(last.rest, rest):
             return last
-        if not (last or issubclass(type(value), type) or _is_tensorflows(type(value))):
+        if not (last or issubclass(type(value), type) or is_tensorflows(type(value))):
             self.met_finalizer |= any(
                 type(ref) is not weakref.ref or ref.__callback__ for ref in weakref.getweakrefs(value)
             )
+        if last and self._histories and self._left_to_history:  # a later line may have only its history to go by
+            self._histories.hurry(value)
         handle, tensors = last.handle if last else Handle(value), any(map(has_tensors, attributes.values()))
         kind, replica = type(value), replicas.component_of(value)
         made = Instance(kind, handle, attributes, tensors, too_large, replica, rest)
@@ -387,16 +398,6 @@ def is_inert(value: Any) -> bool:
     if issubclass(kind, tuple) and not kind.__dictoffset__:
         return all(map(is_inert, tuple.__iter__(value))) and not hasattr(kind, "__del__")
     return issubclass(kind, (graphs.SymbolicTensor, *_IMMUTABLE)) and not hasattr(kind, "__del__")
-
-
-def _is_tensorflows(kind: type) -> bool:
-    return str(kind.__module__).startswith(("tensorflow.", "keras.", "tf_keras."))
-
-
-def _class_data(kind: type, names: frozenset[str]) -> set[str]:
-    """Those of the names that are slots or class attributes, and not methods or properties."""
-    members = ((name, type(vars(base)[name])) for base in kind.__mro__ for name in vars(base).keys() & names)
-    return {name for name, member in members if member is MemberDescriptorType or not hasattr(member, "__get__")}
 
 
 def _read(value: object, names: tuple[str, ...]) -> dict[str, object]:

@@ -60,7 +60,7 @@ def save(
 
 
 def _snapshots(values: Mapping[str, object]) -> dict[str, object]:
-    return Snapshotter(lambda _: None).take(values, frozenset())
+    return Snapshotter().take(values, frozenset())
 
 
 def _call(file: archive.Writer, tensors: TensorWriter, maps: SourceMapWriter, stop: Stop, top: GraphFrame) -> Json:

@@ -1,0 +1,107 @@
+"""The program that first_call.py runs: `large_models.py MODEL SIZE`. It prints its times and its memory as JSON."""
+
+import json
+import resource
+import statistics
+import sys
+import time
+
+import numpy as np
+import tensorflow as tf
+
+model_name, size = sys.argv[1], int(sys.argv[2])
+
+
+def loss_of(output):
+    return tf.reduce_mean(output * output)  # @watch
+
+
+def variables():
+    """A step that loops over lists of variables."""
+    weights = [tf.Variable(tf.eye(8) * 0.1) for _ in range(size // 2)]
+    moments = [tf.Variable(tf.zeros([8, 8])) for _ in weights]
+
+    @tf.function
+    def step(x):
+        with tf.GradientTape() as tape:
+            for w in weights:
+                x = x + tf.tanh(x @ w) * 0.01
+            loss = loss_of(x)
+        for w, m, g in zip(weights, moments, tape.gradient(loss, weights), strict=True):
+            m.assign(0.9 * m + g)
+            w.assign_sub(0.01 * m)
+        return loss
+
+    return lambda: step(tf.ones([4, 8]))
+
+
+def layers():
+    """A Keras model that loops over a list of its blocks, and over its gradients."""
+    import keras
+
+    class Block(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.dense, self.rate = keras.layers.Dense(8), 0.01
+            self.dense.build((None, 8))
+
+        def call(self, x):
+            h = tf.tanh(self.dense(x))
+            return x + h * self.rate
+
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.blocks = [Block() for _ in range(size // 2)]
+
+        def call(self, x):
+            for block in self.blocks:
+                x = block(x)
+            return x
+
+        @tf.function
+        def step(self, x):
+            with tf.GradientTape() as tape:
+                loss = loss_of(self(x))
+            weights = self.trainable_weights
+            for weight, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
+                weight.assign_sub(0.01 * gradient)
+            return loss
+
+    net = Net()
+    net(tf.ones([4, 8]))
+    return lambda: net.step(tf.ones([4, 8]))
+
+
+def bert():
+    """Hugging Face's BERT with `size` narrow layers and random weights, under Adam."""
+    import tf_keras
+    from transformers import BertConfig, TFBertModel
+
+    config = BertConfig(1000, hidden_size=64, num_hidden_layers=size, num_attention_heads=4, intermediate_size=256)
+    model, optimizer = TFBertModel(config, add_pooling_layer=False), tf_keras.optimizers.Adam()
+    tokens = tf.constant(np.random.default_rng(0).integers(0, 1000, (8, 32)), tf.int32)
+    model(tokens)
+    optimizer.build(model.trainable_weights)
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = loss_of(model(tokens, training=True).last_hidden_state)
+        optimizer.minimize(loss, model.trainable_weights, tape)
+        return loss
+
+    return step
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+call, seconds = globals()[model_name](), []
+before = peak_megabytes()
+for _ in range(16):
+    started = time.perf_counter()
+    call()
+    seconds.append(time.perf_counter() - started)
+print(json.dumps([seconds[0], statistics.median(seconds[1:]), peak_megabytes() - before]))
