@@ -9,16 +9,17 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.client import QUIET, Client
+from support.client import DEBUGPY, QUIET, TF_DAP, Client
 from support.session import Program
 
 PROGRAM = Program(Path(__file__).with_name("large_models.py"))
-MODES = {  # condition, filter
+MODES = {  # adapter, condition, filter
     "plain_again": None,  # it shows the noise
-    "idle": (None, None),
-    "condition": ("tf.reduce_max(output) > 1e9", None),
-    "nan": (None, "tf_nan_inf"),
-    "op_errors": (None, "tf_op_error"),
+    "debugpy": (DEBUGPY, None, None),
+    "idle": (TF_DAP, None, None),
+    "condition": (TF_DAP, "tf.reduce_max(output) > 1e9", None),
+    "nan": (TF_DAP, None, "tf_nan_inf"),
+    "op_errors": (TF_DAP, None, "tf_op_error"),
 }
 
 
@@ -27,8 +28,8 @@ def plain(arguments):
     return subprocess.run(command, env=os.environ | QUIET, capture_output=True, text=True, check=True).stdout
 
 
-def debugged(arguments, condition, chosen_filter):
-    with Client() as client:
+def debugged(arguments, adapter, condition, chosen_filter):
+    with Client(adapter) as client:
         client.initialize()
         options = {"justMyCode": arguments[0] != "bert", "console": "internalConsole", "env": QUIET}
         client.send("launch", program=str(PROGRAM.path), args=arguments, **options)

@@ -421,7 +421,7 @@ def test_a_functional_line_in_a_loop_or_a_comprehension_has_its_own_values(engin
 def test_a_list_of_variables_shows_what_each_line_had(engine, program):
     written = program("""
         replaced, spare = tf.Variable(2.0), tf.Variable(3.0)
-        weights = [tf.Variable(1.0), replaced]
+        weights = [tf.Variable(1.0), replaced, *(tf.Variable(0.0) for _ in range(20))]
 
         def read_gain(x):
             return x * weights[0].gain  # @second

@@ -11,6 +11,7 @@ from tf_dap.source_map import snapshots
 from tf_dap.tf_internals import graphs
 
 _SETTINGS = {collections.defaultdict: "default_factory", collections.deque: "maxlen"}
+_LASTING_CLASSES: dict[type, tuple[type, Any]] = {}
 
 
 def is_container(kind: type) -> bool:
@@ -23,16 +24,23 @@ def unpack(container: Any, max_items: int) -> tuple[type, list[object] | None]:
     if kind in graphs.WRAPPED_CONTAINERS:
         kind = graphs.WRAPPED_CONTAINERS[kind]
         container = kind(container)
-    base: Any = (
-        kind if kind in snapshots.CONTAINERS else next(base for base in snapshots.CONTAINERS if issubclass(kind, base))
-    )
-    if kind is not base and is_framework_module(kind.__module__) and kind.__module__ != "collections":
-        kind = kind if base is tuple else base  # Keras' tracking containers stand for plain ones
-    if base.__len__(container) > max_items:
-        return kind, None
+    kind, base = _LASTING_CLASSES.get(kind) or _classes_of(kind)
+    if not 0 < (length := base.__len__(container)) <= max_items:
+        return kind, None if length else []
     if issubclass(base, dict):
         return kind, list(itertools.chain.from_iterable(base.items(container)))
     return kind, list(base.__iter__(container))
+
+
+def _classes_of(kind: type) -> tuple[type, Any]:
+    """The class to show a container as, and the built-in one to read it through."""
+    base = (
+        kind if kind in snapshots.CONTAINERS else next(base for base in snapshots.CONTAINERS if issubclass(kind, base))
+    )
+    if not is_framework_module(kind.__module__) or (kind is not base and base is tuple):  # it may yet be freed
+        return kind, base
+    # Keras' tracking containers stand for plain ones.
+    return _LASTING_CLASSES.setdefault(kind, (kind if kind.__module__ == "collections" else base, base))
 
 
 def attributes_of(container: object, kind: type) -> dict[str, object]:

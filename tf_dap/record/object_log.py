@@ -7,7 +7,7 @@ import functools
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -149,23 +149,26 @@ class _Fingerprint:
     """Tells cheaply whether values have changed: their ids, and those of all that is in them and has no history."""
 
     def __init__(self) -> None:
-        self._readers: dict[type, Callable[[Any], Iterable[object] | None] | None] = {}
+        self._readers: dict[type, Callable[[Any], Collection[object] | None]] = {}
+        self._by_id: set[type] = set()  # the classes that have no reader
 
     def __call__(self, values: Iterable[object], depth: int = 0) -> list[object]:
-        found: list[object] = []
-        for value in values:
-            if (kind := type(value)) not in self._readers:
-                self._readers[kind] = self._reader(kind)
+        by_id = self._by_id
+        return [id(value) if type(value) in by_id else self._of_parts(value, depth) for value in values]
+
+    def _of_parts(self, value: object, depth: int) -> object:
+        if (kind := type(value)) not in self._readers:
             if kind is np.ndarray or kind in snapshots.BUFFERS:
-                found.append(_checksum(value))
-            elif (read := self._readers[kind]) and depth < _MAX_DEPTH and (parts := read(value)) is not None:
-                found.append(self(parts, depth + 1))
-            else:
-                found.append(id(value))
-        return found
+                return _checksum(value)
+            if not (reader := self._reader(kind)):
+                self._by_id.add(kind)
+                return id(value)
+            self._readers[kind] = reader
+        parts = self._readers[kind](value) if depth < _MAX_DEPTH else None
+        return id(value) if parts is None else (id(kind), self(parts, depth + 1) if parts else None)
 
     @staticmethod
-    def _reader(kind: type) -> Callable[[Any], Iterable[object] | None] | None:
+    def _reader(kind: type) -> Callable[[Any], Collection[object] | None] | None:
         if containers.is_container(kind):
             return _contents
         if not kind.__weakrefoffset__ and not is_framework_module(kind.__module__):
@@ -173,9 +176,10 @@ class _Fingerprint:
         return None
 
 
-def _contents(container: object) -> Iterable[object] | None:
+def _contents(container: object) -> Collection[object] | None:
     kind, items = containers.unpack(container, MAX_ITEMS)
-    return None if items is None else (kind, *items, *containers.attributes_of(container, kind).values())
+    own = containers.attributes_of(container, kind)
+    return [*items, *own.values()] if own and items is not None else items
 
 
 def _checksum(array: Any) -> object:

@@ -44,6 +44,7 @@ MAX_LAYERS = 32  # and modules, under one name. Any more are left to their histo
 MAX_DEPTH = 8
 MAX_REST_VALUES, MAX_REST_ITEMS = 20, 200  # the limits within what is recorded only to rebuild an object
 
+_FEW_ITEMS = 8  # they are quicker to take again than to watch
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice})
 _IMMUTABLE = (
     *(*_ATOMS, enum.Enum, np.generic, np.dtype),
@@ -67,7 +68,7 @@ class _Seen(NamedTuple):
     """The last snapshot of a container."""
 
     snapshot: Items
-    unchanged: UnchangedItems  # empty if any of its items can change in place
+    unchanged: UnchangedItems | None  # unless it is short, or any of its items can change in place
 
 
 class Snapshotter:
@@ -88,6 +89,7 @@ class Snapshotter:
         self._arguments: dict[tf.Graph, tuple[Mapping[Any, tf.Tensor], dict[Ref, Ref]]] = {}
         self._constants: dict[int, Constant] = {}
         self._containers: dict[int, _Seen] = {}
+        self._empty: dict[type, Items] = {}
         self._with_attributes: dict[int, Items] = {}
         self._instances: dict[int, Instance] = {}
         self._arrays: dict[int, npt.NDArray[np.generic]] = {}
@@ -121,6 +123,7 @@ class Snapshotter:
             cache.clear()
         self._arguments.clear()
         self._buffers.clear()
+        self._empty.clear()
         self._left_to_history.clear()
         self._with_attributes.clear()
 
@@ -235,9 +238,11 @@ class Snapshotter:
 
     def _items(self, container: object, kind: type, items: list[object], depth: int) -> Items:
         """A list that has only grown shares its log with its last snapshot, so a loop that appends stays linear."""
+        if not items:  # a layer has a dozen of these
+            return self._empty.get(kind) or self._empty.setdefault(kind, Items(kind, [], 0, has_tensors=False))
         seen = self._containers.get(id(container))
         seen = seen if seen and seen.snapshot.kind is kind else None
-        unchanged = seen.unchanged.count_in(items, self._mentioned) if seen else 0
+        unchanged = seen.unchanged.count_in(items, self._mentioned) if seen and seen.unchanged else 0
         is_dict, layers_left = issubclass(kind, dict), self._layers_left
         if is_long := len(items) > MAX_LAYERS * (1 + is_dict):  # with no layer taken in full, it can count as unchanged
             self._layers_left = 0
@@ -253,17 +258,22 @@ class Snapshotter:
             log, tensors = seen.snapshot.log, tensors or seen.snapshot.has_tensors
             log.extend(fresh)
         elif seen and len(fresh) == seen.snapshot.length and all(map(operator.is_, fresh, seen.snapshot.log)):
-            self._containers[id(container)] = _Seen(seen.snapshot, self._settle(UnchangedItems(), items, fresh))
+            self._containers[id(container)] = _Seen(seen.snapshot, self._settle(None, items, fresh))
             return seen.snapshot
         else:
             log = fresh
         snapshot = Items(kind, log, len(items), tensors)
-        known = seen.unchanged if seen and unchanged else UnchangedItems()
+        known = seen.unchanged if seen and unchanged else None
         self._containers[id(container)] = _Seen(snapshot, self._settle(known, items[unchanged:], fresh))
         return snapshot
 
-    def _settle(self, known: UnchangedItems, items: list[object], fresh: list[Snapshot]) -> UnchangedItems:
-        """Add items to `known`, or empty it if one of them can change in place."""
+    def _settle(
+        self, known: UnchangedItems | None, items: list[object], fresh: list[Snapshot]
+    ) -> UnchangedItems | None:
+        """Add items to those that are known. None if one of them can change in place, or if they are few."""
+        if not known and len(items) <= _FEW_ITEMS:
+            return None
+        known = known or UnchangedItems()
         for item, taken in zip(items, fresh, strict=True):
             has_mask = type(taken) is Ref and taken.mask is not None  # which Keras may yet take off
             is_identity = (type(taken) is Constant and taken is not item) or (type(taken) is Ref and taken.traced_with)
@@ -274,8 +284,7 @@ class Snapshotter:
             elif self._is_bare_variable(item, taken):
                 known.add_variable(item, self._all_class_data(type(item)))
             else:
-                known.clear()
-                break
+                return None
         return known
 
     def _is_bare_variable(self, item: object, taken: Snapshot) -> bool:

@@ -20,7 +20,7 @@ class UnchangedItems:
         self._attributes: list[dict[str, object]] = []  # the `__dict__` of each variable, until one of them dies
         self._attribute_count = 0
         self._attribute_names: set[str] = set()
-        self.clear = _clearing(self._addresses, self._attributes)
+        self._clear = _clearing(self._addresses, self._attributes)
 
     def count_in(self, items: Sequence[object], mentioned: frozenset[str]) -> int:
         """How many of these items need no new snapshot, in a function that names these attributes."""
@@ -34,7 +34,7 @@ class UnchangedItems:
         self._add(item, item)
 
     def add_mortal(self, item: object) -> None:
-        self._add(item, weakref.ref(item, self.clear))
+        self._add(item, weakref.ref(item, self._clear))
 
     def add_variable(self, variable: object, class_data: set[str]) -> None:
         """Its snapshot is only its identity, until it gets an attribute or a function names one."""

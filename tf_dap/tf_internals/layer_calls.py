@@ -24,8 +24,9 @@ _GENERATORS = ("keras.src.random.seed_generator", "tensorflow.python.ops.statefu
 
 BOOKKEEPING = frozenset(
     {"_called", "_obj_reference_counts_dict", "_saved_model_inputs_spec", "_saved_model_args_spec", "_parent_path"}
+    | {"_tracker"}
 )
-"""Attributes that calling a layer sets, and that no result depends on."""
+"""Attributes that building or calling a layer changes, and that no result depends on."""
 
 
 def mask_of(tensor: object) -> object:
