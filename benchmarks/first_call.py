@@ -1,12 +1,17 @@
-"""The first call of a large graph, its later calls and its memory, as ratios to a run with no debugger. Linux only."""
+"""The time and the memory that a large graph's first call takes, as ratios to a run with no debugger. Linux only.
+
+`bert` needs `pip install 'transformers<5'`, and is debugged with `justMyCode` off.
+"""
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 from pathlib import Path
 
+os.environ.setdefault("TF_DAP_TEST_PATIENCE", "900")
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.client import DEBUGPY, QUIET, TF_DAP, Client
@@ -43,19 +48,26 @@ def debugged(arguments, adapter, condition, chosen_filter):
     return client.output("stdout")
 
 
+def measure(arguments, mode):
+    return json.loads(debugged(arguments, *MODES[mode]) if MODES.get(mode) else plain(arguments))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", default="variables:50,variables:500,variables:5000,layers:500,bert:12")
     parser.add_argument("--modes", default=",".join(MODES))
+    parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
     for model in options.models.split(","):
-        arguments = model.split(":")
-        first, later, memory = base = json.loads(plain(arguments))
-        print(f"{model}: plain takes {first:.1f} s, then {later * 1000:.1f} ms, and {memory:.0f} MB", flush=True)
-        for mode in options.modes.split(","):
-            found = json.loads(debugged(arguments, *MODES[mode]) if MODES[mode] else plain(arguments))
-            first, later, memory = (ours / theirs for ours, theirs in zip(found, base, strict=True))
-            print(f"  {mode:12}first {first:.2f}x   later {later:.2f}x   memory {memory:.2f}x", flush=True)
+        arguments, modes = model.split(":"), ["plain", *options.modes.split(",")]
+        rounds = [{mode: measure(arguments, mode) for mode in modes} for _ in range(options.rounds)]
+        medians = {
+            mode: [*map(statistics.median, zip(*(each[mode] for each in rounds), strict=True))] for mode in modes
+        }
+        seconds, megabytes = medians.pop("plain")
+        print(f"{model}: plain takes {seconds:.1f} s and {megabytes:.0f} MB")
+        for mode, (time, memory) in medians.items():
+            print(f"  {mode:12}time {time / seconds:.2f}x   memory {memory / megabytes:.2f}x", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
-"""The program that first_call.py runs: `large_models.py MODEL SIZE`. It prints its times and its memory as JSON."""
+"""The program that first_call.py runs: `large_models.py MODEL SIZE`. It prints the seconds and MB of a call as JSON."""
 
 import json
 import resource
-import statistics
 import sys
 import time
 
@@ -98,10 +97,7 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-call, seconds = globals()[model_name](), []
-before = peak_megabytes()
-for _ in range(16):
-    started = time.perf_counter()
-    call()
-    seconds.append(time.perf_counter() - started)
-print(json.dumps([seconds[0], statistics.median(seconds[1:]), peak_megabytes() - before]))
+call = globals()[model_name]()
+before, started = peak_megabytes(), time.perf_counter()
+call()
+print(json.dumps([time.perf_counter() - started, peak_megabytes() - before]))

@@ -62,7 +62,7 @@ with tempfile.TemporaryDirectory() as folder:
     if tool == "dump":
         tf.debugging.experimental.enable_dump_debug_info(folder, "FULL_HEALTH")
     model = keras.Sequential([keras.Input((32,)), *body(), layers.Lambda(normalize), layers.Dense(1)])
-    model.compile("adam", "mse", run_eagerly=tool == "eager", jit_compile=False)
+    model.compile("adam", "mse", run_eagerly=tool == "eager", jit_compile=model_name.endswith("_xla"))
     tokens = np.random.default_rng(0).integers(0, 1000, (32 * 16_000, 32)).astype("float32")
     turns = [Turns(Client(each)) for each in address]
     model.fit(tokens, tokens[:, :1] / 1000, batch_size=32, verbose=0, callbacks=turns)

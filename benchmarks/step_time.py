@@ -31,6 +31,7 @@ MODES = {  # adapter, tool, condition, filter
     "idle": (TF_DAP, "none", None, None),
     "condition": (TF_DAP, "none", IN_OPS, None),
     "python_condition": (TF_DAP, "none", "centered.numpy().mean() > 1e9", None),
+    "track": (TF_DAP, "none", None, None),
     "nan": (TF_DAP, "none", None, "tf_nan_inf"),
     "op_errors": (TF_DAP, "none", None, "tf_op_error"),
     "not_learning": (TF_DAP, "none", None, "tf_not_learning"),
@@ -51,6 +52,10 @@ class Run:
             client.event("initialized")
             points = [{"line": PROGRAM.marks["watch"], "condition": condition}] * bool(condition)
             client.set_breakpoints(PROGRAM.path, points)
+            if mode == "track":
+                client.request(
+                    "tensorTrack", expression="centered", path=str(PROGRAM.path), line=PROGRAM.marks["watch"]
+                )
             client.request("setExceptionBreakpoints", filters=[chosen_filter] * bool(chosen_filter))
             client.request("configurationDone")
             stack.callback(expect_a_quiet_end, client)
@@ -101,7 +106,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=40)
     parser.add_argument("--warm-up", type=int, default=10, help="in steps")
-    parser.add_argument("--models", default="mlp,transformer,lstm", help="also: seeded")
+    parser.add_argument("--models", default="mlp,transformer,lstm", help="also: seeded, mlp_xla")
     parser.add_argument("--modes", default=",".join(MODES))
     options = parser.parse_args()
     for model in options.models.split(","):

@@ -1,4 +1,4 @@
-"""Times the tensor viewer's requests over DAP, what a track adds to a step, and what the run map adds to a trace."""
+"""Times the tensor viewer's requests over DAP, and what the run map adds to a trace."""
 
 import statistics
 import sys
@@ -19,23 +19,6 @@ LARGE = """
         return big, activation  # @stop
 
     make()
-"""
-TRAINING = """
-    import time
-
-    weights = tf.Variable(tf.ones([128, 128]))
-
-    @tf.function
-    def step(x):
-        h = x @ weights
-        return tf.reduce_sum(h)  # @tracked
-
-    x = tf.ones([64, 128])
-    step(x)
-    start = time.perf_counter()
-    for _ in range(1000):
-        step(x)
-    result = (time.perf_counter() - start) / 1000
 """
 TRACING = """
     import time
@@ -94,15 +77,6 @@ def time_requests(session, folder):
     session.finish()
 
 
-def time_track(session, folder):
-    training = Program.write(folder / "training.py", TRAINING)
-    plain = session.run(training)["result"]
-    session.request("tensorTrack", expression="h", path=str(training.path), line=training.marks["tracked"])
-    tracked = session.run(training)["result"]
-    session.request("tensorClose", expression="h")
-    print(f"a step: {plain * 1000:.2f} ms, and {tracked * 1000:.2f} ms with a 64x128 tensor tracked")
-
-
 def time_run_map(session, folder):
     for ops in (1_000, 10_000):
         program = Program.write(folder / f"tracing_{ops}.py", TRACING.replace("OPS", str(ops)))
@@ -112,5 +86,5 @@ def time_run_map(session, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name, Session(TF_DAP) as shared:
-        for measure in (time_requests, time_track, time_run_map):
+        for measure in (time_requests, time_run_map):
             measure(shared, Path(name))

@@ -33,6 +33,8 @@ def qualifies(function: Function) -> bool:
 class CheckedFunction(Substitute):
     """While it is switched on, it calls Python for every element. It counts its calls, since Python sees few."""
 
+    checks_for_nan = True
+
     def __init__(self, function: Function, check: Check, call: Callable[[Tensors, int], Tensors]) -> None:
         """`call` is given the arguments and the number of the call."""
         super().__init__(function, f"{function.name}_tf_dap_halts")

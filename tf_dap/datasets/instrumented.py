@@ -21,6 +21,8 @@ _STARTS = ("MakeIterator", "MultiDeviceIteratorInit")
 class Substitute:
     """It has the original's signature. Its switch is a variable that is found by name, so that nothing captures it."""
 
+    checks_for_nan = False  # by itself, even while it is switched off
+
     def __init__(self, function: Function, switch_name: str) -> None:
         self.function = function
         self.name = fresh_name(function.name)

@@ -46,7 +46,7 @@ class Pipelines:
         library: Library,
         workers: Workers,
         call: Call,
-        nan_check: Callable[[], Check],
+        nan_check: Check,
         on_start: Callable[[Function, bool], None],
         unheard: Callable[[], contextlib.AbstractContextManager[None]],
         live: bool,
@@ -108,7 +108,7 @@ class Pipelines:
     def on_breakpoints_changed(self) -> None:
         for each in list(self._instrumented):
             if self._is_watched(each.function) and not (
-                isinstance(each, CheckedFunction) and self._needs_only_nan_check(each.function)
+                each.checks_for_nan and self._needs_only_nan_check(each.function)
             ):
                 each.switch(True)
 
@@ -187,7 +187,7 @@ class Pipelines:
             streams = state.streams(function)
             return self._workers.run("tf.data", lambda: self._call(function, inputs, count, streams, number=number))
 
-        self._instrumented.add(made := CheckedFunction(function, self._nan_check(), call))
+        self._instrumented.add(made := CheckedFunction(function, self._nan_check, call))
         itself = weakref.ref(made)
         return made
 

@@ -14,7 +14,6 @@ from tf_dap.breakpoints.tracker import StatusTracker
 from tf_dap.datasets.pipelines import Pipelines
 from tf_dap.debugger import contained
 from tf_dap.engine import errors
-from tf_dap.engine.checks import Check
 from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.protocols import Watcher
 from tf_dap.engine.segment import Done, Failed, Outcome
@@ -73,7 +72,7 @@ class Calls:
         self.workers = Workers()
         self.fault_memory = FaultMemory()
         self.pipelines = Pipelines(
-            host, library, self.workers, self._call, self._nan_check, statuses.on_iterator, self.unheard, live_datasets
+            host, library, self.workers, self._call, ALL_FINITE, self._on_iterator, self.unheard, live_datasets
         )
 
     def install(self, is_users: Callable[[str], bool], profiler: Profiler | None) -> None:
@@ -83,9 +82,9 @@ class Calls:
         execution.count_kernel_epochs()
         self.pipelines.install(is_users)
 
-    def _nan_check(self) -> Check:
-        self.fault_memory.has_checked = True
-        return ALL_FINITE
+    def _on_iterator(self, function: Function, is_instrumented: bool) -> None:
+        self._statuses.on_iterator(function, is_instrumented)
+        self.fault_memory.has_checked |= is_instrumented and bool(self._host.breakpoints().faults)
 
     def unheard(self) -> contextlib.AbstractContextManager[None]:
         """Meanwhile, neither the debugger nor the recorder follows this thread."""
