@@ -100,6 +100,25 @@ def test_the_programs_own_profiler_has_the_right_of_way(program, tmp_path):
     assert (status, "traces 1" in output, "over 3 steps" in output) == (0, True, True), output
 
 
+def test_a_function_that_is_only_for_setting_up_leaves_the_step_its_own_table(program):
+    two = program("""
+        @tf.function
+        def prepare(x):
+            return x @ x  # @prepare
+
+        @tf.function
+        def step(x):
+            return x @ x  # @step
+
+        for function, count in ((prepare, 8), (step, 50)):
+            for _ in range(count):
+                function(tf.ones([100, 100]))
+    """)
+    _, first, second = typed([*TF_DAP, "run", "--profile", two.path])[1].split("Time per step of ")
+    assert (first.startswith("prepare, over 3 steps"), second.startswith("step, over 20 steps")) == (True, True)
+    assert [rows(table, two).keys() & {"prepare", "step"} for table in (first, second)] == [{"prepare"}, {"step"}]
+
+
 def test_a_run_too_short_to_profile_says_so(program):
     short = program("tf.function(lambda x: x * 2)(tf.ones([2]))")
     status, output = typed([*TF_DAP, "run", "--profile", short.path])

@@ -23,27 +23,27 @@ class _Work:
         self.shown: contextlib.ExitStack | None = None
 
     def is_slow(self) -> bool:
-        """A process that waits at a breakpoint uses no CPU time."""
+        """Whether it has taken long. A process that waits at a breakpoint uses no CPU time."""
         return min(time.monotonic() - self.started[0], time.process_time() - self.started[1]) >= PATIENCE_SECONDS
 
 
 _lock = threading.Lock()
 _works: dict[int, _Work] = {}  # by thread
-_watchers: list[threading.Thread] = []
+_pollers: list[threading.Thread] = []
 
 
 @contextlib.contextmanager
 def announced(title: str, show: Show) -> Iterator[None]:
-    """Around a piece of work. Within another, it counts as a part of that."""
+    """Show a title if the work in this context takes long. Within other work, it counts as a part of that."""
     if threading.get_ident() in _works:
         yield
         return
     with _lock:
         _works[threading.get_ident()] = _Work(title, show)
-        if not any(watcher.is_alive() for watcher in _watchers):
-            _watchers[:] = [hidden_thread(_watch)]
+        if not any(poller.is_alive() for poller in _pollers):
+            _pollers[:] = [hidden_thread(_poll)]
             with contextlib.suppress(RuntimeError):  # Python is shutting down
-                _watchers[0].start()
+                _pollers[0].start()
     try:
         yield
     finally:
@@ -58,7 +58,7 @@ def end() -> None:
                 shown.close()
 
 
-def _watch() -> None:
+def _poll() -> None:
     while True:
         time.sleep(_POLL_SECONDS)
         with _lock:
@@ -67,5 +67,5 @@ def _watch() -> None:
                     work.shown = contextlib.ExitStack()
                     work.shown.enter_context(work.show(work.title))
             if not _works:
-                _watchers.clear()
+                _pollers.clear()
                 return

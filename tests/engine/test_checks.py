@@ -320,3 +320,26 @@ def test_a_moment_that_a_check_depends_on_gets_a_plain_runs_sums_and_none_on_a_h
     checked = engine.run(written, nan=True, on_stop=lambda stop: (stop.mark, stop["old"]))
     assert checked.result == plain.result
     assert checked.stops == [("update", plain.result[1])]
+
+
+@pytest.mark.parametrize("pair", ["tf.cond(i > 0, both, lambda: (x, x))", "tf.identity_n(both())"])
+def test_no_write_happens_before_a_slow_op_beside_it_fails(engine, program, pair):
+    racing = program(f"""
+        v, w = tf.Variable(0.0), tf.Variable(0.0)
+
+        @tf.function
+        def run(x, i):
+            def both():
+                slow = tf.linalg.matmul(*[tf.fill([500, 500], x)] * 2)
+                return tf.sin(x), tf.gather(slow[0], i)  # @gather
+
+            a, b = {pair}
+            v.assign(a)
+            w.assign(b)
+
+        try:
+            run(tf.constant(1.0), tf.constant(999))
+        except tf.errors.InvalidArgumentError:
+            pass
+    """)
+    assert engine.run(racing, op_errors=True, on_stop=lambda stop: (stop.mark, stop["v"])).stops == [("gather", 0)]

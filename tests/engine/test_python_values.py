@@ -471,10 +471,14 @@ def test_a_list_of_layers_shows_what_each_line_had(engine, program, count):
             y += 1  # @changed
             for block in blocks:
                 block.rate = 1.0
+            blocks[-1].rate = 0.25
+            y += 1  # @indexed
+            blocks[-1].rate = 1.0
             return y
 
         step(tf.constant(0.0))
     """)
     asked = "[[block.scale.seen, block.rate] for block in blocks]"
     called, changed = engine.run(written, "called", "changed", on_stop=lambda stop: stop[asked]).stops
+    assert engine.run(written, "indexed", on_stop=lambda stop: stop["blocks[-1].rate"]).stops == [0.25]
     assert (called, changed) == ([[n, 1] for n in range(count)], [[n, 0.5] for n in range(count)])

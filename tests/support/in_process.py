@@ -54,10 +54,10 @@ class Track:
     def begins_at(self, event, lines):
         return True
 
-    def summary(self, dtype):
+    def summary_function(self, dtype):
         return self._is_in_graph and summary.function_for(dtype)
 
-    def add(self, stack, reading):
+    def report(self, stack, reading):
         self._outcome.tracked.append((self._mark, summary.describe(reading)))
 
     def measure_in(self, frame):

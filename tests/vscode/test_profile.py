@@ -1,4 +1,4 @@
-"""Time per line, as the editor shows it."""
+"""Time per line and long waits, as the editor shows them."""
 
 import re
 
@@ -33,6 +33,21 @@ batch = tf.random.normal([8, 256, 128])
 for _ in range(40):
     train_step(batch)
 """
+SLOW = """\
+import pathlib
+
+import tensorflow as tf
+
+
+@tf.function
+def step(x):
+    while not pathlib.Path(__file__).with_name("seen").exists():
+        pass
+    return x + 1
+
+
+step(tf.constant(1.0))
+"""
 
 
 def test_times_stand_beside_the_lines_and_on_the_lenses(open_workbench, workspace, bare_python):
@@ -46,3 +61,15 @@ def test_times_stand_beside_the_lines_and_on_the_lenses(open_workbench, workspac
     workbench.wait_for_end()
     workbench.toggle_side_bar()
     workbench.photograph("profile")
+
+
+def test_a_long_trace_shows_as_a_notification(open_workbench, workspace, bare_python):
+    (workspace / "slow.py").write_text(SLOW)
+    write_launch_json(workspace, python=str(bare_python))
+    workbench = open_workbench("slow.py")
+    workbench.start_debugging()
+    workbench.until(lambda: "tf-dap: Tracing a graph" in workbench.notifications(), "the progress")
+    workbench.photograph("progress")
+    (workspace / "seen").touch()
+    workbench.until(lambda: "Tracing a graph" not in workbench.notifications(), "its end")
+    workbench.wait_for_end()

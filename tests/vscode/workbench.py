@@ -218,6 +218,9 @@ class Workbench:
     def code_lenses(self) -> list[str]:
         return [text.replace("\xa0", " ") for text in self.page.locator(".codelens-decoration").all_inner_texts()]
 
+    def notifications(self) -> str:
+        return " ".join(self.page.locator(".notification-list-item-message").all_inner_texts())
+
     def warning_count(self) -> int:
         return self.page.locator(".editor-instance .squiggly-warning").count()
 

@@ -1,4 +1,4 @@
-"""A substitute for a function that tf.data calls, which makes a filter's checks itself, and calls Python if one halts.
+"""A substitute for a function that tf.data calls, which makes the NaN check itself, and calls Python if that halts.
 
 Only a function without state qualifies, because Python then runs it a second time.
 """
@@ -24,14 +24,14 @@ from tf_dap.tf_internals.execution import FunctionDef
 
 
 def qualifies(function: Function) -> bool:
-    """A check may have to be made inside a call that is not inlined, which takes Python."""
+    """Whether a function can make the NaN check itself: it has no state, no XLA and no call that is not inlined."""
     plan = Plan.of(function)
     has_calls = any(node.op in ops.CALLS for node in plan.nodes)
     return not (plan.state.effects or plan.state.uses or function.pipelines or plan.under_xla or has_calls)
 
 
 class CheckedFunction(Substitute):
-    """While it is switched on, it calls Python for every element. It counts its calls, since Python sees few."""
+    """Makes the NaN check, and calls Python on a halt or while it is switched on. It numbers the calls."""
 
     checks_for_nan = True
 
@@ -62,11 +62,12 @@ class CheckedFunction(Substitute):
         plan, writer = Plan.of(self.function), FunctionWriter(instrumented.with_signature(self.function, self.name))
         arguments = [each.name for each in writer.proto.signature.input_arg]
         job = Job(plan.end, tuple(plan.definition.results), checks=(check,), does_all=True, is_real=True)
-        segment = compile_job(plan, Sources(dict.fromkeys(range(len(arguments)), tf.constant(0))), job)
+        placeholders = Sources(dict.fromkeys(range(len(arguments)), tf.constant(0)))  # only a variable's would be read
+        segment = compile_job(plan, placeholders, job)
         body = Definition(execution.definition_of(segment.name))
         outputs = writer.inline(body, [arguments[slot] for slot, _ in segment.inputs], "")
         halts = self._read_switch(writer)
-        for flag in outputs[len(segment.outputs) :]:
+        for flag in outputs[len(segment.outputs) :][: len(segment.checks)]:
             halts = writer.op("LogicalOr", [halts, flag])
         counter = writer.op("VarHandleOp", [], dtype=INT64, shape=[], shared_name=f"{self.name}_calls")
         count = writer.op("ResourceCountUpTo", [counter], limit=tf.int64.max, T=INT64)

@@ -24,14 +24,12 @@ class CheckInputs(NamedTuple):
 
 
 class Check(abc.ABC):
-    """A segment's writes and effects wait until all of its checks have passed. Checks know nothing of each other."""
+    """Ops that are added to a segment, whose writes and effects wait for them. Checks know nothing of each other."""
 
-    is_on_a_line = False
-    """Whether it reads a line's tensors. XLA must not compile it with the real work, which it could fuse otherwise."""
-
-    def fits_inside_xla(self) -> bool:
-        """If it does not, its own ops run outside of an XLA function, on the tensors which that hands out."""
-        return True
+    runs_apart_under_xla = False
+    """Whether it gets a call of its own under XLA, because one more reader of its tensors could change the results."""
+    uses_xla_kernels = True
+    """Whether XLA may compile its own ops too. If not, they run after the XLA call that computes its tensors."""
 
     @abc.abstractmethod
     def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:

@@ -30,7 +30,7 @@ from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.tf_internals import execution
 
 _log = logging.getLogger(__name__)
-Watched: TypeAlias = Mapping[Check, Sequence[Typed]]
+CheckTensors: TypeAlias = Mapping[Check, Sequence[Typed]]
 """The tensors that each check reads."""
 
 
@@ -131,63 +131,73 @@ class _Compiler:
         return self._plan.state.changes(node) or self._plan.may_assert(node)
 
     def segment(self) -> Segment:
-        plan, job, writer, state = self._plan, self._job, self._writer, self._plan.state
-        changes_state = job.is_real and any(map(state.changes, self._nodes))
-        if changes_state and self._check_inputs and plan.under_xla:
-            self._xla_gate = XlaGate(writer, self._subgraph, self._argument)
-        elif changes_state and self._check_inputs:
-            self._gate = Gate(writer, self._subgraph, self._before_checks, self._argument)
+        plan, changes_state = self._plan, self._job.is_real and any(map(self._plan.state.changes, self._nodes))
+        if changes_state and self._check_inputs:
+            self._choose_gate()
+        with_xla = plan.under_xla and all(check.uses_xla_kernels for check in self._check_inputs)
+        checks_outside = plan.under_xla and not with_xla
         self._copy_what_checks_need()
-        first = len(writer.proto.node_def)
-        watched: Watched = {check: self._watched_by(needs) for check, needs in self._check_inputs.items()}
-        is_wrapped = plan.under_xla and not all(check.fits_inside_xla() for check in watched)
-        flags, readings = self._write_checks({} if is_wrapped else watched, first)
+        first_added = len(self._writer.proto.node_def)
+        read: CheckTensors = {check: self._read_for(needs) for check, needs in self._check_inputs.items()}
+        flags, readings = self._write_checks({} if checks_outside else read, first_added)
         for node in self._nodes:
             if node not in self._before_checks:
                 self._copy(node)
-        returned = {plan.definition.through_identities(slot) for slot in job.outputs}
-        outputs = [*job.outputs, *(slot for slot in plan.fusion.needed_outside(self._nodes) if slot not in returned)]
-        if plan.under_xla and job.checks:  # it would copy each weight that it returns
-            outputs = [*job.outputs, *(slot for slot in outputs[len(job.outputs) :] if not self._is_read(slot))]
-        outputs += plan.fusion.read_past_a_control_input(self._nodes)
+        outputs = self._outputs()
         results = [(self._output(slot), plan.definition.dtypes[slot]) for slot in outputs]
-        if is_wrapped:
+        if checks_outside:
             assert not changes_state
-            results, watched = self._wrap(results, watched)
-            writer, (flags, readings) = self._writer, self._write_checks(watched, 1)
-        results += [(flag, BOOL) for flag in flags.values()]
-        results += itertools.chain.from_iterable(readings.values())
+            results, read = self._call_from_plain_function(results, read)
+            flags, readings = self._write_checks(read, len(self._writer.proto.node_def))
+        results += [*((flag, BOOL) for flag in flags.values()), *itertools.chain(*readings.values())]
+        self._finish(results, list(flags.values()))
+        # Two threads must not both start from the same value of a variable that is copied and copied back.
+        needs_lock = self._gate and (self._gate.copies or self._gate.tensors)
+        return Segment(
+            owner=plan.function,
+            name=self._register(with_xla) if results or self._writer.proto.control_ret else "",
+            until=self._job.until,
+            inputs=list(self._arguments),
+            outputs=outputs,
+            dtypes=tuple(dtype for _, dtype in results),
+            copied=self._copied_arguments(),
+            checks=list(flags),
+            changes_state=changes_state,
+            under_xla=plan.under_xla,
+            readings={check: len(tensors) for check, tensors in readings.items()},
+            is_gated=bool(self._gate),
+            lock=threading.RLock() if needs_lock else contextlib.nullcontext(),
+        )
+
+    def _choose_gate(self) -> None:
+        if self._plan.under_xla:
+            self._xla_gate = XlaGate(self._writer, self._subgraph, self._argument)
+        else:
+            self._gate = Gate(self._writer, self._subgraph, self._before_checks, self._argument)
+
+    def _outputs(self) -> list[Slot]:
+        """The job's outputs, and then those that keep the nodes fused as in the whole function."""
+        plan, job = self._plan, self._job
+        left_out = {plan.definition.through_identities(slot) for slot in job.outputs}
+        if plan.under_xla and job.checks:  # it would copy each weight that it returns
+            left_out.update(node.outputs[0] for node in self._nodes if node.op == "ReadVariableOp")
+        needed = (slot for slot in plan.fusion.needed_outside(self._nodes) if slot not in left_out)
+        return [*job.outputs, *needed, *plan.fusion.read_past_a_control_input(self._nodes)]
+
+    def _finish(self, results: Sequence[Typed], flags: Sequence[str]) -> None:
         if self._gate:
             self._gate.finish(results, self._last_users, self._spell)
         if self._xla_gate and flags:
-            self._xla_gate.finish(list(flags.values()), self._last_users)
+            self._xla_gate.finish(flags, self._last_users)
         for result in results:
-            writer.result(*result)
-        keys = list(self._arguments)
-        written = {key for key, users in self._last_users.items() if key.slot in state.writes.get(users[0], ())}
-        real = {Input(key.slot, len(self._sources.edits.get(key.slot, ()))) for key in written if job.is_real}
-        return Segment(
-            plan.function,
-            self._register(plan.under_xla and not is_wrapped) if results or writer.proto.control_ret else "",
-            job.until,
-            keys,
-            outputs,
-            tuple(dtype for _, dtype in results),
-            [keys.index(key) for key in sorted(written - real)],
-            list(flags),
-            changes_state,
-            plan.under_xla,
-            {check: len(tensors) for check, tensors in readings.items()},
-            is_gated=bool(self._gate),
-            # Two threads must not both start from the same value of a variable that is copied and copied back.
-            lock=threading.RLock()
-            if self._gate and (self._gate.copies or self._gate.tensors)
-            else contextlib.nullcontext(),
-        )
+            self._writer.result(*result)
 
-    def _is_read(self, slot: Slot) -> bool:
-        maker = self._plan.definition.producers[slot]
-        return bool(maker and maker.op == "ReadVariableOp")
+    def _copied_arguments(self) -> list[int]:
+        """The indices of the variables that it writes, but must not really write."""
+        writes, edits = self._plan.state.writes, self._sources.edits
+        written = {key for key, users in self._last_users.items() if key.slot in writes.get(users[0], ())}
+        real = {Input(key.slot, len(edits.get(key.slot, ()))) for key in written if self._job.is_real}
+        return [at for at, key in enumerate(self._arguments) if key in written and key not in real]
 
     def _copy_what_checks_need(self) -> None:
         """A variable that a check wants as it is on some line is read there, between two writes."""
@@ -267,15 +277,18 @@ class _Compiler:
                 users.append(node)
         return earlier
 
-    def _watched_by(self, needs: CheckInputs) -> list[Typed]:
+    def _read_for(self, needs: CheckInputs) -> list[Typed]:
         tensors = [self._read_privately(slot, position) for slot, position in needs.tensors]
         return [*tensors, *itertools.starmap(self._read_variable, needs.variables)]
 
-    def _write_checks(self, watched: Watched, first: int) -> tuple[dict[Check, str], dict[Check, Sequence[Typed]]]:
-        """Gives the flags and the readings. `first` is the index of the first node that only the checks need."""
+    def _write_checks(self, read: CheckTensors, first: int) -> tuple[dict[Check, str], dict[Check, Sequence[Typed]]]:
+        """Write the checks and open the gate. Gives the flags and the readings.
+
+        `first` is the index of the first node that only the checks need.
+        """
         writer, awaited = self._writer, list[str]()
         flags, readings = dict[Check, str](), dict[Check, Sequence[Typed]]()
-        for check, tensors in watched.items():
+        for check, tensors in read.items():
             if reading := check.write_reading(writer, tensors):
                 readings[check] = reading
             if flag := check.write(writer, tensors):
@@ -291,9 +304,11 @@ class _Compiler:
             writer.require(writer.node("NoOp", awaited))
         return flags, readings
 
-    def _wrap(self, results: Sequence[Typed], watched: Watched) -> tuple[list[Typed], Watched]:
-        """End the XLA function, and go on in a plain one that calls it. Gives the same tensors as that has them."""
-        inner, handed_out = self._writer, list(dict.fromkeys(itertools.chain(results, *watched.values())))
+    def _call_from_plain_function(
+        self, results: Sequence[Typed], read: CheckTensors
+    ) -> tuple[list[Typed], CheckTensors]:
+        """End the XLA function, and write on in a plain one that calls it. Gives these tensors as that one has them."""
+        inner, handed_out = self._writer, list(dict.fromkeys(itertools.chain(results, *read.values())))
         for tensor in handed_out:
             inner.result(*tensor)
         name, self._writer = self._register(with_xla=True), FunctionWriter.part_of(self._plan.definition)
@@ -305,7 +320,7 @@ class _Compiler:
         self._writer.require(call)
         outside = {tensor: (f"{call.name}:output:{at}", tensor[1]) for at, tensor in enumerate(handed_out)}
         return [outside[each] for each in results], {
-            check: [outside[each] for each in tensors] for check, tensors in watched.items()
+            check: [outside[each] for each in tensors] for check, tensors in read.items()
         }
 
     def _read_privately(self, slot: Slot, position: int) -> Typed:

@@ -71,7 +71,7 @@ _NUMBERS = (bool, int, float)
 
 
 class Translator:
-    """Adds the ops of one expression to the graph that is being built, or runs them eagerly."""
+    """Adds the ops of one expression to the graph that is being built. In eager mode it makes a dry run."""
 
     def __init__(self, look_up: Callable[[str], object], read: Callable[[object], Operand]) -> None:
         """`look_up` gives what a name stands for, a tensor as an Operand. `read` takes a variable."""
@@ -116,7 +116,7 @@ class Translator:
             case ast.Name(id=name):
                 return self._look_up(name)
             case ast.Attribute(value=owner, attr=name) if not isinstance(found := self._evaluate(owner), Operand):
-                return _fixed(getattr(found, name), found)
+                return _refuse_mutable_number(getattr(found, name), found)
             case ast.Subscript(value=ast.Attribute(value=owner, attr="shape"), slice=axis):
                 return self._length(self._operand(owner), self._integer(axis))
             case ast.Subscript(value=owner, slice=index):
@@ -128,7 +128,7 @@ class Translator:
                 if type(op) in _OPERATORS:
                     return _binary(op, self._value(left), self._value(right))
             case ast.Call(func=ast.Attribute(value=owner, attr=name), args=[], keywords=[]):
-                if (found := self._evaluate(owner)) is tf and name == "executing_eagerly":
+                if (found := self._evaluate(owner)) is tf and name == "executing_eagerly":  # as at a stop
                     return True
                 return _method(self._as_value(found), name)
             case ast.Call(func=function, args=[first, *rest], keywords=keywords):
@@ -143,11 +143,11 @@ class Translator:
         if rest or keywords:
             raise NotCompilable("a function has more than one argument")
         if function in _NUMPY_FUNCTIONS:
-            return Operand(_NUMPY_FUNCTIONS[function](_real(tensor)), Library.NUMPY)
+            return Operand(_NUMPY_FUNCTIONS[function](_require_real(tensor)), Library.NUMPY)
         if function in _MATH_FUNCTIONS:
             return Operand(_MATH_FUNCTIONS[function](_scalar(tensor)), Library.PYTHON)
         if function is abs:
-            return Operand(tf.abs(_real(tensor)), library)
+            return Operand(tf.abs(_require_real(tensor)), library)
         if function is len:
             return self._length(argument, 0)
         if function is float or (function is int and tensor.dtype.is_integer):
@@ -156,7 +156,7 @@ class Translator:
 
     def _item(self, owner: object, index: ast.expr) -> object:
         if isinstance(owner, list | tuple) and not isinstance(owner, Operand):
-            return _fixed(owner[self._integer(index)], owner)
+            return _refuse_mutable_number(owner[self._integer(index)], owner)
         value = self._as_value(owner)
         if not isinstance(value, Operand) or value.library is Library.PYTHON:
             raise NotCompilable("a number has no items")
@@ -164,7 +164,7 @@ class Translator:
         return value._replace(tensor=value.tensor[parts])
 
     def _index(self, node: ast.expr) -> Any:
-        """An eager run only tries the kernels, on tensors with one element."""
+        """One part of a subscript. A dry run only tries the kernels, on tensors with one element."""
         if isinstance(node, ast.Constant) and node.value in (..., None):
             return node.value
         if isinstance(node, ast.Slice):
@@ -181,13 +181,13 @@ class Translator:
         return Operand(tf.shape(operand.tensor, tf.int64)[axis], Library.PYTHON)
 
 
-def _fixed(found: object, owner: object) -> object:
+def _refuse_mutable_number(found: object, owner: object) -> object:
     if type(found) in _NUMBERS and owner is not np and owner is not math:
         raise NotCompilable("Python may change a number that an object holds")
     return found
 
 
-def _real(tensor: tf.Tensor) -> tf.Tensor:
+def _require_real(tensor: tf.Tensor) -> tf.Tensor:
     if not (tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_bool) or tensor.dtype == tf.uint64:
         raise NotCompilable(f"it takes {tensor.dtype.name} out of TensorFlow")
     return tensor
@@ -200,13 +200,13 @@ def _scalar(tensor: tf.Tensor) -> tf.Tensor:
 
 
 def _number(tensor: tf.Tensor, dtype: tf.DType) -> Operand:
-    return Operand(tf.cast(_scalar(_real(tensor)), dtype), Library.PYTHON)
+    return Operand(tf.cast(_scalar(_require_real(tensor)), dtype), Library.PYTHON)
 
 
 def _method(owner: Operand | float, name: str) -> Operand:
     match owner, name:
         case Operand(tensor, Library.TENSORFLOW), "numpy":
-            return Operand(_real(tensor), Library.NUMPY)
+            return Operand(_require_real(tensor), Library.NUMPY)
         case Operand(tensor, Library.NUMPY), "item":
             return _number(tensor, tf.float64 if tensor.dtype.is_floating else tf.int64)
         case Operand(tensor, Library.NUMPY), "sum" if tensor.dtype.is_bool:

@@ -17,12 +17,12 @@ import tensorflow as tf
 
 from tf_dap.engine import variables
 from tf_dap.engine.condition_ops import NotCompilable, Operand, Translator
-from tf_dap.engine.line_checks import Condition, Measurement
+from tf_dap.engine.line_checks import Condition, TrackCheck
 from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.plan import Line, Plan
 from tf_dap.graph.definition import Definition, Slot
 from tf_dap.graph.writer import VARIANT
-from tf_dap.source_map.breakpoints import Track
+from tf_dap.source_map.breakpoints import GraphTrack
 from tf_dap.source_map.events import Event
 from tf_dap.source_map.snapshots import Ref, Snapshot
 from tf_dap.tf_internals import graphs, layer_calls
@@ -46,27 +46,27 @@ def compile_condition(text: str, call: LiveCall, position: int, as_traced: AsTra
     def attempt() -> Condition:
         names = _Names(call, position, as_traced)
         test = names.trace(text, Translator.truth)
-        is_inside_xla = call.plan.under_xla and _is_exact_under_xla(test)
-        if not is_inside_xla:
-            _require_way_out(call.plan)
-        return Condition(position, [*names.tensors], [*names.variables], test, is_inside_xla)
+        uses_xla_kernels = call.plan.under_xla and _is_exact_under_xla(test)
+        if not uses_xla_kernels:
+            _refuse_xla_list_arguments(call.plan)
+        return Condition(position, [*names.tensors], [*names.variables], test, uses_xla_kernels=uses_xla_kernels)
 
     return _if_compilable(attempt, call.plan, text, (position, text))
 
 
-def compile_track(track: Track, call: LiveCall, position: int, as_traced: AsTraced) -> Measurement | None:
-    """Like `compile_condition`."""
+def compile_track(track: GraphTrack, call: LiveCall, position: int, as_traced: AsTraced) -> TrackCheck | None:
+    """The check for a track on a line, or None if Python must measure it. It serves every call of that plan."""
 
-    def attempt() -> Measurement:
+    def attempt() -> TrackCheck:
         names = _Names(call, position, as_traced)
-        _require_way_out(call.plan)
+        _refuse_xla_list_arguments(call.plan)
         if names.line.event.unless:
-            raise NotCompilable("an earlier return, break or continue may pass over its line")
+            raise NotCompilable("a break or a return may pass over its line")
         value = names.trace(track.expression, Translator.tensor)
-        if not (traced := track.summary(tf.as_dtype(value.dtypes[value.results[0]]))):
+        if not (traced := track.summary_function(tf.as_dtype(value.dtypes[value.results[0]]))):
             raise NotCompilable("it gives no real numbers")
         summary = Definition(traced.function_def)
-        return Measurement(position, [*names.tensors], [*names.variables], value, False, track, names.line, summary)
+        return TrackCheck(position, [*names.tensors], [*names.variables], value, track, names.line, summary)
 
     return _if_compilable(attempt, call.plan, track.expression, (position, track))
 
@@ -82,7 +82,7 @@ def _if_compilable(attempt: Callable[[], T], plan: Plan, text: str, key: Hashabl
     return plan.function.cached((plan, key), make)
 
 
-def _require_way_out(plan: Plan) -> None:
+def _refuse_xla_list_arguments(plan: Plan) -> None:
     if plan.under_xla and VARIANT in plan.definition.dtypes[: plan.definition.argument_count]:
         raise NotCompilable("it needs TensorFlow's kernels, and its function takes a list that only XLA can have")
 
@@ -100,7 +100,8 @@ class _Names:
         self.plan, self.position, self._call, self._as_traced = call.plan, position, call, as_traced
         line = call.plan.steps[position]
         assert isinstance(line, Line)
-        self.line, (self._event, self._scope) = line, line
+        self.line = line
+        self._event, self._scope = line
         self.tensors: dict[Slot, tf.TensorSpec] = {}
         self.variables: dict[Slot, tf.TensorSpec] = {}
         self.values: dict[Slot, tf.Tensor] = {}

@@ -20,12 +20,12 @@ _log = logging.getLogger(__name__)
 
 
 class Cuts:
-    """For one plan and one set of breakpoints. A *cut* is a position at which Python gets control."""
+    """The *cuts* of one plan under one set of breakpoints: the positions at which Python gets control."""
 
     def __init__(
         self, call: LiveCall, armed: Breakpoints, is_taken_apart: Callable[[Node], bool], as_traced: AsTraced
     ) -> None:
-        """It serves every call of the same plan as `call`."""
+        """`call` is any one of that plan. Conditions need it, to tell which argument a variable is."""
         self.armed, plan = armed, call.plan
         self._always: list[int] = []
         self._checks: list[LineCheck] = []

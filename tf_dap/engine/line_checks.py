@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import tensorflow as tf
 
@@ -12,7 +12,7 @@ from tf_dap.engine.plan import Line, Plan
 from tf_dap.engine.target import Activation, Target
 from tf_dap.graph.definition import Definition, Slot
 from tf_dap.graph.writer import BOOL, INT32, FunctionWriter, Typed
-from tf_dap.source_map.breakpoints import Track
+from tf_dap.source_map.breakpoints import GraphTrack
 from tf_dap.source_map.events import Event
 
 
@@ -24,12 +24,9 @@ class LineCheck(Check):
     tensors: list[Slot]
     variables: list[Slot]
     expression: Definition  # takes those tensors, and the values of those variables
-    is_inside_xla: bool  # or else TensorFlow's own kernels run it
+    uses_xla_kernels: bool = field(default=False, kw_only=True)
 
-    is_on_a_line = True
-
-    def fits_inside_xla(self) -> bool:
-        return self.is_inside_xla
+    runs_apart_under_xla = True
 
     def inputs(self, plan: Plan, start: int, until: int) -> CheckInputs:
         if not start <= self.position < until:
@@ -38,7 +35,7 @@ class LineCheck(Check):
         return CheckInputs([(slot, at) for slot in self.tensors], [(slot, at) for slot in self.variables])
 
     def _write_expression(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> Callable[[Slot], str]:
-        """Gives a function that spells each of its tensors.
+        """Add the nodes of the expression. Gives a function that spells each of its tensors.
 
         No op may see where its inputs come from, or the optimizer would turn `not (a < b)` into `a >= b`.
         """
@@ -48,11 +45,13 @@ class LineCheck(Check):
             slot = source.through_identities(slot)
             if slot < len(tensors):
                 tensor = tensors[slot][0]
-            elif source.is_constant(slot) and not self.is_inside_xla:  # only a stateful op keeps it from being folded
+            elif (
+                source.is_constant(slot) and not self.uses_xla_kernels
+            ):  # only a stateful op keeps it from being folded
                 return writer.op("GuaranteeConst", [prefix + source.spellings[slot]], T=source.dtypes[slot])
             else:
                 tensor = prefix + source.spellings[slot]
-            return tensor if self.is_inside_xla else writer.opaque(tensor, source.dtypes[slot])
+            return tensor if self.uses_xla_kernels else writer.opaque(tensor, source.dtypes[slot])
 
         for node in (node for node in source.nodes if node.op != "Identity"):
             writer.copy(node.proto, [*map(spell, node.inputs)], prefix)
@@ -66,7 +65,7 @@ class Condition(LineCheck):
     def write(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> str:
         source, spell = self.expression, self._write_expression(writer, tensors)
         halts = spell(source.results[0])
-        if not (self.is_inside_xla and _may_be_true_of_nan(source)):
+        if not (self.uses_xla_kernels and _may_be_true_of_nan(source)):
             return halts
         for node in (node for node in source.nodes if node.op in ("Max", "Min")):
             if tf.as_dtype(dtype := source.dtypes[node.inputs[0]]).is_floating:  # XLA's may pass over a NaN
@@ -77,16 +76,16 @@ class Condition(LineCheck):
 
 
 def _may_be_true_of_nan(test: Definition) -> bool:
-    """A NaN makes an order's comparison false, and only these ops can turn that round."""
+    """Whether a test has an op that can turn round the False which a NaN gives in `<` or `>`."""
     turning = ("LogicalNot", "Equal", "NotEqual", "IsNan", "IsFinite")
     return any(node.op in turning or (node.op == "Cast" and test.dtypes[node.inputs[0]] == BOOL) for node in test.nodes)
 
 
 @dataclass(frozen=True, eq=False)
-class Measurement(LineCheck):
-    """Never halts. Its reading is a track's summary of the expression."""
+class TrackCheck(LineCheck):
+    """Measures a track: its reading is the summary of the expression. It never halts."""
 
-    track: Track
+    track: GraphTrack
     line: Line
     summary: Definition
 

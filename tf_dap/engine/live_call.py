@@ -130,8 +130,8 @@ class LiveCall(Values):
     def commit(self, until: int, checks: tuple[Check, ...] = ()) -> Outcome:
         """Make one call towards `until`, unless a check halts it. Raises NotAvailable if a check cannot be made."""
         if not self.is_real:
-            trial, checks = self._apart_under_xla(self.end, checks)
-            return self._after(trial, lambda: self._end_on_the_side(checks))
+            trial, checks = self._split_checks_for_xla(self.end, checks)
+            return self._if_checks_pass(trial, lambda: self._end_on_the_side(checks))
         if self.sources.edits:
             self._store_edited_variables()
         if until == self.end and self.parent and (self._unused_results() or self.journal.outlives_call):
@@ -141,20 +141,20 @@ class LiveCall(Values):
             outcome, self.first_outcome = self.first_outcome, None
             return outcome
         trial, segment = self.next_segment(until, checks)
-        return self._after(
+        return self._if_checks_pass(
             trial, lambda: (self._commit_part if segment.until < self.end else self._commit_rest)(segment)
         )
 
-    def _after(self, trial: Job | None, work: Callable[[], Outcome]) -> Outcome:
+    def _if_checks_pass(self, trial: Job | None, work: Callable[[], Outcome]) -> Outcome:
         """Do some work, if the checks that come before it on the side pass."""
         tried = trial and self.run(trial)
         return with_readings(work(), tried) if tried is None or isinstance(tried, Done) else tried
 
-    def _apart_under_xla(self, until: int, checks: tuple[Check, ...]) -> tuple[Job | None, tuple[Check, ...]]:
+    def _split_checks_for_xla(self, until: int, checks: tuple[Check, ...]) -> tuple[Job | None, tuple[Check, ...]]:
         """The job of the checks that XLA must not compile together with the work, and the other checks."""
-        apart = tuple(check for check in checks if check.is_on_a_line and self.plan.under_xla)
+        apart = tuple(check for check in checks if check.runs_apart_under_xla and self.plan.under_xla)
         return (
-            (Job(until, checks=apart), tuple(check for check in checks if not check.is_on_a_line))
+            (Job(until, checks=apart), tuple(check for check in checks if not check.runs_apart_under_xla))
             if apart
             else (None, checks)
         )
@@ -180,7 +180,7 @@ class LiveCall(Values):
         until = until if plan.under_xla else commits.furthest_position(plan, sources, until, checks)
         checks = tuple(check for check in checks if check.inputs(plan, sources.committed, until))
         if checks and (not plan.effects if plan.under_xla else execution.can_switch()):
-            trial, others = self._apart_under_xla(until, checks)
+            trial, others = self._split_checks_for_xla(until, checks)
             try:
                 return trial, self._real_segment(until, others)
             except CannotGate as reason:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tf_dap.engine.checks import Check
 from tf_dap.engine.cuts import Cuts
-from tf_dap.engine.line_checks import Measurement
+from tf_dap.engine.line_checks import TrackCheck
 from tf_dap.engine.live_call import LiveCall
 from tf_dap.engine.segment import Done, Outcome, with_readings
 from tf_dap.engine.streams import Streams
@@ -22,7 +22,7 @@ class Shortcut:
         self._result_slots = call.plan.definition.results
         trial, self._segment = call.next_segment(call.end, checks)
         self._trial = trial and call.segment_for(trial)
-        self._stacks = {check: check.stack_in(call) for check in checks if isinstance(check, Measurement)}
+        self._stacks = {check: check.stack_in(call) for check in checks if isinstance(check, TrackCheck)}
         self.reaches_end = self._segment.until == call.end
 
     def serves(self, armed: Breakpoints) -> bool:
@@ -41,5 +41,5 @@ class Shortcut:
         """Tell the hit counts and the tracks of the call, and give its results."""
         self._cuts.count_passes(0, self._end)
         for check, stack in self._stacks.items():
-            check.track.add(stack, done.readings[check])
+            check.track.report(stack, done.readings[check])
         return [done.outputs[slot] for slot in self._result_slots]

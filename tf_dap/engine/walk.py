@@ -16,7 +16,7 @@ from tf_dap.engine import control, dataset_loops, errors
 from tf_dap.engine.checks import Check
 from tf_dap.engine.compiler import Job
 from tf_dap.engine.cuts import Cuts
-from tf_dap.engine.line_checks import LineCheck, Measurement
+from tf_dap.engine.line_checks import LineCheck, TrackCheck
 from tf_dap.engine.live_call import CallResult, LiveCall
 from tf_dap.engine.plan import CallEdge, Line, Plan
 from tf_dap.engine.protocols import Destination, Guard, Observer, Rewind, StandIn, StepInProgress, Watcher
@@ -122,9 +122,9 @@ class Walk:
     def _go_to_next_cut(self, call: LiveCall, needs_results: bool) -> bool:
         """Returns whether the call is over."""
         self._wake_for_new_breakpoints(call)
-        cut, on_lines = self._next_cut(call)
+        cut, line_checks = self._next_cut(call)
         must_end = cut == call.end and (call.gives_results or needs_results)
-        position = self._advance(call, cut, on_lines, commits_all=must_end)
+        position = self._advance(call, cut, line_checks, commits_all=must_end)
         try:
             if position is not None and position < call.end:
                 self._visit(call, position)
@@ -218,7 +218,7 @@ class Walk:
     # Getting there
 
     def _advance(
-        self, call: LiveCall, cut: int, on_lines: tuple[LineCheck, ...] = (), commits_all: bool = False
+        self, call: LiveCall, cut: int, line_checks: tuple[LineCheck, ...] = (), commits_all: bool = False
     ) -> int | None:
         """Go to a cut, and run the effects before it. With `commits_all`, do the writes before it too.
 
@@ -228,15 +228,20 @@ class Walk:
         while not call.result:
             goal = cut if commits_all else call.end_of_effects(cut)
             has_work = goal > call.sources.committed
-            if not (has_work or on_lines):
+            if not (has_work or line_checks):
                 break
-            outcome = self._attempt(call, goal if has_work else cut, on_lines, has_work)
-            if (position := _line_for_python(on_lines, outcome)) is not None:
+            outcome = self._attempt(call, goal if has_work else cut, line_checks, has_work)
+            if isinstance(outcome, Done):
+                _report_readings(call, outcome)
+            if (position := _line_for_python(line_checks, outcome)) is not None:
                 cut, commits_all = position, False
-                on_lines = tuple(each for each in on_lines if isinstance(each, Measurement) and each.position < cut)
+                line_checks = tuple(
+                    each for each in line_checks if isinstance(each, TrackCheck) and each.position < cut
+                )
             elif isinstance(outcome, Done) or self._get_past(call, outcome):
-                _hand_over_readings(call, outcome)
-                on_lines = tuple(each for each in on_lines if has_work and each.position >= call.sources.committed)
+                line_checks = tuple(
+                    each for each in line_checks if has_work and each.position >= call.sources.committed
+                )
             elif self._destination and call.gives_results:
                 return None
             else:
@@ -251,11 +256,11 @@ class Walk:
         return self._guard.checks(call.plan) if self._guard else ()
 
     def _attempt(
-        self, call: LiveCall, until: int, on_lines: tuple[LineCheck, ...], has_work: bool
+        self, call: LiveCall, until: int, line_checks: tuple[LineCheck, ...], has_work: bool
     ) -> Outcome | Unchecked:
         """Make one graph call: a commit with all checks, or else only those on lines."""
         guard = self._guard_of(call)
-        checks = (*on_lines, *self._checks(call)) if guard and has_work else on_lines
+        checks = (*line_checks, *self._checks(call)) if guard and has_work else line_checks
         try:
             return call.commit(until, checks) if has_work else call.run(Job(until, checks=checks))
         except NotAvailable as reason:
@@ -395,21 +400,24 @@ def _stops_in(function: Function, armed: Breakpoints, step: StepInProgress | Non
     return step.goes_by_op(depth) or any(step.ends_at(e) for each in function.family for e in each.source_map.events)
 
 
-def _hand_over_readings(call: LiveCall, outcome: Outcome | Unchecked) -> None:
-    for check, reading in outcome.readings.items() if isinstance(outcome, Done) else ():
-        assert isinstance(check, Measurement)
-        check.track.add(check.stack_in(call), reading)
+def _report_readings(call: LiveCall, done: Done) -> None:
+    for check, reading in done.readings.items():
+        assert isinstance(check, TrackCheck)
+        check.track.report(check.stack_in(call), reading)
 
 
-def _line_for_python(on_lines: tuple[LineCheck, ...], outcome: Outcome | Unchecked) -> int | None:
-    """The position of a line that Python must take over, given how a segment with these checks went."""
+def _line_for_python(line_checks: tuple[LineCheck, ...], outcome: Outcome | Unchecked) -> int | None:
+    """The position of a line that Python must take over, given how a segment with these checks went.
+
+    It is the first true condition, or the first line if the checks could not be made. If only a filter has halted,
+    it is the last track, so that each is measured before the fault is examined, and none again after it.
+    """
     if isinstance(outcome, Halted):
-        halting = [check.position for check in on_lines if check in outcome.checks]
-        # Before a fault is examined, the tracks are measured as if there were none.
-        measured = (check.position for check in on_lines if isinstance(check, Measurement))
+        halting = [check.position for check in line_checks if check in outcome.checks]
+        measured = (check.position for check in line_checks if isinstance(check, TrackCheck))
         return halting[0] if halting else max((at for at in measured if at < outcome.until), default=None)
     is_untested = isinstance(outcome, Unchecked) or (isinstance(outcome, Failed) and not outcome.has_begun)
-    return on_lines[0].position if on_lines and is_untested else None
+    return line_checks[0].position if line_checks and is_untested else None
 
 
 def _position_towards(destination: Destination, call: LiveCall) -> int | None:

@@ -84,7 +84,7 @@ class _AllFinite(Check):
 
 def _cannot_fail(plan: Plan, node: Node) -> bool:
     """Whether an op gives a result for any values. Tracing has already matched the shapes that it knew."""
-    if node.op in ("Const", "Identity", "ReadVariableOp"):
+    if node.op in ("Const", "Identity", "IdentityN", "ReadVariableOp"):
         return True
     if node.op not in ops.ARITHMETIC:
         return False
@@ -96,20 +96,27 @@ def _cannot_fail(plan: Plan, node: Node) -> bool:
 
 
 def _at_risk(plan: Plan, tensors: Sequence[tuple[Slot, int]]) -> list[tuple[Slot, int]]:
-    """Those that need an op which can fail, and which no earlier one of them needs.
+    """The tensors that need an op which can fail, and which no earlier one of them needs.
 
-    An optimizer's update mostly does not. Waiting for it would mean working on copies of its moments.
+    An optimizer's update mostly is none. Waiting for it would mean working on copies of its moments.
     """
-    seen, found = set[Node](), list[tuple[Slot, int]]()
-    for slot, position in tensors:
-        todo, can_fail = [slot], False
+    seen, found = set[Slot](), list[tuple[Slot, int]]()
+    for wanted, position in tensors:
+        todo, can_fail = [wanted], False
         while todo:
-            if (node := plan.definition.producers[todo.pop()]) and node not in seen:
-                seen.add(node)
-                todo += node.inputs
+            if (slot := todo.pop()) not in seen and (node := plan.definition.producers[slot]):
+                seen.add(slot)
+                todo += _surely_awaited(node, slot)
                 can_fail = can_fail or not _cannot_fail(plan, node)
-        found += [(slot, position)] * can_fail
+        found += [(wanted, position)] * can_fail
     return found
+
+
+def _surely_awaited(node: Node, output: Slot) -> Sequence[Slot]:
+    """The inputs that an output still waits for once the optimizer has taken branches apart and folded shapes."""
+    if node.op == "IdentityN":
+        return [node.inputs[output - node.outputs.start]]
+    return () if node.bodies or node.op in ops.SHAPE_QUERIES else node.inputs
 
 
 class _NothingFails(Check):

@@ -30,11 +30,10 @@ class _Found(NamedTuple):
 
 
 class Places:
-    """Of the nodes that run in one function's calls."""
+    """Finds the places of the nodes that run in one function's calls."""
 
     def __init__(self, root: Function, seen: Collection[str]) -> None:
         """`seen` are all the names in the profile."""
-        self._root = root
         self._chain = functools.cache(lambda name: self._resolve(root, name))
         self._seen = {chain[-1].node for name in seen if (chain := self._chain(name))}
 
@@ -43,11 +42,8 @@ class Places:
         if not (chain := self._chain(name)):
             return []
         (function, node), is_fused = chain[-1], "Fused" in op and "Fused" not in chain[-1].node.op
-        members = (
-            [node, *self._absorbed(function, node)]
-            if is_fused or _REWRITTEN.fullmatch(name) or op == "LogSoftmax" != node.op
-            else [node]
-        )
+        is_rewritten = _REWRITTEN.fullmatch(name) or (op == "LogSoftmax" and node.op != op)
+        members = [node, *self._absorbed(function, node)] if is_fused or is_rewritten else [node]
         return [_place([*chain[:-1], _Found(function, each)]) for each in members]
 
     def _resolve(self, function: Function, name: str) -> list[_Found]:
@@ -56,9 +52,10 @@ class Places:
         if found := next((nodes[each] for each in _original_names(name) if each in nodes), None):
             return [_Found(function, found)]
         for into in reversed(list(_INTO_BODY.finditer(name))):
-            via = nodes.get(name[: into.start()])
-            for body in via.bodies if via else ():
-                if via and (inner := self._resolve(function.library[body], name[into.end() :])):
+            if not (via := nodes.get(name[: into.start()])):
+                continue
+            for body in via.bodies:
+                if inner := self._resolve(function.library[body], name[into.end() :]):
                     return [_Found(function, via), *inner]
         # XLA names the nodes of a body as that function does.
         inside = ((via, function.library[body]) for via in function.definition.nodes for body in via.bodies)

@@ -21,14 +21,15 @@ WARM_UP, STEPS, ENOUGH_SECONDS, MAX_PROFILES = 5, 20, 5.0, 5
 
 
 @dataclass
-class _Measurement:
+class _Window:
     """From one call of a function to a later one. What other functions do in between belongs to its step."""
 
     function: str
-    session: profiler.Session
-    steps: int = 0
+    session: profiler.RunningProfiler
+    steps: int = 1
     started: float = field(default_factory=time.perf_counter)
     ended: float = 0.0  # its latest call
+    since: collections.Counter[str] = field(default_factory=collections.Counter)  # the calls of others after its latest
 
 
 class Profiler:
@@ -38,7 +39,7 @@ class Profiler:
         self._debugger, self._library, self._on_table = debugger, library, on_table
         self._calls: collections.Counter[str] = collections.Counter()
         self._measured: set[str] = set()
-        self._running: _Measurement | None = None
+        self._running: _Window | None = None
         self._count = 0
         self._lock = threading.RLock()
 
@@ -48,30 +49,41 @@ class Profiler:
                 self._before(name)
             if not (running := self._running):
                 return call(name, inputs, output_count)
-            with profiler.marked(name):
-                results = call(name, inputs, output_count)
-            running.ended = time.perf_counter()
-            return results
+            try:
+                with profiler.marked(name):
+                    return call(name, inputs, output_count)
+            finally:
+                if name == running.function or name in self._measured:
+                    running.ended = time.perf_counter()
 
         return measured
 
     def _before(self, name: str) -> None:
         with self._lock, contained(self._debugger, "profiling"):
             self._calls[name] += 1
-            if (running := self._running) and running.function == name:
-                is_enough = running.steps >= 2 and time.perf_counter() - running.started > ENOUGH_SECONDS
-                if running.steps >= STEPS or is_enough:
-                    self.finish()
-            elif not running and self._calls[name] > WARM_UP and name not in self._measured:
-                self._start(name)
             if running := self._running:
-                running.steps += running.function == name
-                self._measured.add(name)
+                self._count_call(running, name)
+            if not self._running and self._calls[name] > WARM_UP and name not in self._measured:
+                self._start(name)
+
+    def _count_call(self, running: _Window, name: str) -> None:
+        """End the measurement if it has enough steps, or if its function seems to be over, as one for set-up is."""
+        if name != running.function:
+            running.since[name] += 1
+            if running.since[name] > STEPS:
+                self.finish()
+            return
+        self._measured.update(running.since)
+        running.since.clear()
+        if running.steps >= STEPS or (running.steps >= 2 and time.perf_counter() - running.started > ENOUGH_SECONDS):
+            self.finish()
+        else:
+            running.steps += 1
 
     def _start(self, name: str) -> None:
         self._measured.add(name)
         try:
-            self._running = _Measurement(name, profiler.Session(self.finish)) if self._count < MAX_PROFILES else None
+            self._running = _Window(name, profiler.RunningProfiler(self.finish)) if self._count < MAX_PROFILES else None
         except tf.errors.OpError as error:
             self._debugger.alert(f"{self._library[name].source_map.name} is not profiled: {error.message}")
 
@@ -83,8 +95,11 @@ class Profiler:
                 return
             self._count += 1
             name = self._library[running.function].source_map.name
-            table = Table(name, running.session.stop(), self._library, running.steps)
-            step = (running.ended - running.started) / running.steps
+            profile = running.session.stop()
+            if any(count > STEPS or other not in self._measured for other, count in running.since.items()):
+                profile = profile.until_last_call_of(running.function)  # what came after it is no part of its step
+            table = Table(name, profile, self._library, running.steps)
+            step = max(running.ended - running.started, 0.0) / running.steps
             heading = f"Time per step of {name}, over {running.steps} steps of {step * 1e3:,.2f} ms."
             heading += " Ops that run side by side count in full."
             if any(self._debugger.breakpoints().lines.values()):

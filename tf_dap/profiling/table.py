@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from tf_dap.graph.functions import Library
 from tf_dap.profiling.places import Place, Places
 from tf_dap.source_map.events import Event, UserFunction
-from tf_dap.tf_internals.profiler import Recorded, Timed
+from tf_dap.tf_internals.profiler import KernelRun, Profile
 
 WAITING = "waiting for input"
 _MAX_ROWS, _MAIN_OPS, _NAMED_PLACES = 30, 3, 3
@@ -44,17 +44,17 @@ class Row:
 class Table:
     """The rows of one profile, slowest first."""
 
-    def __init__(self, step_name: str, recorded: Recorded, library: Library, steps: int) -> None:
+    def __init__(self, step_name: str, profile: Profile, library: Library, steps: int) -> None:
         self.step_name = step_name
         self._rows: dict[Hashable, Row] = {}
         self.functions: dict[UserFunction, Row] = {}
         """The kernels that lie wholly within each function and what it calls."""
-        for name, kernels in _by_function(recorded).items():
+        for name, kernels in _by_function(profile).items():
             places = Places(library[name], {name for names, _ in kernels for name in names})
             for (names, op), seconds in kernels.items():
                 self._add([place for name in names for place in places.of(name, op)], names, op, seconds / steps)
-        if recorded.waiting:
-            self._rows[WAITING] = Row(WAITING, recorded.waiting / steps)
+        if profile.waits:
+            self._rows[WAITING] = Row(WAITING, sum(seconds for _, seconds in profile.waits) / steps)
         self.rows = sorted(self._rows.values(), key=lambda row: -row.total)
         self.total = sum(row.total for row in self.rows)
 
@@ -90,20 +90,21 @@ class Table:
         return "\n".join(lines)
 
 
-def _by_function(recorded: Recorded) -> dict[str, dict[tuple[tuple[str, ...], str], float]]:
+def _by_function(profile: Profile) -> dict[str, dict[tuple[tuple[str, ...], str], float]]:
     """Each kernel's seconds, under the function whose call was running."""
     found: dict[str, dict[tuple[tuple[str, ...], str], float]] = {}
-    for timed in recorded.ops:
-        if function := _function_of(timed, recorded):
-            kernels, key = found.setdefault(function, {}), (timed.names, timed.op)
-            kernels[key] = kernels.get(key, 0.0) + timed.seconds
+    for run in profile.ops:
+        if function := _function_of(run, profile):
+            kernels, key = found.setdefault(function, {}), (run.names, run.op)
+            kernels[key] = kernels.get(key, 0.0) + run.seconds
     return found
 
 
-def _function_of(timed: Timed, recorded: Recorded) -> str | None:
-    """A py_function can call a graph within a call, so the latest call to start may have ended."""
-    at = bisect.bisect_right(recorded.calls, (timed.start, math.inf, ""))
-    return next((name for _, end, name in recorded.calls[:at][::-1] if timed.start <= end), None)
+def _function_of(run: KernelRun, profile: Profile) -> str | None:
+    """The function in whose call a kernel ran. A py_function can call a graph within a call."""
+    at = bisect.bisect_right(profile.calls, (run.start, math.inf, ""))
+    earlier = map(profile.calls.__getitem__, reversed(range(at)))
+    return next((name for _, end, name in earlier if run.start <= end), None)
 
 
 def _label(place: Place) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import sys
 import threading
 import zlib
@@ -44,7 +45,7 @@ class ObjectLogWriter:
         self._readers: dict[type, _Reader | None] = {}
         self._new: list[History] = []
         self._in_turn: collections.deque[History] = collections.deque()
-        self._hurried: set[History] = set()
+        self._out_of_turn: set[History] = set()
         self._linked: list[History] = []
         self._tick = 0
         self._op_counts: dict[int, int] = {}
@@ -67,10 +68,17 @@ class ObjectLogWriter:
         self._new.append(history)
         return history
 
-    def hurry(self, value: object) -> None:
-        """Sample an object with the next line, out of its turn."""
+    def sample_now(self, value: object) -> None:
+        """Sample an object for the line that is being recorded, out of its turn."""
         if history := self._log.of(value):
-            self._hurried.add(history)
+            self._out_of_turn.add(history)
+
+    def sample_if_changed(self, names: Iterable[str]) -> None:
+        """Like `sample_now`, for each object in which one of these attributes is no longer as it was sampled."""
+        for name, history in itertools.product(names, self._in_turn):
+            now = snapshots.instance_dict(history.handle and history.handle.get()).get(name, ABSENT)
+            if now is not ABSENT and snapshots.differs(history.states[-1].attributes.get(name, ABSENT), now):
+                self._out_of_turn.add(history)
 
     def follow_function(self, source: FunctionSource, module: dict[str, Any], cells: Mapping[str, CellType]) -> None:
         if (code := source.function.code) not in self._log.functions:
@@ -93,8 +101,8 @@ class ObjectLogWriter:
 
     def _sample_some(self, count: int) -> None:
         due = [self._in_turn.popleft() for _ in range(min(count, len(self._in_turn)))]
-        while self._hurried:
-            self._sample(self._hurried.pop())
+        while self._out_of_turn:
+            self._sample(self._out_of_turn.pop())
         while due or self._new:
             if self._sample(history := (due or self._new).pop(0 if due else -1)):
                 self._in_turn.append(history)

@@ -261,6 +261,7 @@ class Recorder:
     def _reach(
         self, kind: Kind, traced: TracedCall, statement: Statement, graph: tf.Graph | None, unless: tuple[Ref, ...] = ()
     ) -> list[tuple[Statement, bool]]:
+        self._notice_stores(traced)
         traced.is_first = not traced.started
         traced.statement, traced.started, traced.last_callee = statement, True, None
         function = traced.call.function
@@ -276,7 +277,13 @@ class Recorder:
             self._write(kind, traced, graph, unless)
         return [(statement, python_only)] if kind is Kind.LINE else []
 
+    def _notice_stores(self, traced: TracedCall) -> None:
+        """Sample the objects that the last statement changed out of sight. The next one may change them back."""
+        if traced.started and (names := traced.source.file.stored_indirectly.get(traced.statement.line)):
+            self._objects.sample_if_changed(names)
+
     def _return(self, traced: TracedCall) -> None:
+        self._notice_stores(traced)
         graph = traced.levels[0].graph
         if graph is not None and source_map_of(graph) in traced.latest:
             event = self._write(Kind.RETURN, traced, graph)

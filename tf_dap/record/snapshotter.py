@@ -10,7 +10,7 @@ import operator
 import weakref
 from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -19,6 +19,7 @@ import tensorflow as tf
 from tf_dap.record import containers
 from tf_dap.record.class_facts import STATE_IN_C, ClassFacts, class_data, is_tensorflows
 from tf_dap.record.frameworks import is_framework_module
+from tf_dap.record.layer_limit import MAX_LAYERS, Histories, LayerLimit
 from tf_dap.record.source_maps import source_map_of, tape_of
 from tf_dap.record.unchanged import UnchangedItems
 from tf_dap.source_map import snapshots
@@ -40,7 +41,6 @@ from tf_dap.tf_internals import graphs, layer_calls, nesting, replicas, sessions
 MAX_ITEMS = 50_000
 MAX_COPIED_ELEMENTS = 1_024  # of an eager tensor. One that the graph uses is kept alive by it.
 MAX_NESTED_VALUES = 2_000  # containers and objects under one name
-MAX_LAYERS = 32  # and modules, under one name. Any more are left to their histories.
 MAX_DEPTH = 8
 MAX_REST_VALUES, MAX_REST_ITEMS = 20, 200  # the limits within what is recorded only to rebuild an object
 
@@ -52,16 +52,6 @@ _IMMUTABLE = (
 )
 _TENSORS = (graphs.SymbolicTensor, *graphs.MADE_OF_TENSORS)
 _ACCUMULATOR = Unknown("a ForwardAccumulator recorded the trace, and knows nothing of this run's tensors")
-
-
-class Histories(Protocol):
-    """Follows objects through a trace by sampling them."""
-
-    def follow(self, value: object) -> object:
-        """Is shown each object that has attributes. Gives something true if that has a history."""
-
-    def hurry(self, value: object) -> None:
-        """Sample an object on this line, out of its turn."""
 
 
 class _Seen(NamedTuple):
@@ -97,8 +87,8 @@ class Snapshotter:
         self._open: set[int] = set()
         self._mentioned: frozenset[str] = frozenset()
         self._is_unread = False  # whether the value being taken is one that the function does not name
-        self._budget = self._layers_left = 0
-        self._left_to_history: dict[int, Instance] = {}
+        self._budget = 0
+        self._layers = LayerLimit(histories)
         self._max_items = self.max_items
         self._is_tensor: Callable[[type], bool] = functools.cache(lambda kind: issubclass(kind, _TENSORS))
         # Not for the user's classes, which can change during a trace.
@@ -114,7 +104,7 @@ class Snapshotter:
         self._mentioned = mentioned
         taken = {}
         for name, value in values.items():
-            self._budget, self._layers_left = MAX_NESTED_VALUES, MAX_LAYERS
+            self._budget, self._layers.remaining = MAX_NESTED_VALUES, MAX_LAYERS
             taken[name] = self._take(value, 0)
         return taken
 
@@ -124,7 +114,7 @@ class Snapshotter:
         self._arguments.clear()
         self._buffers.clear()
         self._empty.clear()
-        self._left_to_history.clear()
+        self._layers.finish()
         self._with_attributes.clear()
 
     def _take(self, value: object, depth: int) -> Snapshot:
@@ -243,14 +233,15 @@ class Snapshotter:
         seen = self._containers.get(id(container))
         seen = seen if seen and seen.snapshot.kind is kind else None
         unchanged = seen.unchanged.count_in(items, self._mentioned) if seen and seen.unchanged else 0
-        is_dict, layers_left = issubclass(kind, dict), self._layers_left
+        is_dict, layers_left = issubclass(kind, dict), self._layers.remaining
         if is_long := len(items) > MAX_LAYERS * (1 + is_dict):  # with no layer taken in full, it can count as unchanged
-            self._layers_left = 0
+            self._layers.remaining = 0
         fresh = [
             item if is_dict and index % 2 == 0 and is_inert(item) else self._take(item, depth + 1)
             for index, item in enumerate(items[unchanged:], unchanged)
         ]
-        self._layers_left = layers_left if is_long else self._layers_left
+        if is_long:
+            self._layers.remaining = layers_left
         tensors = any(map(has_tensors, fresh))
         if seen and unchanged:
             if not fresh:
@@ -277,7 +268,7 @@ class Snapshotter:
         for item, taken in zip(items, fresh, strict=True):
             has_mask = type(taken) is Ref and taken.mask is not None  # which Keras may yet take off
             is_identity = (type(taken) is Constant and taken is not item) or (type(taken) is Ref and taken.traced_with)
-            if is_identity or (type(taken) is Instance and taken is self._left_to_history.get(id(item))):
+            if is_identity or self._layers.is_identity(item, taken):
                 known.add_mortal(item)
             elif taken is item or (is_inert(item) and not has_mask):
                 known.add_inert(item)
@@ -319,12 +310,11 @@ class Snapshotter:
 
     def _object(self, facts: ClassFacts, value: object, depth: int) -> Instance:
         """Snapshot the attributes that are mentioned or hold tensors, and then the rest if it can be rebuilt."""
-        has_history = self._follow(value)
-        self._layers_left -= facts.is_layer_or_module
-        if has_history and facts.is_layer_or_module and self._layers_left < 0:
-            return self._identity(value)
-        if self._histories and not depth and id(value) in self._left_to_history:  # this line may be about to change it
-            self._histories.hurry(value)
+        is_limited = self._follow(value) and facts.is_layer_or_module
+        if is_limited and (identity := self._layers.identity_if_over(value, lambda: self._instance(value, {}))):
+            return identity
+        if not depth:
+            self._layers.on_named(value)
         if not self._enter(value, depth):
             return self._instance(value, {})
         attributes = self._mentioned_attributes(value, type(value), facts.is_users, depth)
@@ -348,14 +338,8 @@ class Snapshotter:
         return self._instance(value, attributes, rest if facts.can_rebuild else None)
 
     def _follow(self, value: object) -> object:
+        """Gives something true if an object's history can stand in for its snapshot."""
         return self._histories and self._histories.follow(value)
-
-    def _identity(self, layer: object) -> Instance:
-        """Of a layer that is left to its history."""
-        last = self._left_to_history.get(id(layer))
-        if not (last and last.handle.get() is layer):
-            last = self._left_to_history[id(layer)] = self._instance(layer, {})
-        return last
 
     def _mentioned_attributes(self, value: object, kind: type, is_users: bool, depth: int) -> dict[str, Snapshot]:
         if not (mentioned := self._mentioned):
@@ -391,8 +375,8 @@ class Snapshotter:
             self.met_finalizer |= any(
                 type(ref) is not weakref.ref or ref.__callback__ for ref in weakref.getweakrefs(value)
             )
-        if last and self._histories and self._left_to_history:  # a later line may have only its history to go by
-            self._histories.hurry(value)
+        if last:
+            self._layers.on_changed(value)
         handle, tensors = last.handle if last else Handle(value), any(map(has_tensors, attributes.values()))
         kind, replica = type(value), replicas.component_of(value)
         made = Instance(kind, handle, attributes, tensors, too_large, replica, rest)

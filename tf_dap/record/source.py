@@ -31,6 +31,8 @@ class SourceFile:
         self.lambdas = [node for node in ast.walk(self.tree) if isinstance(node, ast.Lambda)]
         self._statements: dict[int, Statement] = {}
         self._clauses: dict[int, list[Clause]] = {}
+        self.stored_indirectly: dict[int, set[str]] = {}
+        """By a statement's first line, the attributes that it sets on an object which none of its names holds."""
         for node in ast.walk(self.tree):
             if isinstance(node, Clause):
                 self._add(node)
@@ -44,6 +46,8 @@ class SourceFile:
         span = range(min(lines), max(lines) + 1)
         in_lambdas = {n for part in parts if isinstance(part, ast.Lambda) for n in _lines_of(part.body)}
         statement = Statement(span[0], frozenset(span).difference(in_lambdas) | {span[0]})
+        if names := {name for part in parts if (name := _stored_indirectly(part))}:
+            self.stored_indirectly.setdefault(span[0], set()).update(names)
         for line in span:
             self._statements.setdefault(line, statement)
             self._clauses.setdefault(line, []).append(clause)
@@ -90,6 +94,18 @@ _parse = functools.lru_cache(maxsize=64)(SourceFile)
 def _lines_of(node: ast.AST) -> range:
     first = getattr(node, "lineno", None)
     return range(first, getattr(node, "end_lineno", first) + 1) if first else range(0)
+
+
+def _stored_indirectly(node: ast.AST) -> str | None:
+    """Such as `rate` in `blocks[3].rate = 0`, `blocks[3].rate[0] = 0` and `setattr(blocks[3], "rate", 0)`."""
+    match node:
+        case (
+            ast.Attribute(value=owner, attr=name, ctx=ast.Store())
+            | ast.Subscript(value=ast.Attribute(value=owner, attr=name), ctx=ast.Store())
+            | ast.Call(func=ast.Name(id="setattr"), args=[owner, ast.Constant(value=str(name)), _])
+        ) if not isinstance(owner, ast.Name):
+            return name
+    return None
 
 
 def _binding(node: ast.AST) -> str | None:

@@ -58,7 +58,7 @@ class TracedLines(Protocol):
         """What is made only once from them."""
 
 
-class Track(Hashable, Protocol):
+class GraphTrack(Hashable, Protocol):
     """An expression to measure in each pass of a line. In the passes that reach Python, the debugger does that itself.
 
     Dtypes, tensors and functions are TensorFlow's, which this package does not import.
@@ -70,10 +70,10 @@ class Track(Hashable, Protocol):
     def begins_at(self, event: Event, lines: TracedLines) -> bool:
         """Whether an event on its line is the start of a pass."""
 
-    def summary(self, dtype: Any) -> Any:
+    def summary_function(self, dtype: Any) -> Any:
         """A concrete function that reduces a tensor to a few numbers, or None if there is none for that dtype."""
 
-    def add(self, stack: Sequence[Event], reading: Sequence[Any]) -> None:
+    def report(self, stack: Sequence[Event], reading: Sequence[Any]) -> None:
         """Take the results of that function in one pass, with the lines that led there, innermost first."""
 
 
@@ -89,7 +89,7 @@ class Breakpoints:
     """By path and line. A pass in which one is false does nothing, but for what `counters` holds for that line."""
     counters: Mapping[tuple[str, int], HitCounter] = field(default_factory=dict)
     """By path and line. Such a breakpoint stops if its count is due, or if it has a condition and that is true."""
-    tracks: Mapping[tuple[str, int], Sequence[Track]] = field(default_factory=dict)
+    tracks: Mapping[tuple[str, int], Sequence[GraphTrack]] = field(default_factory=dict)
     """By path and line."""
     only_tracked: frozenset[tuple[str, int]] = frozenset()
     """The places among `lines` that have no breakpoint of the user's."""

@@ -25,7 +25,7 @@ _HOLDS_OTHERS = re.compile(
 _MOVES_NOTHING = ("parameter", "constant", "broadcast", "reshape", "bitcast", "tuple", "get-tuple-element")
 
 
-class Timed(NamedTuple):
+class KernelRun(NamedTuple):
     """One run of a kernel."""
 
     names: tuple[str, ...]  # of its node, with the calls and loops around it. XLA's kernels stand for several.
@@ -34,21 +34,27 @@ class Timed(NamedTuple):
     seconds: float
 
 
-class Recorded(NamedTuple):
+class Profile(NamedTuple):
     """What one session of the profiler saw."""
 
     calls: list[tuple[float, float, str]]  # the start, the end and the function of each marked call
-    ops: list[Timed]
-    waiting: float  # seconds, for tf.data's elements
+    ops: list[KernelRun]
+    waits: list[tuple[float, float]]  # the start and the seconds of each wait for an element of tf.data
+
+    def until_last_call_of(self, function: str) -> Profile:
+        end = max((end for _, end, name in self.calls if name == function), default=0.0)
+        return Profile(
+            self.calls, [run for run in self.ops if run.start <= end], [w for w in self.waits if w[0] <= end]
+        )
 
 
 def marked(function: str) -> contextlib.AbstractContextManager[object]:
-    """Around a call, so that its ops can be told from another function's."""
+    """Mark a call in the profile, so that its ops can be told from another function's."""
     mark: contextlib.AbstractContextManager[object] = tf.profiler.experimental.Trace(_MARK + function)
     return mark
 
 
-class Session:
+class RunningProfiler:
     """A running profiler. Making one raises an OpError if the program has its own."""
 
     def __init__(self, give_way: Callable[[], None]) -> None:
@@ -66,17 +72,17 @@ class Session:
             patches.Temporary(_pywrap_profiler, "ProfilerSession", lambda: make_the_programs).applied()
         )
 
-    def stop(self) -> Recorded:
+    def stop(self) -> Profile:
         self._patch.close()
         with self._folder as folder:
             self._session.export_to_tb()
             return read(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
 
 
-def read(serialized: bytes) -> Recorded:
-    """From an XSpace. Ops on tf.data's threads are left out, since a step only waits for those."""
+def read(serialized: bytes) -> Profile:
+    """Read an XSpace. Ops on tf.data's threads are left out, since a step only waits for those."""
     space = xplane_pb2.XSpace.FromString(serialized)
-    calls, ops, waiting, kernels = list[tuple[float, float, str]](), list[Timed](), 0.0, dict(_xla_kernels(space))
+    (calls, ops, waits), kernels = Profile([], [], []), dict(_xla_kernels(space))
     for plane in (each for each in space.planes if each.name.startswith("/host:CPU")):
         for line, event in ((each, event) for each in plane.lines for event in each.events):
             name, seconds = plane.event_metadata[event.metadata_id].name, event.duration_ps / 1e12
@@ -84,14 +90,15 @@ def read(serialized: bytes) -> Recorded:
             if name.startswith(_MARK):
                 calls.append((start, start + seconds, name.removeprefix(_MARK)))
             elif _WAIT.fullmatch(name):
-                waiting += seconds
+                waits.append((start, seconds))
             elif line.name.startswith("tf_data"):
                 continue
-            elif kernel := kernels.get((str(stats.get("hlo_module")), name)):
-                ops.append(Timed(*kernel, start, seconds))
+            elif made_of := kernels.get((str(stats.get("hlo_module")), name)):
+                op = "+".join(dict.fromkeys(made_of.values()))
+                ops.append(KernelRun(tuple(filter(None, made_of)), op, start, seconds))
             elif (found := _OP.fullmatch(name)) and not _HOLDS_OTHERS.fullmatch(found[2]):
-                ops.append(Timed((found[1],), found[2], start, seconds))
-    return Recorded(sorted(calls), ops, waiting)
+                ops.append(KernelRun((found[1],), found[2], start, seconds))
+    return Profile(sorted(calls), ops, waits)
 
 
 def _stats(plane: Any, owner: Any) -> dict[str, Any]:
@@ -104,26 +111,20 @@ def _stats(plane: Any, owner: Any) -> dict[str, Any]:
     return found
 
 
-def _xla_kernels(space: Any) -> Iterator[tuple[tuple[str, str], tuple[tuple[str, ...], str]]]:
-    """For each instruction of each compiled module, the nodes that it was made of, and their ops."""
+def _xla_kernels(space: Any) -> Iterator[tuple[tuple[str, str], dict[str, str]]]:
+    """The module and name of each compiled instruction, with the op of each node that it was made of."""
     for plane in space.planes:
         for proto in filter(None, (_stats(plane, each).get("Hlo Proto") for each in plane.event_metadata.values())):
             module = hlo_pb2.HloProto.FromString(proto).hlo_module
             computations = {each.id: each for each in module.computations}
             for instruction in (each for computation in module.computations for each in computation.instructions):
                 if instruction.opcode not in ("while", "call", "conditional"):
-                    fused = (
-                        computations[at] for at in instruction.called_computation_ids if instruction.opcode == "fusion"
-                    )
-                    parts = [
-                        each for inner in fused for each in inner.instructions if each.opcode not in _MOVES_NOTHING
-                    ]
-                    made_of = {
-                        each.metadata.op_name: each.metadata.op_type
-                        for each in parts or [instruction]
-                        if each.metadata.op_name
-                    }
-                    yield (
-                        (module.name, instruction.name),
-                        (tuple(made_of), "+".join(dict.fromkeys(made_of.values())) or instruction.opcode),
-                    )
+                    yield (module.name, instruction.name), _source_ops(instruction, computations)
+
+
+def _source_ops(instruction: Any, computations: dict[int, Any]) -> dict[str, str]:
+    """By node. One that stands for no node has its opcode, under an empty name."""
+    fused = (computations[at] for at in instruction.called_computation_ids if instruction.opcode == "fusion")
+    parts = [each for inner in fused for each in inner.instructions if each.opcode not in _MOVES_NOTHING]
+    named = (each.metadata for each in parts or [instruction] if each.metadata.op_name)
+    return {each.op_name: each.op_type for each in named} or {"": instruction.opcode}

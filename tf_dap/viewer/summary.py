@@ -72,11 +72,11 @@ def _of_chunk(chunk: tf.Tensor) -> _Sums:
     def of_finite(finite: tf.Tensor, nans: tf.Tensor, total: tf.Tensor) -> _Sums:
         return _Sums(nans, tf.cast(tf.size(finite), tf.float64), tf.reduce_min(finite), total, tf.reduce_max(finite))
 
-    def without_faults() -> _Sums:
+    def skipping_non_finite() -> _Sums:
         finite = tf.gather_nd(wide, tf.where(tf.math.is_finite(wide)))
         return of_finite(finite, tf.reduce_sum(tf.cast(tf.math.is_nan(wide), tf.float64)), tf.reduce_sum(finite))
 
     found: _Sums = tf.cond(
-        tf.math.is_finite(total), lambda: of_finite(wide, tf.zeros_like(total), total), without_faults
+        tf.math.is_finite(total), lambda: of_finite(wide, tf.zeros_like(total), total), skipping_non_finite
     )
     return found

@@ -60,7 +60,7 @@ class Track:
         return self.next_step(owner, lambda: describe(eval(self._code, frame.f_globals, frame.f_locals)))
 
     def next_step(self, owner: Owner, describe: Callable[[], Json]) -> Json | None:
-        """Like `measure`, given the way to the facts."""
+        """Count a step of an owner's, and give the body of its event. `describe` gives the facts, or raises."""
         series = self._series_of(owner if self._id else Owner())
         head = {"expression": self.expression, "step": next(series.steps)}
         head |= {name: text for name, text in (("id", self._id), ("layer", series.label)) if text}

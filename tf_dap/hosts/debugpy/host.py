@@ -37,7 +37,7 @@ from tf_dap.hosts.host import Services
 from tf_dap.hosts.pydevd.host import PydevdHost
 from tf_dap.hosts.pydevd.objects import Breakpoint, thread_info
 from tf_dap.hosts.pydevd.trace_slot import TraceSlot
-from tf_dap.source_map.breakpoints import FaultFilters, Track
+from tf_dap.source_map.breakpoints import FaultFilters, GraphTrack
 from tf_dap.viewer import protocol
 
 _MONITORING: bool = pydevd_constants.PYDEVD_USE_SYS_MONITORING
@@ -222,13 +222,13 @@ class DebugpyHost(PydevdHost):
         by_name: dict[str, Breakpoint] = self._db.function_breakpoint_name_to_breakpoint
         return by_name
 
-    def _parts_of(self, point: Breakpoint) -> tuple[Breakpoint | None, Sequence[Track]]:
-        return (point.users, point.watch.tracks) if isinstance(point, WatchedLine) else (point, ())
+    def _parts_of(self, point: Breakpoint) -> tuple[Breakpoint | None, Sequence[GraphTrack]]:
+        return (point.users, point.hook.tracks) if isinstance(point, WatchedLine) else (point, ())
 
     def _holds(self, point: Breakpoint, frame: Frame) -> bool:
         if not isinstance(point, WatchedLine):
             return super()._holds(point, frame)
-        point.watch.visit(frame)
+        point.hook.visit(frame)
         return point.users is not None and super()._holds(point.users, frame)
 
     def is_evaluating(self) -> bool:

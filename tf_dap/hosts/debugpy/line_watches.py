@@ -14,16 +14,16 @@ from _pydevd_bundle.pydevd_breakpoints import LineBreakpoint
 from tf_dap import patches
 from tf_dap.hosts.frames import Frame
 from tf_dap.hosts.pydevd.objects import Breakpoint, PyDB
-from tf_dap.source_map.breakpoints import Track
+from tf_dap.source_map.breakpoints import GraphTrack
 
 _NO_ID = -1
 
 
-class Watch(NamedTuple):
+class LineHook(NamedTuple):
     """What to do on a line. A graph can measure the `tracks` in the place of a call of `visit`."""
 
     visit: Callable[[Frame], None]
-    tracks: Sequence[Track]
+    tracks: Sequence[GraphTrack]
 
 
 class WatchedLine:
@@ -31,8 +31,8 @@ class WatchedLine:
 
     has_condition = True  # so that the host is asked in every pass
 
-    def __init__(self, watch: Watch, line: int, users: Breakpoint | None) -> None:
-        self.watch = watch
+    def __init__(self, hook: LineHook, line: int, users: Breakpoint | None) -> None:
+        self.hook = hook
         self.users = users
         self._point = users or LineBreakpoint(_NO_ID, line, "False", "None", None)
 
@@ -45,11 +45,11 @@ class LineWatches:
 
     def __init__(self, db: PyDB) -> None:
         self._db = db
-        self._watches: Mapping[tuple[str, int], Watch] = {}
+        self._watches: Mapping[tuple[str, int], LineHook] = {}
         patches.wrap(db, "consolidate_breakpoints", self._restore_after)
         patches.wrap(PyDevdAPI, "remove_all_breakpoints", self._restore_after)
 
-    def replace(self, watches: Mapping[tuple[str, int], Watch]) -> None:
+    def replace(self, watches: Mapping[tuple[str, int], LineHook]) -> None:
         """Watch these lines and no others. Each key is a canonical path and a line."""
         paths = {path for path, _ in (*self._watches, *watches)}
         self._watches = watches
@@ -65,8 +65,8 @@ class LineWatches:
             armed = self._db.breakpoints.get(path, {}).items()
             users = {line: point.users if isinstance(point, WatchedLine) else point for line, point in armed}
             points = {line: point for line, point in users.items() if point}
-            for (watched_path, line), watch in self._watches.items():
+            for (watched_path, line), hook in self._watches.items():
                 if watched_path == path:
-                    points[line] = WatchedLine(watch, line, points.get(line))
+                    points[line] = WatchedLine(hook, line, points.get(line))
             self._db.breakpoints[path] = points
         self._db.on_breakpoints_changed()

@@ -10,7 +10,7 @@ from _pydevd_bundle.pydevd_api import PyDevdAPI
 
 from tf_dap.debugger import contained
 from tf_dap.hosts.debugpy import replies
-from tf_dap.hosts.debugpy.line_watches import LineWatches, Watch
+from tf_dap.hosts.debugpy.line_watches import LineHook, LineWatches
 from tf_dap.hosts.debugpy.requests import Refusal, Requests
 from tf_dap.hosts.expressions import as_on_the_line
 from tf_dap.hosts.frames import Frame
@@ -32,7 +32,7 @@ def answer(handler: Callable[[Arguments], Json], fields: Json) -> Json:
 
 
 class _PlacedTrack:
-    """A track on its line. It sends the client what a frame or a graph has measured."""
+    """The `GraphTrack` of a track on its line. It sends the client what a frame or a graph has measured."""
 
     def __init__(self, track: tracks.Track, path: str, passes: Passes, db: PyDB, host: Host) -> None:
         self.expression, self.path, self.passes = track.expression, path, passes
@@ -47,10 +47,10 @@ class _PlacedTrack:
     def begins_at(self, event: Event, lines: TracedLines) -> bool:
         return self.passes.begins_at(event, lines)
 
-    def summary(self, dtype: object) -> object:
+    def summary_function(self, dtype: object) -> object:
         return self._host.services and self._host.services.track_summary(dtype)
 
-    def add(self, stack: Sequence[Event], reading: Sequence[object]) -> None:
+    def report(self, stack: Sequence[Event], reading: Sequence[object]) -> None:
         with contained(self._host, "sending a track's step"):
             services = self._host.services
             assert services
@@ -109,13 +109,13 @@ class Tracking:
         for placed in kept.values():
             for line in placed.passes.lines:
                 at_place.setdefault((placed.path, line), []).append(placed)
-        self._watches.replace({at: _watch(found, at[1]) for at, found in at_place.items()})
+        self._watches.replace({at: _hook(found, at[1]) for at, found in at_place.items()})
 
 
-def _watch(found: Sequence[_PlacedTrack], line: int) -> Watch:
+def _hook(found: Sequence[_PlacedTrack], line: int) -> LineHook:
     def visit(frame: Frame) -> None:
         for each in found:
             if each.passes.begins(frame, line):
                 each.measure_in(frame)
 
-    return Watch(visit, [each for each in found if each.passes.line == line])
+    return LineHook(visit, [each for each in found if each.passes.line == line])

@@ -21,7 +21,7 @@ from tf_dap.hosts.frames import OWN_FOLDER, Frame
 from tf_dap.hosts.host import Host
 from tf_dap.hosts.pydevd import hit_counts
 from tf_dap.hosts.pydevd.objects import Breakpoint, PyDB, ThreadInfo, thread_info
-from tf_dap.source_map.breakpoints import Breakpoints, HitCounter, Track
+from tf_dap.source_map.breakpoints import Breakpoints, GraphTrack, HitCounter
 
 
 class PydevdHost(Host):
@@ -71,7 +71,7 @@ class PydevdHost(Host):
         points = {path: by_line.copy() for path, by_line in self._db.breakpoints.copy().items() if by_line}
         conditions: dict[tuple[str, int], str] = {}
         counters: dict[tuple[str, int], HitCounter] = {}
-        tracks: dict[tuple[str, int], Sequence[Track]] = {}
+        tracks: dict[tuple[str, int], Sequence[GraphTrack]] = {}
         only_tracked: set[tuple[str, int]] = set()
         for path, by_line in points.items():
             for line, held in by_line.items():
@@ -90,7 +90,7 @@ class PydevdHost(Host):
         names = frozenset(self._function_breakpoints())
         return Breakpoints(lines, names, self.fault_filters, conditions, counters, tracks, frozenset(only_tracked))
 
-    def _parts_of(self, point: Breakpoint) -> tuple[Breakpoint | None, Sequence[Track]]:
+    def _parts_of(self, point: Breakpoint) -> tuple[Breakpoint | None, Sequence[GraphTrack]]:
         """The user's breakpoint and the tracks that one of pydevd's stands for."""
         return point, ()
 
