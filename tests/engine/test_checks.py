@@ -60,6 +60,19 @@ def test_a_compiled_condition_stops_where_the_same_one_in_python_does(engine, pr
     assert compiled.result == by_python.result
 
 
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("condition", ["float(x[0]) > 0", "np.max(x) * 1e30 > 1e-20"])
+def test_a_subnormal_is_no_zero_to_python(engine, program, condition, jit):
+    tiny = program(f"""
+        @tf.function(jit_compile={jit})
+        def run(x, n):
+            return x + 1  # @look
+
+        [run(tf.constant(np.float32([x])), tf.constant(n)) for n, x in enumerate([0, 1e-40, -1e-40, 1])]
+    """)
+    assert engine.run(tiny, look=condition, on_stop=lambda stop: stop["n"]).stops == [1, 3]
+
+
 TRAINING = """
     w, moment = tf.Variable([1.0, 2.0]), tf.Variable([0.0, 0.0])
     items = iter(tf.data.Dataset.range(1, 100))

@@ -482,3 +482,54 @@ def test_a_list_of_layers_shows_what_each_line_had(engine, program, count):
     called, changed = engine.run(written, "called", "changed", on_stop=lambda stop: stop[asked]).stops
     assert engine.run(written, "indexed", on_stop=lambda stop: stop["blocks[-1].rate"]).stops == [0.25]
     assert (called, changed) == ([[n, 1] for n in range(count)], [[n, 0.5] for n in range(count)])
+
+
+@pytest.mark.parametrize(
+    ("change", "asked"),
+    [
+        ("layers[-2].trainable = {}", "layers[-2].trainable"),
+        ("model.trainable = {}", "layers[-2].trainable"),
+        ("[setattr(layer, 'rate', {}) for layer in layers]", "layers[-2].rate"),
+        ("list(map(setattr, layers, ['rate'] * 40, [{}] * 40))", "layers[-2].rate"),
+    ],
+)
+def test_a_setting_that_is_changed_and_changed_back_shows_as_the_line_had_it(engine, program, change, asked):
+    written = program(f"""
+        import keras
+
+        layers = [keras.layers.Dropout(1.0) for _ in range(40)]
+        model = keras.Sequential(layers)
+
+        @tf.function
+        def step(x, model=model):
+            x += len(layers)
+            {change.format(False)}
+            x += 1  # @between
+            {change.format(True)}
+            return x
+
+        step(tf.constant(0.0))
+    """)
+    assert engine.run(written, "between", on_stop=lambda stop: stop[asked]).stops == [False]
+
+
+def test_a_dict_of_dicts_shows_what_each_line_had(engine, program):
+    written = program("""
+        tree = {n: {"w": tf.Variable(1.0), "seen": []} for n in range(20)}
+        kept = tree[7]["w"]
+
+        @tf.function
+        def step(x):
+            x += 1  # @first
+            tree[7]["seen"].append(x)
+            x += 1  # @appended
+            tree[8]["seen"].append(tree[7]["seen"].pop())
+            x += 1  # @moved
+            tree[7]["w"] = x
+            return x  # @replaced
+
+        step(tf.constant(1.0))
+    """)
+    asked = "tree[7]['w'], tree[7]['seen'], tree[8]['seen']"
+    stops = engine.run(written, *written.marks, on_stop=lambda stop: stop[asked]).stops
+    assert stops == [[1, [], []], [1, [2], []], [1, [], [2]], [4, [], [2]]]

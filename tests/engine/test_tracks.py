@@ -118,3 +118,22 @@ def test_each_pass_of_a_loop_is_a_step(engine, program, jit, effect):
     """)
     tracked = engine.run(looping, tracks={"body": "x", "end": "x"})
     assert (means(tracked), tracked.tracked_by_python) == ([("body", 1), ("body", 2), ("body", 4), ("end", 8)], 0)
+
+
+@pytest.mark.parametrize("tracked", ["h", "w"])
+def test_a_track_leaves_the_order_of_a_gradients_sum_as_it_is(engine, program, tracked):
+    summing = program("""
+        w = tf.Variable(2.0)
+
+        @tf.function
+        def step(x):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                h = tf.sin(x) * tf.exp(x) * tf.tanh(x) * x
+                loss = tf.reduce_sum(tf.sin(h))  # @loss
+            return tape.gradient(loss, x), loss * w
+
+        result = step(tf.random.stateless_normal([64, 8], [1, 2]))
+    """)
+    measured = engine.run(summing, tracks={"loss": tracked})
+    assert (measured.result, len(measured.tracked), measured.tracked_by_python) == (engine.plain(summing).result, 1, 0)

@@ -11,7 +11,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,7 @@ _ARRAY_METHODS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 _TESTS = {"isnan": tf.math.is_nan, "isinf": tf.math.is_inf, "isfinite": tf.math.is_finite}
 _NUMPY_FUNCTIONS = {getattr(np, name): op for name, op in {**_ARRAY_METHODS, **_TESTS, "abs": tf.abs}.items()}
 _MATH_FUNCTIONS = {getattr(math, name): op for name, op in _TESTS.items()}
+_BITS = {tf.bfloat16: (tf.int16, 7), tf.float32: (tf.int32, 23), tf.float64: (tf.int64, 52)}
 _NUMBERS = (bool, int, float)
 
 
@@ -76,6 +77,15 @@ class Translator:
     def __init__(self, look_up: Callable[[str], object], read: Callable[[object], Operand]) -> None:
         """`look_up` gives what a name stands for, a tensor as an Operand. `read` takes a variable."""
         self._look_up, self._read = look_up, read
+        self._given_out: list[tf.Tensor] = []  # to NumPy or Python
+        self._sees_subnormals = False
+
+    def may_be_true(self, node: ast.expr) -> tf.Tensor:
+        """Like `truth`, and also true where only Python can tell, since TensorFlow's kernels take a subnormal for 0."""
+        self._given_out.clear()
+        truth = self.truth(node)
+        floats = (each for each in self._given_out if self._sees_subnormals and each.dtype in _BITS)
+        return functools.reduce(tf.logical_or, map(_has_subnormal, floats), truth)
 
     def truth(self, node: ast.expr) -> tf.Tensor:
         """Both sides of `and` and `or` run. If one of them fails, the condition is Python's after all."""
@@ -126,11 +136,15 @@ class Translator:
                 return value._replace(tensor=-value.tensor) if isinstance(value, Operand) else -value
             case ast.BinOp(left=left, op=op, right=right) | ast.Compare(left=left, ops=[op], comparators=[right]):
                 if type(op) in _OPERATORS:
-                    return _binary(op, self._value(left), self._value(right))
+                    sides = self._value(left), self._value(right)
+                    self._sees_subnormals |= _may_see_subnormal(op, sides)
+                    return _binary(op, *sides)
             case ast.Call(func=ast.Attribute(value=owner, attr=name), args=[], keywords=[]):
                 if (found := self._evaluate(owner)) is tf and name == "executing_eagerly":  # as at a stop
                     return True
-                return _method(self._as_value(found), name)
+                value = self._as_value(found)
+                self._note_given_out(value)
+                return _method(value, name)
             case ast.Call(func=function, args=[first, *rest], keywords=keywords):
                 return self._call(self._evaluate(function), first, rest, keywords)
         raise NotCompilable(f"{ast.unparse(node)} is not among the simple expressions")
@@ -140,6 +154,8 @@ class Translator:
         if function in _TENSORFLOW_FUNCTIONS and library is Library.TENSORFLOW:
             options = {str(each.arg): ast.literal_eval(each.value) for each in keywords}
             return Operand(function(tensor, *map(ast.literal_eval, rest), **options))
+        if function is not len and function is not abs:
+            self._note_given_out(argument)
         if rest or keywords:
             raise NotCompilable("a function has more than one argument")
         if function in _NUMPY_FUNCTIONS:
@@ -153,6 +169,10 @@ class Translator:
         if function is float or (function is int and tensor.dtype.is_integer):
             return _number(tensor, tf.float64 if function is float else tf.int64)
         raise NotCompilable(f"{function!r} is not among the simple functions")
+
+    def _note_given_out(self, value: Operand | float) -> None:
+        if isinstance(value, Operand) and value.library is Library.TENSORFLOW:
+            self._given_out.append(value.tensor)
 
     def _item(self, owner: object, index: ast.expr) -> object:
         if isinstance(owner, list | tuple) and not isinstance(owner, Operand):
@@ -191,6 +211,19 @@ def _require_real(tensor: tf.Tensor) -> tf.Tensor:
     if not (tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_bool) or tensor.dtype == tf.uint64:
         raise NotCompilable(f"it takes {tensor.dtype.name} out of TensorFlow")
     return tensor
+
+
+def _may_see_subnormal(op: ast.AST, sides: Sequence[Operand | float]) -> bool:
+    """Whether NumPy or Python does an operation that is more than a comparison with a number far from 0."""
+    is_coarse = isinstance(op, ast.cmpop) and any(not isinstance(each, Operand) and abs(each) > 1e-30 for each in sides)
+    return not is_coarse and any(isinstance(each, Operand) and each.library is not Library.TENSORFLOW for each in sides)
+
+
+def _has_subnormal(tensor: tf.Tensor) -> tf.Tensor:
+    integers, mantissa_bits = _BITS[tensor.dtype]
+    magnitude = tf.bitwise.bitwise_and(tf.bitcast(tensor, integers), integers.max)
+    found: tf.Tensor = tf.reduce_any(tf.logical_and(magnitude > 0, magnitude < 1 << mantissa_bits))
+    return found
 
 
 def _scalar(tensor: tf.Tensor) -> tf.Tensor:

@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 _NEVER_ROUNDING = frozenset(
     {"Const", "Identity", "Cast", "Reshape", "StridedSlice", "Pack", "Range", "Rank", "Shape", "Size"}
     | {"Max", "Min", "Any", "All", "Abs", "Neg", "IsNan", "IsInf", "IsFinite", "LogicalAnd", "LogicalOr", "LogicalNot"}
-    | {"Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual"}
+    | {"Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual", "Bitcast", "BitwiseAnd"}
 )
 _AT_HAND = {**vars(builtins), "tf": tf, "np": np}
 AsTraced: TypeAlias = Callable[[Snapshot, Event], Any]
@@ -45,7 +45,7 @@ def compile_condition(text: str, call: LiveCall, position: int, as_traced: AsTra
 
     def attempt() -> Condition:
         names = _Names(call, position, as_traced)
-        test = names.trace(text, Translator.truth)
+        test = names.trace(text, Translator.may_be_true)
         uses_xla_kernels = call.plan.under_xla and _is_exact_under_xla(test)
         if not uses_xla_kernels:
             _refuse_xla_list_arguments(call.plan)
@@ -65,7 +65,7 @@ def compile_track(track: GraphTrack, call: LiveCall, position: int, as_traced: A
         value = names.trace(track.expression, Translator.tensor)
         if not (traced := track.summary_function(tf.as_dtype(value.dtypes[value.results[0]]))):
             raise NotCompilable("it gives no real numbers")
-        summary = Definition(traced.function_def)
+        summary = traced.function_def.signature
         return TrackCheck(position, [*names.tensors], [*names.variables], value, track, names.line, summary)
 
     return _if_compilable(attempt, call.plan, track.expression, (position, track))

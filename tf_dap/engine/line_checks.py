@@ -14,6 +14,7 @@ from tf_dap.graph.definition import Definition, Slot
 from tf_dap.graph.writer import BOOL, INT32, FunctionWriter, Typed
 from tf_dap.source_map.breakpoints import GraphTrack
 from tf_dap.source_map.events import Event
+from tf_dap.tf_internals.execution import OpDef
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,16 +88,19 @@ class TrackCheck(LineCheck):
 
     track: GraphTrack
     line: Line
-    summary: Definition
+    summary: OpDef  # the signature of the track's function
 
     def write(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> None:
         return None
 
     def write_reading(self, writer: FunctionWriter, tensors: Sequence[Typed]) -> Sequence[Typed]:
-        value, summary = self._write_expression(writer, tensors)(self.expression.results[0]), self.summary
-        return list(
-            zip(writer.inline(summary, [value]), (summary.dtypes[slot] for slot in summary.results), strict=True)
+        source, signature = self.expression, self.summary
+        value, dtypes = (
+            self._write_expression(writer, tensors)(source.results[0]),
+            [each.type for each in signature.output_arg],
         )
+        call = writer.node("PartitionedCall", [value], Tin=[signature.input_arg[0].type], Tout=dtypes, f=signature.name)
+        return [(f"{call.name}:output:{at}", dtype) for at, dtype in enumerate(dtypes)]
 
     def stack_in(self, call: Activation) -> list[Event]:
         """The lines that lead to it, innermost first."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-import itertools
+import math
 import sys
 import threading
 import zlib
@@ -30,6 +30,7 @@ from tf_dap.tf_internals import graphs, keras_graphs, layer_calls
 MAX_OBJECTS = 20_000
 _MAX_DEPTH = 4
 _SAMPLES_PER_LINE, _SAMPLES_PER_OP = 8, 2  # a sample costs about a fiftieth of tracing an op
+_VALUES_PER_SAMPLE = 100  # a larger object counts as several
 _READ_BY_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"})
 _Reader = Callable[[Any], Mapping[str, object]]
 _NAMESPACES = ("types", "argparse", "collections")
@@ -40,7 +41,8 @@ class ObjectLogWriter:
 
     def __init__(self, code_index: CodeIndex) -> None:
         self._reads = _Reads(code_index)
-        self._log = ObjectLog(_Fingerprint(), self._reads.may_read)
+        self._fingerprint = _Fingerprint()
+        self._log = ObjectLog(self._fingerprint, self._reads.may_read)
         self._snapshotter = _Shallow(self._link)
         self._readers: dict[type, _Reader | None] = {}
         self._new: list[History] = []
@@ -48,6 +50,7 @@ class ObjectLogWriter:
         self._out_of_turn: set[History] = set()
         self._linked: list[History] = []
         self._tick = 0
+        self._credit = 0.0  # in samples
         self._op_counts: dict[int, int] = {}
 
     def follow(self, value: object) -> History | None:
@@ -73,12 +76,15 @@ class ObjectLogWriter:
         if history := self._log.of(value):
             self._out_of_turn.add(history)
 
-    def sample_if_changed(self, names: Iterable[str]) -> None:
-        """Like `sample_now`, for each object in which one of these attributes is no longer as it was sampled."""
-        for name, history in itertools.product(names, self._in_turn):
-            now = snapshots.instance_dict(history.handle and history.handle.get()).get(name, ABSENT)
-            if now is not ABSENT and snapshots.differs(history.states[-1].attributes.get(name, ABSENT), now):
-                self._out_of_turn.add(history)
+    def sample_after_store(self, owner: object, attribute: str | None) -> None:
+        """Like `sample_now`, for the objects that setting an attribute has changed. An unknown owner is ABSENT."""
+        is_property = attribute and any(type(vars(base).get(attribute)) is property for base in type(owner).__mro__)
+        if owner is not ABSENT and not is_property:  # which may go on to other objects, as Keras' `trainable` does
+            self.sample_now(owner)
+        elif attribute:
+            self._out_of_turn.update(each for each in self._in_turn if _has_changed(each, (attribute, f"_{attribute}")))
+        else:
+            self._out_of_turn.update(self._in_turn)
 
     def follow_function(self, source: FunctionSource, module: dict[str, Any], cells: Mapping[str, CellType]) -> None:
         if (code := source.function.code) not in self._log.functions:
@@ -90,22 +96,32 @@ class ObjectLogWriter:
         """Sample the new objects, and as many others as the ops since the graph's last line pay for."""
         self._tick += 1
         made, self._op_counts[graph] = op_count - self._op_counts.get(graph, 0), op_count
-        self._sample_some(_SAMPLES_PER_LINE + _SAMPLES_PER_OP * made)
+        self._credit = min(self._credit, 0) + _SAMPLES_PER_LINE + _SAMPLES_PER_OP * made
+        self._sample_some()
         return Moment(self._log, self._tick)
 
     def finish(self) -> None:
         self._tick += 1
-        self._sample_some(len(self._in_turn))
+        self._credit = math.inf
+        self._sample_some()
         self._snapshotter.finish()
         self._readers.clear()
 
-    def _sample_some(self, count: int) -> None:
-        due = [self._in_turn.popleft() for _ in range(min(count, len(self._in_turn)))]
+    def _sample_some(self) -> None:
         while self._out_of_turn:
             self._sample(self._out_of_turn.pop())
-        while due or self._new:
-            if self._sample(history := (due or self._new).pop(0 if due else -1)):
-                self._in_turn.append(history)
+        for _ in range(len(self._in_turn)):
+            if self._credit <= 0:
+                break
+            before = self._fingerprint.values_seen
+            self._sample_in_turn(self._in_turn.popleft())
+            self._credit -= max(1, (self._fingerprint.values_seen - before) // _VALUES_PER_SAMPLE)
+        while self._new:
+            self._sample_in_turn(self._new.pop())
+
+    def _sample_in_turn(self, history: History) -> None:
+        if self._sample(history):
+            self._in_turn.append(history)
 
     def _sample(self, history: History) -> bool:
         """False if the object has been freed."""
@@ -159,10 +175,13 @@ class _Fingerprint:
     def __init__(self) -> None:
         self._readers: dict[type, Callable[[Any], Collection[object] | None]] = {}
         self._by_id: set[type] = set()  # the classes that have no reader
+        self.values_seen = 0
 
     def __call__(self, values: Iterable[object], depth: int = 0) -> list[object]:
         by_id = self._by_id
-        return [id(value) if type(value) in by_id else self._of_parts(value, depth) for value in values]
+        found = [id(value) if type(value) in by_id else self._of_parts(value, depth) for value in values]
+        self.values_seen += len(found)
+        return found
 
     def _of_parts(self, value: object, depth: int) -> object:
         if (kind := type(value)) not in self._readers:
@@ -182,6 +201,11 @@ class _Fingerprint:
         if not kind.__weakrefoffset__ and not is_framework_module(kind.__module__):
             return lambda value: snapshots.own_attributes(value, snapshots.slots_of(kind)).values()
         return None
+
+
+def _has_changed(history: History, names: Iterable[str]) -> bool:
+    now, then = snapshots.instance_dict(history.handle and history.handle.get()), history.states[-1].attributes
+    return any(name in now and snapshots.differs(then.get(name, ABSENT), now[name]) for name in names)
 
 
 def _contents(container: object) -> Collection[object] | None:

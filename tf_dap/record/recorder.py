@@ -20,7 +20,7 @@ from tf_dap.record.snapshotter import Snapshotter
 from tf_dap.record.source_maps import source_map_of
 from tf_dap.record.traced_call import Level, TracedCall
 from tf_dap.source_map.events import Call, Event, Kind, SourceMap, Statement, UserFunction
-from tf_dap.source_map.snapshots import Ref, Snapshot, has_tensors
+from tf_dap.source_map.snapshots import ABSENT, Ref, Snapshot, has_tensors
 from tf_dap.tf_internals import graphs, layer_calls, replicas
 
 _Arguments = TypeVarTuple("_Arguments")
@@ -278,9 +278,9 @@ class Recorder:
         return [(statement, python_only)] if kind is Kind.LINE else []
 
     def _notice_stores(self, traced: TracedCall) -> None:
-        """Sample the objects that the last statement changed out of sight. The next one may change them back."""
-        if traced.started and (names := traced.source.file.stored_indirectly.get(traced.statement.line)):
-            self._objects.sample_if_changed(names)
+        """Sample the objects whose attributes the last statement has set. The next one may change them back."""
+        for store in traced.source.file.stores.get(traced.statement.line, ()) if traced.started else ():
+            self._objects.sample_after_store(traced.values().get(store.owner or "", ABSENT), store.attribute)
 
     def _return(self, traced: TracedCall) -> None:
         self._notice_stores(traced)

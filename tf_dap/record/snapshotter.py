@@ -255,16 +255,23 @@ class Snapshotter:
             log = fresh
         snapshot = Items(kind, log, len(items), tensors)
         known = seen.unchanged if seen and unchanged else None
-        self._containers[id(container)] = _Seen(snapshot, self._settle(known, items[unchanged:], fresh))
+        self._containers[id(container)] = _Seen(snapshot, self._settle(known, items, fresh))
         return snapshot
 
     def _settle(
         self, known: UnchangedItems | None, items: list[object], fresh: list[Snapshot]
     ) -> UnchangedItems | None:
-        """Add items to those that are known. None if one of them can change in place, or if they are few."""
-        if not known and len(items) <= _FEW_ITEMS:
+        """Add the last items, which are `fresh`, to the known ones. None if one can change unseen, or they are few."""
+        if len(items) <= _FEW_ITEMS:
             return None
         known = known or UnchangedItems()
+        if not self._watch(known, items[-len(fresh) :], fresh):
+            return None
+        known.settle(items)
+        return known
+
+    def _watch(self, known: UnchangedItems, items: list[object], fresh: list[Snapshot]) -> bool:
+        """Add items to `known`, until one is met that can change unseen. Returns whether there was none."""
         for item, taken in zip(items, fresh, strict=True):
             has_mask = type(taken) is Ref and taken.mask is not None  # which Keras may yet take off
             is_identity = (type(taken) is Constant and taken is not item) or (type(taken) is Ref and taken.traced_with)
@@ -274,9 +281,16 @@ class Snapshotter:
                 known.add_inert(item)
             elif self._is_bare_variable(item, taken):
                 known.add_variable(item, self._all_class_data(type(item)))
+            elif type(taken) is Instance and taken.too_large and containers.is_container(taken.kind):
+                continue  # nothing in it was recorded
+            elif type(taken) is Items and taken.kind in (list, tuple, dict):
+                inner = containers.unpack(item, self._max_items)[1] or []
+                known.add_container(item)
+                if len(inner) != taken.length or not self._watch(known, inner, taken.flat()):
+                    return False
             else:
-                return None
-        return known
+                return False
+        return True
 
     def _is_bare_variable(self, item: object, taken: Snapshot) -> bool:
         is_bare = type(taken) is Instance and not taken.attributes and taken.rest is None

@@ -7,8 +7,9 @@ import dis
 import functools
 import linecache
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
+from typing import NamedTuple
 
 from tf_dap.source_map.events import Statement
 
@@ -16,6 +17,13 @@ Clause = ast.stmt | ast.ExceptHandler | ast.match_case
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _BOOKKEEPING = {"RESUME", "RETURN_VALUE", "COPY_FREE_VARS", "MAKE_CELL"}
+
+
+class Store(NamedTuple):
+    """A statement's change of an attribute. What the source does not tell is None."""
+
+    owner: str | None  # the name that holds the object
+    attribute: str | None
 
 
 class SourceFile:
@@ -31,8 +39,8 @@ class SourceFile:
         self.lambdas = [node for node in ast.walk(self.tree) if isinstance(node, ast.Lambda)]
         self._statements: dict[int, Statement] = {}
         self._clauses: dict[int, list[Clause]] = {}
-        self.stored_indirectly: dict[int, set[str]] = {}
-        """By a statement's first line, the attributes that it sets on an object which none of its names holds."""
+        self.stores: dict[int, set[Store]] = {}
+        """By a statement's first line."""
         for node in ast.walk(self.tree):
             if isinstance(node, Clause):
                 self._add(node)
@@ -46,8 +54,8 @@ class SourceFile:
         span = range(min(lines), max(lines) + 1)
         in_lambdas = {n for part in parts if isinstance(part, ast.Lambda) for n in _lines_of(part.body)}
         statement = Statement(span[0], frozenset(span).difference(in_lambdas) | {span[0]})
-        if names := {name for part in parts if (name := _stored_indirectly(part))}:
-            self.stored_indirectly.setdefault(span[0], set()).update(names)
+        if stores := set(_stores(parts)):
+            self.stores.setdefault(span[0], set()).update(stores)
         for line in span:
             self._statements.setdefault(line, statement)
             self._clauses.setdefault(line, []).append(clause)
@@ -96,16 +104,22 @@ def _lines_of(node: ast.AST) -> range:
     return range(first, getattr(node, "end_lineno", first) + 1) if first else range(0)
 
 
-def _stored_indirectly(node: ast.AST) -> str | None:
-    """Such as `rate` in `blocks[3].rate = 0`, `blocks[3].rate[0] = 0` and `setattr(blocks[3], "rate", 0)`."""
-    match node:
-        case (
-            ast.Attribute(value=owner, attr=name, ctx=ast.Store())
-            | ast.Subscript(value=ast.Attribute(value=owner, attr=name), ctx=ast.Store())
-            | ast.Call(func=ast.Name(id="setattr"), args=[owner, ast.Constant(value=str(name)), _])
-        ) if not isinstance(owner, ast.Name):
-            return name
-    return None
+def _stores(parts: Sequence[ast.AST]) -> Iterator[Store]:
+    """As in `blocks[3].rate = 0`, `block.rates[0] = 0` and `setattr(block, "rate", 0)`."""
+    called = set[ast.AST]()
+    for node in parts:
+        match node:
+            case (
+                ast.Attribute(value=owner, attr=name, ctx=ast.Store())
+                | ast.Subscript(value=ast.Attribute(value=owner, attr=name), ctx=ast.Store())
+            ):
+                yield Store(owner.id if isinstance(owner, ast.Name) else None, name)
+            case ast.Call(func=ast.Name(id="setattr"), args=[owner, attribute, _]):
+                called.add(node.func)
+                known = str(attribute.value) if isinstance(attribute, ast.Constant) else None
+                yield Store(owner.id if isinstance(owner, ast.Name) else None, known)
+            case ast.Name(id="setattr") if node not in called:
+                yield Store(None, None)
 
 
 def _binding(node: ast.AST) -> str | None:

@@ -2,39 +2,47 @@
 
 from __future__ import annotations
 
-import struct
+import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-_ADDRESS = struct.Struct("P")
+from tf_dap.record import containers
+
+_MAX_DEPTH, _MAX_NESTED_ITEMS = 8, 200_000
 
 
 class UnchangedItems:
-    """The leading items of a container, known by their addresses. It holds none whose death the program could see."""
+    """The leading items of a container, known by their addresses. It holds none whose death the program could see.
+
+    Each item is first added, with all that is nested in it, and `settle` then notes the addresses.
+    """
 
     def __init__(self) -> None:
-        self._addresses = bytearray()
-        self._pins: list[object] = []  # one for each item. They keep an address from being reused unnoticed.
-        self._attributes: list[dict[str, object]] = []  # the `__dict__` of each variable, until one of them dies
+        self._count = 0
+        self._addresses: list[object] | None = None
+        self._nested_kinds: set[type] = set()
+        self._pins: list[object] = []  # they keep an address from being reused unnoticed
+        self._attributes: list[dict[str, object]] = []  # the `__dict__` of each variable, until an item dies
         self._attribute_count = 0
         self._attribute_names: set[str] = set()
-        self._clear = _clearing(self._addresses, self._attributes)
+        self._deaths: list[object] = []
+        self._on_death = _noting_death(self._deaths, self._attributes)
 
     def count_in(self, items: Sequence[object], mentioned: frozenset[str]) -> int:
         """How many of these items need no new snapshot, in a function that names these attributes."""
-        was_cleared = len(self._addresses) != len(self._pins) * _ADDRESS.size
-        if was_cleared or not self._pins or not mentioned.isdisjoint(self._attribute_names):
+        if self._deaths or not self._addresses or not mentioned.isdisjoint(self._attribute_names):
             return 0
-        is_same = np.fromiter(items, object, len(items)).tobytes().startswith(self._addresses)
-        return len(self._pins) if is_same and sum(map(len, self._attributes)) == self._attribute_count else 0
+        is_same = self._addresses_of(items[: self._count]) == self._addresses
+        return self._count if is_same and sum(map(len, self._attributes)) == self._attribute_count else 0
 
     def add_inert(self, item: object) -> None:
-        self._add(item, item)
+        self._pins.append(item)
 
     def add_mortal(self, item: object) -> None:
-        self._add(item, weakref.ref(item, self._clear))
+        self._pins.append(weakref.ref(item, self._on_death))
 
     def add_variable(self, variable: object, class_data: set[str]) -> None:
         """Its snapshot is only its identity, until it gets an attribute or a function names one."""
@@ -43,16 +51,44 @@ class UnchangedItems:
         self._attribute_count += len(vars(variable))
         self._attribute_names.update(vars(variable), class_data)
 
-    def _add(self, item: object, pin: object) -> None:
-        self._addresses += _ADDRESS.pack(id(item))
-        self._pins.append(pin)
+    def add_container(self, container: object) -> None:
+        """It needs no pin, since another at its address with the same items will do."""
+        self._nested_kinds.add(type(container))
+
+    def settle(self, items: Sequence[object]) -> None:
+        self._count, self._addresses = len(items), self._addresses_of(items)
+
+    def _addresses_of(self, items: Sequence[object]) -> list[object] | None:
+        """Level by level, with the lengths of the nested containers. None if there are too many."""
+        found: list[object] = []
+        for _ in range(_MAX_DEPTH + 1):
+            found.append(np.fromiter(items, object, len(items)).tobytes())
+            if not (items and self._nested_kinds):
+                return found
+            kinds, parts = list(map(type, items)), list[Any]()
+            for kind in self._nested_kinds:
+                parts += _contents(kind, [*itertools.compress(items, map({kind}.__contains__, kinds))])
+            found.append(lengths := list(map(len, parts)))
+            if sum(lengths) > _MAX_NESTED_ITEMS:
+                break
+            items = [*itertools.chain.from_iterable(parts)]
+        return None
 
 
-def _clearing(addresses: bytearray, attributes: list[dict[str, object]]) -> Callable[..., None]:
-    """A function that makes no item count as unchanged. It is no method, or the pins would form a cycle with it."""
+def _contents(kind: type, alike: list[Any]) -> Iterable[Iterable[object]]:
+    """Collections that together have all the keys and items of these containers."""
+    if kind in (list, tuple):
+        return alike
+    if kind is dict:
+        return [*alike, *map(dict.values, alike)]
+    return [containers.unpack(each, _MAX_NESTED_ITEMS)[1] or () for each in alike]
 
-    def clear(*_: object) -> None:
-        addresses.clear()
+
+def _noting_death(deaths: list[object], attributes: list[dict[str, object]]) -> Callable[[object], None]:
+    """A callback for weak references. It is no method, or they would form a cycle with their owner."""
+
+    def note(reference: object) -> None:
+        deaths.append(None)
         attributes.clear()
 
-    return clear
+    return note

@@ -21,6 +21,8 @@ from tensorflow.python.framework import op_def_registry
 from tf_dap import patches
 from tf_dap.tf_internals import Tensors, callbacks
 
+NEVER_INLINED = {"_noinline": True}
+"""The attributes of a function that stays a call of its own."""
 _XLA_ATTRIBUTE = "_XlaMustCompile"
 _SHAPES_ATTRIBUTE = "_output_shapes"
 _call_function = context.Context.call_function

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from tf_dap.tf_internals import execution
 from tf_dap.viewer import measures
 from tf_dap.viewer.protocol import Json
 
@@ -30,7 +31,10 @@ def function_for(dtype: tf.DType) -> object:
     """A concrete function from a tensor of any shape to what `describe` reads. None unless it has real numbers."""
     if not ((dtype.is_floating and dtype.size > 1) or dtype.is_integer or dtype.is_bool):
         return None
-    return tf.function(_summarize, autograph=False).get_concrete_function(tf.TensorSpec(None, dtype))  # type: ignore[arg-type]
+    # Inlined, its branches and its loop would change how the optimizer orders the sums of the user's step.
+    return tf.function(
+        _summarize, autograph=False, experimental_attributes=execution.NEVER_INLINED
+    ).get_concrete_function(tf.TensorSpec(None, dtype))  # type: ignore[arg-type]
 
 
 def describe(reading: Sequence[tf.Tensor]) -> Json:
