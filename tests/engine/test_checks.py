@@ -161,12 +161,19 @@ def test_a_condition_follows_a_variable_that_is_an_argument_or_that_python_write
 
 
 @pytest.mark.parametrize("nan", [False, True])
-@pytest.mark.parametrize("condition", ["tf.reduce_max(square) > 9", "tf.reduce_sum(square) > 999"])
-def test_a_condition_leaves_what_xla_fuses_as_it_is(engine, program, condition, nan):
-    fused = program("""
+@pytest.mark.parametrize(
+    ("condition", "size", "calls"),
+    [
+        ("tf.reduce_max(square) > 9", 64, 1),
+        ("tf.reduce_max(square) > 9", None, 2),
+        ("tf.reduce_sum(square) > 99", 64, 2),
+    ],
+)
+def test_a_condition_leaves_what_xla_fuses_as_it_is(engine, program, condition, size, calls, nan):
+    fused = program(f"""
         rest = tf.Variable(tf.zeros([64]))
 
-        @tf.function(jit_compile=True)
+        @tf.function(jit_compile=True, input_signature=[tf.TensorSpec([{size}])] * 2)
         def run(a, c):
             square = a * a
             rest.assign_add(square - c)  # @look
@@ -176,7 +183,26 @@ def test_a_condition_leaves_what_xla_fuses_as_it_is(engine, program, condition, 
         result = [run(a, a * a) for _ in range(3)], rest
     """)
     armed = engine.run(fused, look=condition, nan=nan)
-    assert (armed.result, armed.stops, len(armed.calls)) == (engine.plain(fused).result, [], 2 * 3)
+    assert (armed.result, armed.stops, len(armed.calls)) == (engine.plain(fused).result, [], calls * 3)
+
+
+def test_a_condition_under_xla_stops_before_the_writes_of_a_function_that_takes_a_shape(engine, program):
+    shaping = program("""
+        total = tf.Variable(0.0)
+
+        @tf.function(jit_compile=True)
+        def run(x, rows):
+            sums = tf.reduce_sum(tf.reshape(x, [rows, -1]), 1)
+            total.assign_add(sums[0])  # @add
+            return total > 5, tf.cast(total, tf.float16)
+
+        result = [run(tf.range(4.0), tf.constant(rows)) for rows in (1, 2, 4, 1)]
+    """)
+    quiet, stopped = (
+        engine.run(shaping, add=text, on_stop=lambda stop: stop["total"]) for text in ("sums[0] > 9", "sums[0] == 1")
+    )
+    assert (len(quiet.calls), stopped.stops) == (4, [6])
+    assert quiet.result == stopped.result == engine.plain(shaping).result
 
 
 def test_a_hit_count_counts_the_pass_before_a_fault(engine, program):
@@ -356,3 +382,17 @@ def test_no_write_happens_before_a_slow_op_beside_it_fails(engine, program, pair
             pass
     """)
     assert engine.run(racing, op_errors=True, on_stop=lambda stop: (stop.mark, stop["v"])).stops == [("gather", 0)]
+
+
+def test_the_nan_filter_leaves_the_rounding_of_a_moving_average_under_xla_as_it_is(engine, program):
+    averaging = program("""
+        average = tf.Variable(tf.random.stateless_normal([64], [1, 2]))
+
+        @tf.function(jit_compile=True)
+        def run(x):
+            average.assign(average * 0.99 + tf.reduce_mean(x, [0, 1]) * 0.01)
+
+        run(tf.random.stateless_normal([8, 4, 64], [3, 4]))
+        result = average
+    """)
+    assert engine.run(averaging, nan=True).result == engine.plain(averaging).result
