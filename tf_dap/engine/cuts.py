@@ -41,6 +41,7 @@ class Cuts:
                 self._always.append(at)
         self.can_run_whole = not self._always
         """Whether a call needs no Python unless a condition is true or a hit count due."""
+        self.has_counters = bool(self._counters)
         self._always.append(plan.end)
         counts = len(self._always) - 1, len(self._checks), len(self._counters)
         _log.info("%s: %d cuts, %d conditions and tracks in the graph, %d hit counts", plan.function.name, *counts)
@@ -75,8 +76,6 @@ class Cuts:
     def first_from(self, start: int) -> int:
         """The first cut at or after a position, counting a hit count that is due. The last is past the end."""
         cut = self._always[bisect.bisect_left(self._always, start)]
-        if not self._counters:
-            return cut
         passes: collections.Counter[HitCounter] = collections.Counter()
         for at, counter in self._counters:
             if start <= at < cut:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 from collections.abc import Mapping, Sequence
@@ -83,7 +84,11 @@ class Segment:
 
     def run_on(self, arguments: Tensors) -> Outcome:
         """Like `run`, in a call from Python that has nothing at hand but its arguments."""
-        return self._run_with([arguments[slot] for slot, _ in self.inputs], as_pipeline=False)
+        return self._run_with([*map(arguments.__getitem__, self._input_slots)], as_pipeline=False)
+
+    @functools.cached_property
+    def _input_slots(self) -> list[Slot]:
+        return [slot for slot, _ in self.inputs]
 
     def _run_with(self, inputs: list[tf.Tensor], as_pipeline: bool) -> Outcome:
         """It puts the copies in the place of their variables in `inputs`."""
@@ -100,7 +105,7 @@ class Segment:
             return Failed(self.until, error, self._had_opened() if self.is_gated else may_have_begun)
         rest = iter(results)
         outputs = dict(zip(self.outputs, rest, strict=False))
-        if halted := [check for check in self.checks if next(rest)]:
+        if halted := [*itertools.compress(self.checks, itertools.islice(rest, len(self.checks)))]:
             return Halted(self.until, halted)
         return Done(outputs, {}, {check: [*itertools.islice(rest, count)] for check, count in self.readings.items()})
 

@@ -27,19 +27,22 @@ class Shortcut:
 
     def serves(self, armed: Breakpoints) -> bool:
         cuts = self._cuts
-        return armed is cuts.armed and self._options == execution.call_options() and cuts.first_from(0) == self._end
+        is_due = cuts.has_counters and cuts.first_from(0) < self._end
+        return armed is cuts.armed and self._options == execution.call_options() and not is_due
 
     def attempt(self, inputs: Tensors) -> Outcome:
         """Unless this is Done, a walk must take the outcome over."""
         arguments = self._streams.arguments(inputs)
-        tried = self._trial.run_on(arguments) if self._trial else None
-        if tried is not None and not isinstance(tried, Done):
+        if not self._trial:
+            return self._segment.run_on(arguments)
+        if not isinstance(tried := self._trial.run_on(arguments), Done):
             return tried
         return with_readings(self._segment.run_on(arguments), tried)
 
     def finish(self, done: Done) -> Tensors:
         """Tell the hit counts and the tracks of the call, and give its results."""
-        self._cuts.count_passes(0, self._end)
+        if self._cuts.has_counters:
+            self._cuts.count_passes(0, self._end)
         for check, stack in self._stacks.items():
             check.track.report(stack, done.readings[check])
         return [done.outputs[slot] for slot in self._result_slots]

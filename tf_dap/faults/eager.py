@@ -68,21 +68,22 @@ class EagerGuard:
         self._variables_made += 1
 
     def _run(self, op: EagerOp) -> object:
-        if self._thread.is_checking or self._debugger.is_evaluating():
-            return op.run(op.inputs)
-        filters = self._debugger.breakpoints().faults
         if op.type not in _READING:
-            if filters.nan:
+            if (filters := self._filters_now()).nan:
                 with self._checking():
                     self._check_write(op, filters.nan_exclusions)
             return op.run(op.inputs)
         try:
             return op.run(op.inputs)
         except Exception as raised:
-            if filters.op_errors and (error := eager_ops.as_op_error(raised)):
+            if (filters := self._filters_now()).op_errors and (error := eager_ops.as_op_error(raised)):
                 with self._checking():
                     self._show_error(op, error, filters.op_error_exclusions)
             raise
+
+    def _filters_now(self) -> FaultFilters:
+        is_ours = self._thread.is_checking or self._debugger.is_evaluating()
+        return FaultFilters() if is_ours else self._debugger.breakpoints().faults
 
     @contextlib.contextmanager
     def _checking(self) -> Iterator[None]:

@@ -47,8 +47,8 @@ def _runners_of(op: str) -> list[Runner]:
 
 
 def _through(runners: Sequence[Runner], op: EagerOp) -> object:
-    if not runners:
-        return op.run(op.inputs)
+    if len(runners) == 1:
+        return runners[0](op)
     return runners[0](op._replace(run=lambda inputs: _through(runners[1:], op._replace(inputs=inputs))))
 
 
