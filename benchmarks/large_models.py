@@ -93,6 +93,22 @@ def bert():
     return step
 
 
+def pipeline(augment=lambda x: x):
+    """One epoch of `size` small elements."""
+
+    def prepare(x):
+        x = augment(x / 255.0)
+        return (x - tf.reduce_mean(x)) * 2.0
+
+    tf.random.set_seed(1)
+    data = tf.data.Dataset.from_tensor_slices(np.ones((size, 32), "float32")).map(prepare).batch(50)
+    return lambda: [*data]
+
+
+def noisy_pipeline():
+    return pipeline(lambda x: x + tf.random.normal([32]))
+
+
 def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 

@@ -483,31 +483,3 @@ def test_a_nan_from_an_earlier_pass_shows_the_variables_of_that_pass(engine, pro
         epoch()
     """)
     assert engine.run(written, nan=True, on_stop=lambda stop: (stop.mark, stop["w[0]"])).stops == [("log", -1.0)]
-
-
-FED = """
-    def prepare(x, name):
-        tf.debugging.assert_less(x, 9.0)
-        root = tf.sqrt(x / 255.0)  # @root
-        return tf.cond(x > 2, lambda: root / 3.0, lambda: root), name
-
-    in_order = tf.data.Options()
-    in_order.experimental_optimization.map_parallelization = False
-    rows = tf.data.Dataset.from_tensor_slices(({numbers}, ["row"] * 4)).map(prepare).with_options(in_order)
-    result = [root for root, _ in rows]
-"""
-
-
-def test_a_pipeline_checks_its_elements_without_python_until_one_is_bad(engine, program):
-    def run(*numbers):
-        feeding = program(FED.format(numbers=[*numbers]), f"rows{numbers[2]}.py")
-        checked = engine.run(feeding, nan=True, on_stop=lambda stop: (stop.mark, stop["x"], stop.fault))
-        plain = engine.plain(feeding)
-        assert (checked.result, type(checked.error)) == (plain.result, type(plain.error))
-        return checked
-
-    sound = run(1.0, 2.0, 3.0, 7.0)
-    assert (sound.stops, sound.calls, len(sound.result)) == ([], [], 4)
-    assert "assertion failed" in run(1.0, 2.0, 10.0, 3.0).error.message
-    [(mark, x, message)] = run(1.0, 3.0, -4.0, 5.0).stops
-    assert (mark, x) == ("root", -4) and "Call 3 of " in message

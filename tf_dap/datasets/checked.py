@@ -1,6 +1,6 @@
 """A substitute for a function that tf.data calls, which makes the NaN check itself, and calls Python if that halts.
 
-Only a function without state qualifies, because Python then runs it a second time.
+Python then runs the function a second time. So it must write nothing, and have no effect but random draws.
 """
 
 from __future__ import annotations
@@ -9,25 +9,27 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_dap.datasets import instrumented
+from tf_dap.datasets import draws, instrumented
+from tf_dap.datasets.draws import RecordedDraws
 from tf_dap.datasets.instrumented import BODY, Substitute
 from tf_dap.engine.checks import Check
 from tf_dap.engine.compiler import Job, compile_job
 from tf_dap.engine.plan import Plan
+from tf_dap.engine.streams import Streams
 from tf_dap.engine.subgraph import Sources
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Definition
 from tf_dap.graph.functions import Function
-from tf_dap.graph.writer import BOOL, INT64, FunctionWriter
+from tf_dap.graph.writer import BOOL, INT64, FunctionWriter, Typed
 from tf_dap.tf_internals import Tensors, callbacks, execution
 from tf_dap.tf_internals.execution import FunctionDef
 
 
 def qualifies(function: Function) -> bool:
-    """Whether a function can make the NaN check itself: it has no state, no XLA and no call that is not inlined."""
+    """Whether a function can make the NaN check itself. XLA, and a call that is not inlined, also rule that out."""
     plan = Plan.of(function)
     has_calls = any(node.op in ops.CALLS for node in plan.nodes)
-    return not (plan.state.effects or plan.state.uses or function.pipelines or plan.under_xla or has_calls)
+    return not (plan.state.writes or function.pipelines or plan.under_xla or has_calls) and draws.are_only_effects(plan)
 
 
 class CheckedFunction(Substitute):
@@ -35,52 +37,70 @@ class CheckedFunction(Substitute):
 
     checks_for_nan = True
 
-    def __init__(self, function: Function, check: Check, call: Callable[[Tensors, int], Tensors]) -> None:
-        """`call` is given the arguments and the number of the call."""
+    def __init__(self, function: Function, check: Check, call: Callable[[Tensors, Streams, int], Tensors]) -> None:
+        """`call` is given the arguments, the draws that the graph has made, and the number of the call."""
         super().__init__(function, f"{function.name}_tf_dap_halts")
-        signature = function.definition.proto.signature
-        self._arguments = [each.type for each in signature.input_arg]
-        self._results = [each.type for each in signature.output_arg]
-        self._callback = callbacks.Callback(lambda given: call(given[1:], int(given[0]) + 1), self._results)
-        instrumented.set_shared(f"{self.name}_calls", 0, tf.int64)
-        self._register(self._branch("halted"), self._branch("passed"), self._checked(check))
+        writer = FunctionWriter(instrumented.with_signature(function, self.name))
+        signature = writer.proto.signature
+        arguments = [(each.name, int(each.type)) for each in signature.input_arg]
+        results, halts, after = self._write_body(writer, check)
+        plan = Plan.of(function)
+        slots = draws.slots_to_record(plan)
+        drawn = [(plan.definition.spellings[slot], plan.definition.dtypes[slot]) for slot in slots]
+        given = [self._count_call(writer), *arguments, *results, *drawn]
+        self._taken, self._given = [dtype for _, dtype in given], [dtype for _, dtype in results]
+        first = 1 + len(arguments)
+        self._results_at = at = slice(first, first + len(results))
 
-    def _branch(self, kind: str) -> FunctionDef:
-        """It takes the count, the arguments and the results."""
-        writer = FunctionWriter(FunctionDef())
-        writer.proto.signature.name = f"{self.name}_{kind}"
-        given = [(writer.argument(dtype), dtype) for dtype in (INT64, *self._arguments)]
-        results = [writer.op("Identity", [writer.argument(dtype)], T=dtype) for dtype in self._results]
-        if kind == "halted":
-            self._callback.describe(writer.proto.node_def.add(name=BODY), given)
-            results = [f"{BODY}:output:{index}" for index in range(len(results))]
-        for result, dtype in zip(results, self._results, strict=True):
-            writer.result(result, dtype)
-        return writer.proto
+        def call_python(tensors: Tensors) -> Tensors:
+            recorded = RecordedDraws(function, dict(zip(slots, tensors[at.stop :], strict=True)), tensors[at])
+            return call(tensors[1 : at.start], recorded, int(tensors[0]) + 1)
 
-    def _checked(self, check: Check) -> FunctionDef:
-        plan, writer = Plan.of(self.function), FunctionWriter(instrumented.with_signature(self.function, self.name))
-        arguments = [each.name for each in writer.proto.signature.input_arg]
-        job = Job(plan.end, tuple(plan.definition.results), checks=(check,), does_all=True, is_real=True)
-        placeholders = Sources(dict.fromkeys(range(len(arguments)), tf.constant(0)))  # only a variable's would be read
+        self._callback = callbacks.Callback(call_python, self._given)
+        halted, passed = self._branch(calls_python=True), self._branch(calls_python=False)
+        choice = writer.node(
+            "If",
+            [halts, *(tensor for tensor, _ in given), *after],
+            Tcond=BOOL,
+            Tin=self._taken,
+            Tout=self._given,
+            then_branch=halted.signature.name,
+            else_branch=passed.signature.name,
+        )
+        choice.name = BODY
+        execution.lower_to_switch(choice)
+        self._register(halted, passed, writer.proto)
+
+    def _write_body(self, writer: FunctionWriter, check: Check) -> tuple[list[Typed], str, list[str]]:
+        """Gives the results, whether to call Python, and control inputs for the nodes that must run."""
+        plan, arguments = Plan.of(self.function), [each.name for each in writer.proto.signature.input_arg]
+        job = Job(plan.end, tuple(plan.definition.results), checks=(check,), does_all=True)
+        placeholders = Sources(dict.fromkeys(range(len(arguments)), tf.constant(0)))  # only a written one is read
         segment = compile_job(plan, placeholders, job)
         body = Definition(execution.definition_of(segment.name))
         outputs = writer.inline(body, [arguments[slot] for slot, _ in segment.inputs], "")
         halts = self._read_switch(writer)
         for flag in outputs[len(segment.outputs) :][: len(segment.checks)]:
             halts = writer.op("LogicalOr", [halts, flag])
-        counter = writer.op("VarHandleOp", [], dtype=INT64, shape=[], shared_name=f"{self.name}_calls")
-        count = writer.op("ResourceCountUpTo", [counter], limit=tf.int64.max, T=INT64)
-        assertions = sorted(f"^{node.proto.name}" for node in body.must_run)
-        choice = writer.node(
-            "If",
-            [halts, count, *arguments, *outputs[: len(self._results)], *assertions],
-            Tcond=BOOL,
-            Tin=[INT64, *self._arguments, *self._results],
-            Tout=self._results,
-            then_branch=f"{self.name}_halted",
-            else_branch=f"{self.name}_passed",
-        )
-        choice.name = BODY
-        execution.lower_to_switch(choice)
+        results = [*zip(outputs, segment.dtypes, strict=True)][: len(job.outputs)]
+        return results, halts, sorted(f"^{node.proto.name}" for node in body.must_run)
+
+    def _count_call(self, writer: FunctionWriter) -> Typed:
+        """How many calls came before this one."""
+        instrumented.set_shared(name := f"{self.name}_calls", 0, tf.int64)
+        counter = writer.op("VarHandleOp", [], dtype=INT64, shape=[], shared_name=name)
+        return writer.op("ResourceCountUpTo", [counter], limit=tf.int64.max, T=INT64), INT64
+
+    def _branch(self, calls_python: bool) -> FunctionDef:
+        """It takes the count, the arguments, the results and the tensors of the draws."""
+        writer = FunctionWriter(FunctionDef())
+        writer.proto.signature.name = f"{self.name}_{'halted' if calls_python else 'passed'}"
+        taken = [(writer.argument(dtype), dtype) for dtype in self._taken]
+        if calls_python:
+            self._callback.describe(writer.proto.node_def.add(name=BODY), taken)
+            results = [f"{BODY}:output:{index}" for index in range(len(self._given))]
+        else:
+            results = [writer.op("Identity", [tensor], T=dtype) for tensor, dtype in taken[self._results_at]]
+        for result, dtype in zip(results, self._given, strict=True):
+            writer.result(result, dtype)
         return writer.proto

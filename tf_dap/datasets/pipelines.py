@@ -176,15 +176,14 @@ class Pipelines:
         return made
 
     def _make_checked(self, function: Function) -> CheckedFunction:
-        state, count = IteratorState(), len(function.definition.results)
+        count = len(function.definition.results)
 
-        def call(inputs: Tensors, number: int) -> Tensors:
+        def call(inputs: Tensors, streams: Streams, number: int) -> Tensors:
             if self._is_watched(function):
                 if substitute := itself():
                     substitute.switch(True)  # the user may step on, into the next element
             else:
                 self._switch_off(itself())
-            streams = state.streams(function)
             return self._workers.run("tf.data", lambda: self._call(function, inputs, count, streams, number=number))
 
         self._instrumented.add(made := CheckedFunction(function, self._nan_check, call))

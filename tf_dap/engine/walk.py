@@ -152,7 +152,8 @@ class Walk:
 
     def _cuts(self, call: LiveCall) -> Cuts:
         plan, armed = call.plan, self._armed(call)
-        latest: list[Cuts] = plan.function.cached((plan, call.is_real, self._checks(call)), list)
+        key: tuple[object, ...] = plan, call.is_real, self._checks(call), type(self._streams)
+        latest: list[Cuts] = plan.function.cached(key, list)
         if not (latest and (cuts := latest[0]).armed is armed):
             cuts = Cuts(call, armed, lambda node: self._is_taken_apart(node, call, armed), self._observer.as_traced)
             latest[:] = [cuts]

@@ -1,0 +1,83 @@
+"""Lets Python go through a call of a tf.data function again, with the random numbers that the graph drew in it.
+
+A file that the function reads counts as a draw.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+import numpy as np
+import numpy.typing as npt
+import tensorflow as tf
+
+from tf_dap.engine import control
+from tf_dap.engine.live_call import LiveCall
+from tf_dap.engine.plan import Plan
+from tf_dap.engine.streams import Streams
+from tf_dap.engine.xla_lists import Operand
+from tf_dap.graph import ops
+from tf_dap.graph.definition import Node, Slot
+from tf_dap.graph.functions import Function, Library
+from tf_dap.tf_internals import Tensors
+
+
+def are_only_effects(plan: Plan) -> bool:
+    """Whether a function has no effect but draws, and has none in a branch or loop, which a repair could not redo."""
+    has_inner_draws = any(member.outline.draws for node in plan.live for member in _inside(node, plan))
+    return not has_inner_draws and all(map(_is_draw, plan.state.effects & plan.live))
+
+
+def slots_to_record(plan: Plan) -> list[Slot]:
+    """The outputs of the draws, and their inputs that are no constants."""
+    nodes = filter(_is_draw, plan.between(0, plan.end))
+    slots = dict.fromkeys(slot for node in nodes for slot in (*node.inputs, *node.outputs))
+    return [slot for slot in slots if _constant(slot, plan) is None]
+
+
+class RecordedDraws(Streams):
+    """The streams of one call that the graph has already made. The graph's own kernels keep the real streams going."""
+
+    def __init__(self, function: Function, recorded: Mapping[Slot, tf.Tensor], results: Tensors) -> None:
+        super().__init__(function)
+        self.function, self._recorded, self._results = function, recorded, results
+
+    def arguments(self, inputs: Tensors) -> Tensors:
+        return inputs
+
+    def call_whole(self, inputs: Tensors, output_count: int, as_pipeline: bool = False) -> Tensors:
+        return self._results
+
+    def begin_walk(self) -> None:
+        return None
+
+    def takes(self, node: Node, library: Library) -> bool:
+        return _is_draw(node)
+
+    def is_needed_in(self, function: Function) -> bool:
+        return False
+
+    def run(self, node: Node, inputs: Sequence[Operand], call: LiveCall) -> Tensors:
+        """It draws anew only if the user has set a value that changes the op's inputs."""
+        olds = (self._recorded[slot] if slot in self._recorded else _constant(slot, call.plan) for slot in node.inputs)
+        if not call.is_edited or all(map(_is_same, olds, inputs)):
+            return [self._recorded[slot] for slot in node.outputs]
+        return control.run_alone(node, inputs, call)
+
+
+def _constant(slot: Slot, plan: Plan) -> npt.NDArray[np.generic] | None:
+    maker = plan.definition.producers[slot]
+    return tf.make_ndarray(maker.proto.attr["value"].tensor) if maker and maker.op == "Const" else None
+
+
+def _is_same(old: object, new: Operand) -> bool:
+    return np.array_equal(np.asarray(old), np.asarray(new), equal_nan=cast(tf.Tensor, new).dtype.is_floating)
+
+
+def _is_draw(node: Node) -> bool:
+    return ops.is_draw(node.proto) or node.op == "ReadFile"
+
+
+def _inside(node: Node, plan: Plan) -> list[Function]:
+    return [member for name in node.bodies for member in plan.function.library[name].descendants()]
