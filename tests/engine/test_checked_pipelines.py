@@ -1,4 +1,4 @@
-"""Under the NaN filter, a tf.data function checks its elements in the graph, and calls Python only for a bad one."""
+"""The fault filters in tf.data. The NaN filter checks elements in the graph, and calls Python only for a bad one."""
 
 import pytest
 
@@ -116,3 +116,18 @@ def test_a_value_that_is_set_in_a_checked_pipeline_renews_only_the_draws_that_it
     outcome, expected = engine.run(late, nan=True, on_stop=lambda stop: next(actions)(stop)), engine.plain(late).result
     assert len(outcome.result[1].pop()) == 5 and len(expected[1].pop()) == 1
     assert outcome.result == expected
+
+
+def test_two_iterators_that_call_python_for_each_element_keep_their_own_draws(engine, program):
+    both = program("""
+        tf.random.set_seed(5)
+
+        def augment(x):
+            noise = tf.random.normal([2]) / 255.0
+            return noise + tf.gather([0.5] * 5, x)  # @gather
+
+        rows = tf.data.Dataset.range(5).map(augment)
+        result = [[next(each) for each in iterators] for iterators in [[iter(rows), iter(rows)]] * 5]
+    """)
+    outcome = engine.run(both, op_errors=True, gather="x == 3", on_stop=lambda stop: stop["x"])
+    assert (outcome.stops, outcome.result) == ([3, 3], engine.plain(both).result)

@@ -82,9 +82,9 @@ class Segment:
         written = {slot: copy for slot, edit, copy in copies if edit == sources.edit_at(slot, self.until)}
         return outcome._replace(variables=written)
 
-    def run_on(self, arguments: Tensors) -> Outcome:
-        """Like `run`, in a call from Python that has nothing at hand but its arguments."""
-        return self._run_with([*map(arguments.__getitem__, self._input_slots)], as_pipeline=False)
+    def run_on(self, arguments: Tensors, as_pipeline: bool) -> Outcome:
+        """Like `run`, in a call that has nothing at hand but its arguments."""
+        return self._run_with([*map(arguments.__getitem__, self._input_slots)], as_pipeline)
 
     @functools.cached_property
     def _input_slots(self) -> list[Slot]:

@@ -30,14 +30,14 @@ class Shortcut:
         is_due = cuts.has_counters and cuts.first_from(0) < self._end
         return armed is cuts.armed and self._options == execution.call_options() and not is_due
 
-    def attempt(self, inputs: Tensors) -> Outcome:
-        """Unless this is Done, a walk must take the outcome over."""
-        arguments = self._streams.arguments(inputs)
+    def attempt(self, inputs: Tensors, pipeline_streams: Streams | None) -> Outcome:
+        """Unless this is Done, a walk must take the outcome over. A call from tf.data brings its iterator's streams."""
+        arguments, as_pipeline = (pipeline_streams or self._streams).arguments(inputs), bool(pipeline_streams)
         if not self._trial:
-            return self._segment.run_on(arguments)
-        if not isinstance(tried := self._trial.run_on(arguments), Done):
+            return self._segment.run_on(arguments, as_pipeline)
+        if not isinstance(tried := self._trial.run_on(arguments, as_pipeline), Done):
             return tried
-        return with_readings(self._segment.run_on(arguments), tried)
+        return with_readings(self._segment.run_on(arguments, as_pipeline), tried)
 
     def finish(self, done: Done) -> Tensors:
         """Tell the hit counts and the tracks of the call, and give its results."""

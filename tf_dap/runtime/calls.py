@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from tf_dap.breakpoints import writes
 from tf_dap.breakpoints.tracker import StatusTracker
+from tf_dap.datasets.draws import RecordedDraws
 from tf_dap.datasets.pipelines import Pipelines
 from tf_dap.debugger import contained
 from tf_dap.engine import errors
@@ -72,7 +73,14 @@ class Calls:
         self.workers = Workers()
         self.fault_memory = FaultMemory()
         self.pipelines = Pipelines(
-            host, library, self.workers, self._call, ALL_FINITE, self._on_iterator, self.unheard, live_datasets
+            host,
+            library,
+            self.workers,
+            self._call_for_pipeline,
+            ALL_FINITE,
+            self._on_iterator,
+            self.unheard,
+            live_datasets,
         )
 
     def install(self, is_users: Callable[[str], bool], profiler: Profiler | None) -> None:
@@ -126,16 +134,36 @@ class Calls:
         if not is_known or host.is_evaluating() or host.motion() is not RUNNING:
             return self._call(function, inputs, output_count)
         if function.idle_under is not armed and shortcut:
-            if not isinstance(outcome := shortcut.attempt(inputs), Done):
-                return self._call(function, inputs, output_count, tried=(armed, outcome))
-            number, results = next(function.source_map.calls), shortcut.finish(outcome)
-            if armed.faults:
-                LeadUp.of(function).add(number, results)
-            return results
+            return self._take(shortcut, armed, function, inputs, output_count)
         next(function.source_map.calls)
         if function.is_seeded:
             return Streams.of(function).call_whole(inputs, output_count)
         return execution.call(name, inputs, output_count)
+
+    def _call_for_pipeline(
+        self, function: Function, inputs: Tensors, output_count: int, streams: Streams, *, number: int | None = None
+    ) -> Tensors:
+        host, armed = self._host, self._host.breakpoints()
+        shortcut: Shortcut | None = None if isinstance(streams, RecordedDraws) else function.shortcut
+        if shortcut and shortcut.serves(armed) and not host.is_evaluating() and host.motion() is RUNNING:
+            return self._take(shortcut, armed, function, inputs, output_count, streams)
+        return self._call(function, inputs, output_count, streams, number=number)
+
+    def _take(
+        self,
+        shortcut: Shortcut,
+        armed: Breakpoints,
+        function: Function,
+        inputs: Tensors,
+        output_count: int,
+        streams: Streams | None = None,
+    ) -> Tensors:
+        if not isinstance(outcome := shortcut.attempt(inputs, streams), Done):
+            return self._call(function, inputs, output_count, streams, tried=(armed, outcome))
+        number, results = next(function.source_map.calls), shortcut.finish(outcome)
+        if armed.faults:
+            LeadUp.of(function).add(number, results)
+        return results
 
     def _call(
         self,
@@ -208,7 +236,8 @@ class Calls:
             is_followed = not streams and self._monitor.follows(function, armed)
             sampler = Sampler.of(self._monitor, function, observer) if is_followed else None
             is_watched = is_followed or bool(armed.watches.writes)
-            is_ordinary = not (streams or observer.is_silent or function.takes_datasets or is_watched)
+            is_usual = not (observer.is_silent or function.takes_datasets or is_watched)
+            is_from_python, is_replay = not streams, isinstance(streams, RecordedDraws)
             stand_ins = (
                 [self.pipelines.stand_in(function, streams)] if function.pipelines and not observer.is_silent else []
             )
@@ -216,13 +245,13 @@ class Calls:
             is_wanted = bool(armed.faults or sampler or writes.may_write(function, inputs, armed.watches.writes))
             if not Walk.is_needed(function, streams, observer, is_wanted, stand_ins):
                 _log.debug("%s: nothing is armed", function.name)
-                function.idle_under = armed if is_ordinary else function.idle_under
+                function.idle_under = armed if is_usual and is_from_python else function.idle_under
                 return streams, None, None
             guard = FaultGuard(armed.faults, self.fault_stops(observer)) if armed.faults else None
             watchers: list[Watcher] = [writes.GraphWrites(observer, observer.show_write), *filter(None, [sampler])]
             walk = Walk(streams or Streams.of(function), observer, guard, stand_ins, watchers)
             call, function.idle_under = walk.begin(inputs), None
-            function.shortcut = walk.shortcut(call) if is_ordinary else function.shortcut
+            function.shortcut = walk.shortcut(call) if is_usual and not is_replay else function.shortcut
             return streams, walk, call
         function.is_broken = True  # only an error gets here
         return streams, None, None
