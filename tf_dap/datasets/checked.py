@@ -29,7 +29,7 @@ def qualifies(function: Function) -> bool:
     """Whether a function can make the NaN check itself. XLA, and a call that is not inlined, also rule that out."""
     plan = Plan.of(function)
     has_calls = any(node.op in ops.CALLS for node in plan.nodes)
-    return not (plan.state.writes or function.pipelines or plan.under_xla or has_calls) and draws.are_only_effects(plan)
+    return not (plan.state.writes or function.pipelines or plan.under_xla or has_calls) and draws.can_replay(plan)
 
 
 class CheckedFunction(Substitute):
@@ -38,32 +38,33 @@ class CheckedFunction(Substitute):
     checks_for_nan = True
 
     def __init__(self, function: Function, check: Check, call: Callable[[Tensors, Streams, int], Tensors]) -> None:
-        """`call` is given the arguments, the draws that the graph has made, and the number of the call."""
+        """`call` is inputs the arguments, the draws that the graph has made, and the number of the call."""
         super().__init__(function, f"{function.name}_tf_dap_halts")
         writer = FunctionWriter(instrumented.with_signature(function, self.name))
         signature = writer.proto.signature
         arguments = [(each.name, int(each.type)) for each in signature.input_arg]
-        results, halts, after = self._write_body(writer, check)
+        results, halts, control_inputs = self._write_body(writer, check)
         plan = Plan.of(function)
         slots = draws.slots_to_record(plan)
         drawn = [(plan.definition.spellings[slot], plan.definition.dtypes[slot]) for slot in slots]
-        given = [self._count_call(writer), *arguments, *results, *drawn]
-        self._taken, self._given = [dtype for _, dtype in given], [dtype for _, dtype in results]
-        first = 1 + len(arguments)
-        self._results_at = at = slice(first, first + len(results))
+        inputs = [self._count_call(writer), *arguments, *results, *drawn]
+        self._input_dtypes = [dtype for _, dtype in inputs]
+        self._result_dtypes = [dtype for _, dtype in results]
+        start, end = 1 + len(arguments), 1 + len(arguments) + len(results)
+        self._results_at = slice(start, end)
 
         def call_python(tensors: Tensors) -> Tensors:
-            recorded = RecordedDraws(function, dict(zip(slots, tensors[at.stop :], strict=True)), tensors[at])
-            return call(tensors[1 : at.start], recorded, int(tensors[0]) + 1)
+            recorded = RecordedDraws(function, dict(zip(slots, tensors[end:], strict=True)), tensors[start:end])
+            return call(tensors[1:start], recorded, int(tensors[0]) + 1)
 
-        self._callback = callbacks.Callback(call_python, self._given)
+        self._callback = callbacks.Callback(call_python, self._result_dtypes)
         halted, passed = self._branch(calls_python=True), self._branch(calls_python=False)
         choice = writer.node(
             "If",
-            [halts, *(tensor for tensor, _ in given), *after],
+            [halts, *(tensor for tensor, _ in inputs), *control_inputs],
             Tcond=BOOL,
-            Tin=self._taken,
-            Tout=self._given,
+            Tin=self._input_dtypes,
+            Tout=self._result_dtypes,
             then_branch=halted.signature.name,
             else_branch=passed.signature.name,
         )
@@ -75,13 +76,12 @@ class CheckedFunction(Substitute):
         """Gives the results, whether to call Python, and control inputs for the nodes that must run."""
         plan, arguments = Plan.of(self.function), [each.name for each in writer.proto.signature.input_arg]
         job = Job(plan.end, tuple(plan.definition.results), checks=(check,), does_all=True)
-        placeholders = Sources(dict.fromkeys(range(len(arguments)), tf.constant(0)))  # only a written one is read
+        # The compiler looks at an argument only if that is a variable which is written, and there is none.
+        placeholders = Sources(dict.fromkeys(range(len(arguments)), tf.constant(0)))
         segment = compile_job(plan, placeholders, job)
         body = Definition(execution.definition_of(segment.name))
         outputs = writer.inline(body, [arguments[slot] for slot, _ in segment.inputs], "")
-        halts = self._read_switch(writer)
-        for flag in outputs[len(segment.outputs) :][: len(segment.checks)]:
-            halts = writer.op("LogicalOr", [halts, flag])
+        halts = writer.any_of([self._read_switch(writer), *outputs[len(segment.outputs) :][: len(segment.checks)]])
         results = [*zip(outputs, segment.dtypes, strict=True)][: len(job.outputs)]
         return results, halts, sorted(f"^{node.proto.name}" for node in body.must_run)
 
@@ -95,12 +95,12 @@ class CheckedFunction(Substitute):
         """It takes the count, the arguments, the results and the tensors of the draws."""
         writer = FunctionWriter(FunctionDef())
         writer.proto.signature.name = f"{self.name}_{'halted' if calls_python else 'passed'}"
-        taken = [(writer.argument(dtype), dtype) for dtype in self._taken]
+        inputs = [(writer.argument(dtype), dtype) for dtype in self._input_dtypes]
         if calls_python:
-            self._callback.describe(writer.proto.node_def.add(name=BODY), taken)
-            results = [f"{BODY}:output:{index}" for index in range(len(self._given))]
+            self._callback.describe(writer.proto.node_def.add(name=BODY), inputs)
+            results = [f"{BODY}:output:{index}" for index in range(len(self._result_dtypes))]
         else:
-            results = [writer.op("Identity", [tensor], T=dtype) for tensor, dtype in taken[self._results_at]]
-        for result, dtype in zip(results, self._given, strict=True):
+            results = [writer.op("Identity", [tensor], T=dtype) for tensor, dtype in inputs[self._results_at]]
+        for result, dtype in zip(results, self._result_dtypes, strict=True):
             writer.result(result, dtype)
         return writer.proto

@@ -23,15 +23,18 @@ from tf_dap.graph.functions import Function, Library
 from tf_dap.tf_internals import Tensors
 
 
-def are_only_effects(plan: Plan) -> bool:
-    """Whether a function has no effect but draws, and has none in a branch or loop, which a repair could not redo."""
+def can_replay(plan: Plan) -> bool:
+    """Whether a function has no effect but draws, and none of them in a branch or loop.
+
+    Such a branch would run for good, and a value that the user then sets at a fault's stop could not reach it.
+    """
     has_inner_draws = any(member.outline.draws for node in plan.live for member in _inside(node, plan))
-    return not has_inner_draws and all(map(_is_draw, plan.state.effects & plan.live))
+    return not has_inner_draws and all(map(_is_recorded, plan.state.effects & plan.live))
 
 
 def slots_to_record(plan: Plan) -> list[Slot]:
     """The outputs of the draws, and their inputs that are no constants."""
-    nodes = filter(_is_draw, plan.between(0, plan.end))
+    nodes = filter(_is_recorded, plan.between(0, plan.end))
     slots = dict.fromkeys(slot for node in nodes for slot in (*node.inputs, *node.outputs))
     return [slot for slot in slots if _constant(slot, plan) is None]
 
@@ -41,7 +44,8 @@ class RecordedDraws(Streams):
 
     def __init__(self, function: Function, recorded: Mapping[Slot, tf.Tensor], results: Tensors) -> None:
         super().__init__(function)
-        self.function, self._recorded, self._results = function, recorded, results
+        self.function = function  # and not its copy with counters, whose draws are other nodes
+        self._recorded, self._results = recorded, results
 
     def arguments(self, inputs: Tensors) -> Tensors:
         return inputs
@@ -53,13 +57,13 @@ class RecordedDraws(Streams):
         return None
 
     def takes(self, node: Node, library: Library) -> bool:
-        return _is_draw(node)
+        return _is_recorded(node)
 
     def is_needed_in(self, function: Function) -> bool:
         return False
 
     def run(self, node: Node, inputs: Sequence[Operand], call: LiveCall) -> Tensors:
-        """It draws anew only if the user has set a value that changes the op's inputs."""
+        """The recorded outputs of a draw, or new ones if the user has set a value that changes its inputs."""
         olds = (self._recorded[slot] if slot in self._recorded else _constant(slot, call.plan) for slot in node.inputs)
         if not call.is_edited or all(map(_is_same, olds, inputs)):
             return [self._recorded[slot] for slot in node.outputs]
@@ -75,7 +79,7 @@ def _is_same(old: object, new: Operand) -> bool:
     return np.array_equal(np.asarray(old), np.asarray(new), equal_nan=cast(tf.Tensor, new).dtype.is_floating)
 
 
-def _is_draw(node: Node) -> bool:
+def _is_recorded(node: Node) -> bool:
     return ops.is_draw(node.proto) or node.op == "ReadFile"
 
 

@@ -45,13 +45,14 @@ class Pipelines:
         debugger: Debugger,
         library: Library,
         workers: Workers,
+        *,
         call: Call,
         nan_check: Check,
         on_start: Callable[[Function, bool], None],
         unheard: Callable[[], contextlib.AbstractContextManager[None]],
-        live: bool,
+        instruments_all: bool,
     ) -> None:
-        """With `live`, every function that has source is instrumented, so that a later breakpoint can switch it on."""
+        """With `instruments_all`, a later breakpoint can switch on any function that has source."""
         self._debugger = debugger
         self._library = library
         self._workers = workers
@@ -59,7 +60,7 @@ class Pipelines:
         self._nan_check = nan_check
         self._on_start = on_start
         self._unheard = unheard
-        self._live = live
+        self._instruments_all = instruments_all
         self._disposal = Disposal()
         self._instrumented: weakref.WeakSet[Substitute] = weakref.WeakSet()
 
@@ -69,7 +70,7 @@ class Pipelines:
 
     def wants(self, function: Function) -> bool:
         """Whether an iterator that starts now should have this function instrumented."""
-        return not function.obstacle and (self._is_watched(function) or (self._live and function.has_source))
+        return not function.obstacle and (self._is_watched(function) or (self._instruments_all and function.has_source))
 
     def _is_watched(self, function: Function) -> bool:
         breakpoints = self._debugger.breakpoints()
@@ -80,20 +81,20 @@ class Pipelines:
         return DatasetOps(self, function, instrumented.state_of(streams))
 
     def instrument(self, function: Function, state: IteratorState) -> Substitute:
-        """For an iterator that starts now."""
+        """The substitute that an iterator which starts now should call."""
         if self._needs_only_nan_check(function) and checked.qualifies(function):
             made = function.cached("checked", lambda: self._make_checked(function))
-            made.switch(False)
+            self._switch_off(made)
             return made
         return self._calling_python(function, state)
 
     def _needs_only_nan_check(self, function: Function) -> bool:
-        """After an op error, nobody would have the element to run again."""
+        """Whether the NaN filter is all that is armed. After an op error, the element would be lost."""
         armed = self._debugger.breakpoints()
         return armed.faults.nan and not (armed.faults.op_errors or function.is_armed(armed))
 
     def _calling_python(self, function: Function, state: IteratorState) -> InstrumentedFunction:
-        """It lasts as long as `state` if it has random streams, and else as long as the function."""
+        """The substitute that sends each element to Python. One with random streams lasts only as long as `state`."""
         owner = state if instrumented.is_seeded(function) else function
         made = owner.cached(("instrumented", function), lambda: self._make(function, state if owner is state else None))
         made.switch(True)
@@ -107,10 +108,12 @@ class Pipelines:
 
     def on_breakpoints_changed(self) -> None:
         for each in list(self._instrumented):
-            if self._is_watched(each.function) and not (
-                each.checks_for_nan and self._needs_only_nan_check(each.function)
-            ):
+            if self._must_call_python(each):
                 each.switch(True)
+
+    def _must_call_python(self, substitute: Substitute) -> bool:
+        function = substitute.function
+        return self._is_watched(function) and not (substitute.checks_for_nan and self._needs_only_nan_check(function))
 
     def instrumented_inputs(self, function: Function, values: Tensors) -> Tensors:
         """The arguments of a graph call, with its datasets made again if they must be."""
@@ -121,6 +124,7 @@ class Pipelines:
         return values
 
     def _start(self, start: Recipe) -> Any:
+        """Run an op that starts an iterator, or reduces a dataset, on the instrumented pipeline."""
         arguments = dict(start.arguments)
         reducer = pipelines.function_name(arguments.get("f"))
         with self._unheard(), contained(self._debugger, "arming a dataset"):
@@ -143,11 +147,11 @@ class Pipelines:
         if not (recipe := pipelines.recipe_of(dataset)):
             return dataset
         functions = list(recipes.functions_in(recipe, self._library))
-        forgiven = set(recipes.functions_before_ignore_errors(recipe, self._library))
+        before_ignore_errors = set(recipes.functions_before_ignore_errors(recipe, self._library))
         for function in functions:
             self._on_start(function, self.wants(function))
             for each in (function, *function.pipelines):
-                each.errors_are_ignored = function in forgiven
+                each.errors_are_ignored = function in before_ignore_errors
         if self._debugger.is_evaluating() or not any(map(self.wants, functions)):
             return dataset
         state, breakpoints = IteratorState(), self._debugger.breakpoints()
@@ -193,7 +197,7 @@ class Pipelines:
     def _switch_off(self, substitute: Substitute | None) -> None:
         if substitute:
             substitute.switch(False)
-            if self._is_watched(substitute.function):  # armed again meanwhile
+            if self._must_call_python(substitute):  # armed again meanwhile
                 substitute.switch(True)
 
 

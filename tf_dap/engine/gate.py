@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from tf_dap.engine import variables
@@ -99,7 +98,7 @@ class Gate:
         """Write the Switch. `awaited` are control inputs that must also have run."""
         writer = self._writer
         if flags:
-            halts = functools.reduce(lambda first, second: writer.op("LogicalOr", [first, second]), flags)
+            halts = writer.any_of(flags)
             switch = writer.node("Switch", [halts, halts], T=BOOL).name
             self._closed = writer.after(f"{switch}:output_true:0", BOOL)
             awaited = [*awaited, writer.after(f"{switch}:output_false:0", BOOL)]

@@ -13,25 +13,26 @@ from tf_dap.tf_internals import Tensors, execution
 
 
 class Shortcut:
-    """Spares a short step the setting up of a walk, which would add a tenth to its time."""
+    """The cached segments of a call that needs no Python. It spares a short step the setting up of a walk."""
 
     def __init__(self, call: LiveCall, cuts: Cuts, checks: tuple[Check, ...], streams: Streams) -> None:
         """From a call that has not begun. Raises NotAvailable if a check cannot be made."""
         self._cuts, self._streams, self._end = cuts, streams, call.end
         self._options = execution.call_options()  # of the calls that it serves
         self._result_slots = call.plan.definition.results
-        trial, self._segment = call.next_segment(call.end, checks)
-        self._trial = trial and call.segment_for(trial)
+        trial_job, self._segment = call.next_segment(call.end, checks)
+        self._trial = trial_job and call.segment_for(trial_job)  # the checks that need a call of their own
         self._stacks = {check: check.stack_in(call) for check in checks if isinstance(check, TrackCheck)}
         self.reaches_end = self._segment.until == call.end
 
     def serves(self, armed: Breakpoints) -> bool:
+        """Whether it holds for the next call: the breakpoints and options are the same, and no hit count is due."""
         cuts = self._cuts
         is_due = cuts.has_counters and cuts.first_from(0) < self._end
         return armed is cuts.armed and self._options == execution.call_options() and not is_due
 
     def attempt(self, inputs: Tensors, pipeline_streams: Streams | None) -> Outcome:
-        """Unless this is Done, a walk must take the outcome over. A call from tf.data brings its iterator's streams."""
+        """Run the segments. A walk must take over any outcome but Done. tf.data brings its iterator's streams."""
         arguments, as_pipeline = (pipeline_streams or self._streams).arguments(inputs), bool(pipeline_streams)
         if not self._trial:
             return self._segment.run_on(arguments, as_pipeline)

@@ -1,4 +1,4 @@
-"""Joins the conditions of a small XLA function and its real work in one call. A second would add a fifth to its time.
+"""Joins the conditions of a small XLA function and its real work in one call. A second call would slow it markedly.
 
 The work is one branch of a conditional. XLA optimizes a branch by itself, so the conditions change nothing in it.
 """
@@ -6,7 +6,6 @@ The work is one branch of a conditional. XLA optimizes a branch by itself, so th
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 
@@ -24,7 +23,7 @@ MAX_NODES, MAX_VARIABLE_ELEMENTS = 1_000, 1 << 20
 
 
 def joined(plan: Plan, sources: Sources, trial: Segment, work: Segment) -> Segment | None:
-    """A segment that does the work unless a check of the trial halts. None if they must stay two calls."""
+    """One segment for `trial`, which has only the checks, and `work`. None if they must stay two calls."""
     shapes = [*map(plan.shape_of, work.outputs), *[()] * len(work.checks)]
     known = [shape for shape in shapes if shape is not None and None not in shape]
     is_plain = (
@@ -46,7 +45,7 @@ def joined(plan: Plan, sources: Sources, trial: Segment, work: Segment) -> Segme
     )
     tried = [(f"{call.name}:output:{at}", dtype) for at, dtype in enumerate(trial.dtypes)]
     looks, flags = tried[: len(trial.outputs)], tried[len(trial.outputs) :]
-    halts = functools.reduce(lambda first, second: writer.op("LogicalOr", [first, second]), (flag for flag, _ in flags))
+    halts = writer.any_of(flag for flag, _ in flags)
     taken = [dtypes[key] for key in work.inputs]
     choice = writer.node(
         "If",
@@ -54,7 +53,7 @@ def joined(plan: Plan, sources: Sources, trial: Segment, work: Segment) -> Segme
         Tcond=BOOL,
         Tin=taken,
         Tout=work.dtypes,
-        then_branch=_doing_nothing(plan, taken, work.dtypes, known),
+        then_branch=_zeros_function(plan, taken, work.dtypes, known),
         else_branch=work.name,
     )
     writer.require(choice)
@@ -82,7 +81,7 @@ def _is_small(plan: Plan, sources: Sources) -> bool:
     return sum(sizes) <= MAX_VARIABLE_ELEMENTS
 
 
-def _doing_nothing(
+def _zeros_function(
     plan: Plan, taken: Sequence[int], given: Sequence[int], shapes: Sequence[Sequence[int | None]]
 ) -> str:
     """A function that gives zeros. XLA wants the same shapes from both branches."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from tf_dap.engine import variables
@@ -13,7 +12,7 @@ from tf_dap.graph.writer import BOOL, FunctionWriter
 
 
 class XlaGate:
-    """XLA stores a function's variables only when that ends. So a last write can give each its old value on a halt."""
+    """Ends a segment with writes that restore each variable on a halt. XLA stores variables only at the end."""
 
     def __init__(self, writer: FunctionWriter, subgraph: Subgraph, argument: Callable[[Input], str]) -> None:
         self._writer, self._argument, self._function = writer, argument, subgraph.plan.function
@@ -36,28 +35,28 @@ class XlaGate:
         writer, dtypes = self._writer, tuple(self._dtypes.values())
         if not dtypes:
             return
-        halts = functools.reduce(lambda first, second: writer.op("LogicalOr", [first, second]), flags)
+        halts = writer.any_of(flags)
         values = [f"{old.name}:value:0" for old in self._old.values()]
         for key, dtype in self._dtypes.items():
             after = (f"^{node.proto.name}" for node in last_users[key])
             values.append(writer.op("ReadVariableOp", [self._argument(key), *after], dtype=dtype))
-        first, second = (self._taking_half(dtypes, is_second) for is_second in (False, True))
+        keep_old, keep_new = (self._choosing(dtypes, takes_new) for takes_new in (False, True))
         kept = writer.node(
-            "If", [halts, *values], Tcond=BOOL, Tin=dtypes * 2, Tout=dtypes, then_branch=first, else_branch=second
+            "If", [halts, *values], Tcond=BOOL, Tin=dtypes * 2, Tout=dtypes, then_branch=keep_old, else_branch=keep_new
         )
         for at, (key, dtype) in enumerate(self._dtypes.items()):
             writer.require(
                 writer.node("AssignVariableOp", [self._argument(key), f"{kept.name}:output:{at}"], dtype=dtype)
             )
 
-    def _taking_half(self, dtypes: tuple[int, ...], is_second: bool) -> str:
-        """A function that takes two rows of tensors, and gives one of them."""
+    def _choosing(self, dtypes: tuple[int, ...], takes_new: bool) -> str:
+        """A function that takes the old values of the variables and then the new ones, and gives one of the two."""
 
         def write() -> str:
             writer = FunctionWriter.part_of(self._function.definition)
             rows = [[writer.argument(dtype) for dtype in dtypes] for _ in range(2)]
-            for tensor, dtype in zip(rows[is_second], dtypes, strict=True):
+            for tensor, dtype in zip(rows[takes_new], dtypes, strict=True):
                 writer.result(writer.op("Identity", [tensor], T=dtype), dtype)
             return self._function.register(writer.proto)
 
-        return self._function.cached(("half", dtypes, is_second), write)
+        return self._function.cached(("half", dtypes, takes_new), write)

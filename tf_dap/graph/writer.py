@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
@@ -96,6 +97,9 @@ class FunctionWriter:
         node = self.node("Const", after, dtype=dtype)
         node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, dtype))
         return f"{node.name}:output:0"
+
+    def any_of(self, flags: Iterable[str]) -> str:
+        return functools.reduce(lambda first, second: self.op("LogicalOr", [first, second]), flags)
 
     def inline(self, function: Definition, arguments: Sequence[str], prefix: str | None = None) -> list[str]:
         """Add the nodes of a function that has no state, and give its results. By default their names get a prefix."""

@@ -25,32 +25,31 @@ class ClassFacts(NamedTuple):
     """How to record the instances of one class."""
 
     slots: dict[str, MemberDescriptorType]
-    is_users: bool
-    is_composite: bool
+    is_user_class: bool
+    is_composite: bool  # it is made of tensors, as a RaggedTensor is
     is_layer_or_module: bool
-    can_rebuild: bool
-    state_in_c: tuple[str, ...]
+    can_rebuild: bool  # from its recorded attributes, once Python has freed it
+    state_in_c: tuple[str, ...]  # attributes that are in neither `__dict__` nor slots
 
     @classmethod
     def of(cls, kind: type) -> ClassFacts:
-        is_users = not is_framework_module(kind.__module__)
+        is_user_class = not is_framework_module(kind.__module__)
         # A variable, layer or dataset owns resources, which are gone with it.
-        owns_resources = issubclass(kind, graphs.Trackable) and (is_layer(kind) or not is_users)
+        owns_resources = issubclass(kind, graphs.Trackable) and (is_layer(kind) or not is_user_class)
         is_plain_error = issubclass(kind, BaseException) and vars(BaseException)["args"] is getattr(kind, "args", None)
         in_c = ("args",) if is_plain_error else STATE_IN_C.get(kind)
         can_rebuild = (in_c is not None or snapshots.is_pure_python(kind)) and not owns_resources
-        is_composite = issubclass(kind, graphs.MADE_OF_TENSORS)
         return cls(
-            snapshots.slots_of(kind),
-            is_users,
-            is_composite,
-            is_layer(kind) or issubclass(kind, tf.Module),
-            can_rebuild,
-            in_c or (),
+            slots=snapshots.slots_of(kind),
+            is_user_class=is_user_class,
+            is_composite=issubclass(kind, graphs.MADE_OF_TENSORS),
+            is_layer_or_module=is_layer(kind) or issubclass(kind, tf.Module),
+            can_rebuild=can_rebuild,
+            state_in_c=in_c or (),
         )
 
 
-def is_tensorflows(kind: type) -> bool:
+def is_tf_or_keras_class(kind: type) -> bool:
     return str(kind.__module__).startswith(("tensorflow.", "keras.", "tf_keras."))
 
 

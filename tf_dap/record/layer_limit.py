@@ -21,7 +21,10 @@ class Histories(Protocol):
 
 
 class LayerLimit:
-    """Leaves the layers beyond MAX_LAYERS to their histories, and has those sampled around the changes that it sees."""
+    """Leaves the layers beyond MAX_LAYERS, and all those of a longer list, to their histories.
+
+    It has those sampled around the changes that it sees.
+    """
 
     def __init__(self, histories: Histories | None) -> None:
         self._histories = histories

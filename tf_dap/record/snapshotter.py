@@ -17,7 +17,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from tf_dap.record import containers
-from tf_dap.record.class_facts import STATE_IN_C, ClassFacts, class_data, is_tensorflows
+from tf_dap.record.class_facts import STATE_IN_C, ClassFacts, class_data, is_tf_or_keras_class
 from tf_dap.record.frameworks import is_framework_module
 from tf_dap.record.layer_limit import MAX_LAYERS, Histories, LayerLimit
 from tf_dap.record.source_maps import source_map_of, tape_of
@@ -125,7 +125,7 @@ class Snapshotter:
         return self._takers[kind](value, depth)
 
     def _taker_for(self, kind: type) -> Callable[[Any, int], Snapshot]:
-        self.met_finalizer |= hasattr(kind, "__del__") and not is_tensorflows(kind)
+        self.met_finalizer |= hasattr(kind, "__del__") and not is_tf_or_keras_class(kind)
         if issubclass(kind, graphs.SymbolicTensor):
             return self._tensor
         if issubclass(kind, graphs.EagerTensor):
@@ -232,7 +232,7 @@ class Snapshotter:
             return self._empty.get(kind) or self._empty.setdefault(kind, Items(kind, [], 0, has_tensors=False))
         seen = self._containers.get(id(container))
         seen = seen if seen and seen.snapshot.kind is kind else None
-        unchanged = seen.unchanged.count_in(items, self._mentioned) if seen and seen.unchanged else 0
+        unchanged = seen.unchanged.prefix_length(items, self._mentioned) if seen and seen.unchanged else 0
         is_dict, layers_left = issubclass(kind, dict), self._layers.remaining
         if is_long := len(items) > MAX_LAYERS * (1 + is_dict):  # with no layer taken in full, it can count as unchanged
             self._layers.remaining = 0
@@ -267,7 +267,7 @@ class Snapshotter:
         known = known or UnchangedItems()
         if not self._watch(known, items[-len(fresh) :], fresh):
             return None
-        known.settle(items)
+        known.note_addresses(items)
         return known
 
     def _watch(self, known: UnchangedItems, items: list[object], fresh: list[Snapshot]) -> bool:
@@ -276,9 +276,9 @@ class Snapshotter:
             has_mask = type(taken) is Ref and taken.mask is not None  # which Keras may yet take off
             is_identity = (type(taken) is Constant and taken is not item) or (type(taken) is Ref and taken.traced_with)
             if is_identity or self._layers.is_identity(item, taken):
-                known.add_mortal(item)
+                known.add_weakly(item)
             elif taken is item or (is_inert(item) and not has_mask):
-                known.add_inert(item)
+                known.add_strongly(item)
             elif self._is_bare_variable(item, taken):
                 known.add_variable(item, self._all_class_data(type(item)))
             elif type(taken) is Instance and taken.too_large and containers.is_container(taken.kind):
@@ -294,7 +294,7 @@ class Snapshotter:
 
     def _is_bare_variable(self, item: object, taken: Snapshot) -> bool:
         is_bare = type(taken) is Instance and not taken.attributes and taken.rest is None
-        return is_bare and is_tensorflows(type(item)) and replicas.is_single_variable(item)
+        return is_bare and is_tf_or_keras_class(type(item)) and replicas.is_single_variable(item)
 
     def _namespace(self, value: type | ModuleType, depth: int) -> Instance:
         module = vars(value).get("__module__" if isinstance(value, type) else "__name__", "builtins")
@@ -331,16 +331,16 @@ class Snapshotter:
             self._layers.on_named(value)
         if not self._enter(value, depth):
             return self._instance(value, {})
-        attributes = self._mentioned_attributes(value, type(value), facts.is_users, depth)
+        attributes = self._mentioned_attributes(value, type(value), facts.is_user_class, depth)
         mentioned, self._mentioned = self._mentioned, frozenset()
         was_unread, self._is_unread = self._is_unread, self._is_unread or not facts.is_composite
         rest, unvisited = {}, {}
         held = snapshots.own_attributes(value, facts.slots)
-        needs_a_look = facts.is_users or facts.is_composite or facts.can_rebuild
+        needs_a_look = facts.is_user_class or facts.is_composite or facts.can_rebuild
         for name, found in held.items() if needs_a_look or any(map(self._is_tensor, map(type, held.values()))) else ():
             if name in attributes:
                 continue
-            if facts.is_composite or (facts.is_users and name[:1] != "_") or self._is_tensor(type(found)):
+            if facts.is_composite or (facts.is_user_class and name[:1] != "_") or self._is_tensor(type(found)):
                 rest[name] = self._take(found, depth + 1)
             elif facts.can_rebuild and not name.startswith(graphs.TRACKING_PREFIX):
                 unvisited[name] = found
@@ -385,7 +385,7 @@ class Snapshotter:
         last = last if last and last.handle.get(value) is value else None
         if last and last.too_large == too_large and _same(last.attributes, attributes) and _same(last.rest, rest):
             return last
-        if not (last or issubclass(type(value), type) or is_tensorflows(type(value))):
+        if not (last or issubclass(type(value), type) or is_tf_or_keras_class(type(value))):
             self.met_finalizer |= any(
                 type(ref) is not weakref.ref or ref.__callback__ for ref in weakref.getweakrefs(value)
             )

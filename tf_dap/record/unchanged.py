@@ -17,7 +17,7 @@ _MAX_DEPTH, _MAX_NESTED_ITEMS = 8, 200_000
 class UnchangedItems:
     """The leading items of a container, known by their addresses. It holds none whose death the program could see.
 
-    Each item is first added, with all that is nested in it, and `settle` then notes the addresses.
+    Each item is first added, with all that is nested in it, and `note_addresses` then notes the addresses.
     """
 
     def __init__(self) -> None:
@@ -31,22 +31,22 @@ class UnchangedItems:
         self._deaths: list[object] = []
         self._on_death = _noting_death(self._deaths, self._attributes)
 
-    def count_in(self, items: Sequence[object], mentioned: frozenset[str]) -> int:
+    def prefix_length(self, items: Sequence[object], mentioned: frozenset[str]) -> int:
         """How many of these items need no new snapshot, in a function that names these attributes."""
         if self._deaths or not self._addresses or not mentioned.isdisjoint(self._attribute_names):
             return 0
         is_same = self._addresses_of(items[: self._count]) == self._addresses
         return self._count if is_same and sum(map(len, self._attributes)) == self._attribute_count else 0
 
-    def add_inert(self, item: object) -> None:
+    def add_strongly(self, item: object) -> None:
         self._pins.append(item)
 
-    def add_mortal(self, item: object) -> None:
+    def add_weakly(self, item: object) -> None:
         self._pins.append(weakref.ref(item, self._on_death))
 
     def add_variable(self, variable: object, class_data: set[str]) -> None:
-        """Its snapshot is only its identity, until it gets an attribute or a function names one."""
-        self.add_mortal(variable)
+        """Watch a variable for its death and for new attributes. Its snapshot has none until a function names one."""
+        self.add_weakly(variable)
         self._attributes.append(vars(variable))
         self._attribute_count += len(vars(variable))
         self._attribute_names.update(vars(variable), class_data)
@@ -55,13 +55,14 @@ class UnchangedItems:
         """It needs no pin, since another at its address with the same items will do."""
         self._nested_kinds.add(type(container))
 
-    def settle(self, items: Sequence[object]) -> None:
+    def note_addresses(self, items: Sequence[object]) -> None:
         self._count, self._addresses = len(items), self._addresses_of(items)
 
     def _addresses_of(self, items: Sequence[object]) -> list[object] | None:
         """Level by level, with the lengths of the nested containers. None if there are too many."""
         found: list[object] = []
         for _ in range(_MAX_DEPTH + 1):
+            # An object array's bytes are its items' addresses, so one comparison does for every `is`.
             found.append(np.fromiter(items, object, len(items)).tobytes())
             if not (items and self._nested_kinds):
                 return found

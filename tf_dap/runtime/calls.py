@@ -7,7 +7,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from tf_dap.breakpoints import writes
 from tf_dap.breakpoints.tracker import StatusTracker
@@ -50,6 +50,13 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 
+class _Attempt(NamedTuple):
+    """A shortcut that did not go through, and the breakpoints that it served."""
+
+    armed: Breakpoints
+    outcome: Outcome
+
+
 class Calls:
     """Sees every graph call of the process, on whichever thread makes it."""
 
@@ -76,11 +83,11 @@ class Calls:
             host,
             library,
             self.workers,
-            self._call_for_pipeline,
-            ALL_FINITE,
-            self._on_iterator,
-            self.unheard,
-            live_datasets,
+            call=self._call_for_pipeline,
+            nan_check=ALL_FINITE,
+            on_start=self._on_iterator,
+            unheard=self.unheard,
+            instruments_all=live_datasets,
         )
 
     def install(self, is_users: Callable[[str], bool], profiler: Profiler | None) -> None:
@@ -127,29 +134,32 @@ class Calls:
             point.visit(fault_frames.users_frame(self._host, innermost))
 
     def _call_by_name(self, name: str, inputs: Tensors, output_count: int) -> Tensors:
-        function, host = self._library[name], self._host
-        armed = host.breakpoints()
-        shortcut: Shortcut | None = function.shortcut
-        is_known = function.idle_under is armed or (shortcut and shortcut.serves(armed))
-        if not is_known or host.is_evaluating() or host.motion() is not RUNNING:
-            return self._call(function, inputs, output_count)
-        if function.idle_under is not armed and shortcut:
-            return self._take(shortcut, armed, function, inputs, output_count)
-        next(function.source_map.calls)
-        if function.is_seeded:
-            return Streams.of(function).call_whole(inputs, output_count)
-        return execution.call(name, inputs, output_count)
+        """The hook on calls from Python. It skips the planning that an earlier call has done for these breakpoints."""
+        function, armed = self._library[name], self._host.breakpoints()
+        if self._runs_freely():
+            if function.idle_under is armed:
+                next(function.source_map.calls)
+                if function.is_seeded:
+                    return Streams.of(function).call_whole(inputs, output_count)
+                return execution.call(name, inputs, output_count)
+            if (shortcut := function.shortcut) and shortcut.serves(armed):
+                return self._take_shortcut(shortcut, armed, function, inputs, output_count)
+        return self._call(function, inputs, output_count)
 
     def _call_for_pipeline(
         self, function: Function, inputs: Tensors, output_count: int, streams: Streams, *, number: int | None = None
     ) -> Tensors:
-        host, armed = self._host, self._host.breakpoints()
-        shortcut: Shortcut | None = None if isinstance(streams, RecordedDraws) else function.shortcut
-        if shortcut and shortcut.serves(armed) and not host.is_evaluating() and host.motion() is RUNNING:
-            return self._take(shortcut, armed, function, inputs, output_count, streams)
+        """The same for a call from tf.data. A replay cannot take the shortcut, which would draw again."""
+        armed, shortcut = self._host.breakpoints(), None if isinstance(streams, RecordedDraws) else function.shortcut
+        if shortcut and shortcut.serves(armed) and self._runs_freely():
+            return self._take_shortcut(shortcut, armed, function, inputs, output_count, streams)
         return self._call(function, inputs, output_count, streams, number=number)
 
-    def _take(
+    def _runs_freely(self) -> bool:
+        """Whether this thread is neither stepping nor evaluating for the debugger."""
+        return not self._host.is_evaluating() and self._host.motion() is RUNNING
+
+    def _take_shortcut(
         self,
         shortcut: Shortcut,
         armed: Breakpoints,
@@ -159,7 +169,7 @@ class Calls:
         streams: Streams | None = None,
     ) -> Tensors:
         if not isinstance(outcome := shortcut.attempt(inputs, streams), Done):
-            return self._call(function, inputs, output_count, streams, tried=(armed, outcome))
+            return self._call(function, inputs, output_count, streams, _Attempt(armed, outcome))
         number, results = next(function.source_map.calls), shortcut.finish(outcome)
         if armed.faults:
             LeadUp.of(function).add(number, results)
@@ -171,15 +181,13 @@ class Calls:
         inputs: Tensors,
         output_count: int,
         streams: Streams | None = None,
-        tried: tuple[Breakpoints, Outcome] | None = None,
+        tried: _Attempt | None = None,
         number: int | None = None,
     ) -> Tensors:
-        """A call that may need a walk. tf.data's come with their iterator's `streams`.
-
-        `tried` is the outcome of a shortcut, with the breakpoints that it served.
-        """
+        """A call that may need a walk. tf.data's come with their iterator's `streams`."""
         is_silent, as_pipeline, caller = self._host.is_evaluating(), bool(streams), sys._getframe(1)
-        number, recorder = 0 if is_silent else number or next(function.source_map.calls), self._tracer.listener
+        number = 0 if is_silent else (number or next(function.source_map.calls))
+        recorder = self._tracer.listener
         if is_silent:
             self._silent_calls.add(caller)
         try:
@@ -187,12 +195,14 @@ class Calls:
                 observer = self.observer(caller, recorder, is_silent)
                 inputs = self.pipelines.instrumented_inputs(function, inputs)
                 inputs = [*map(variables.redirect, inputs)] if is_silent else inputs
-                streams, walk, call = self._plan(function, inputs, observer, streams)
+                streams, walk, call = self._begin_walk(function, inputs, observer, streams)
                 if walk and call:
                     call.call_number, call.as_pipeline = number, as_pipeline
-                    call.first_outcome = tried[1] if tried and tried[0] is observer.breakpoints() else None
-                if tried and isinstance(tried[1], Failed) and tried[1].has_begun and not (call and call.first_outcome):
-                    raise errors.without_our_names(tried[1].error)  # the breakpoints have changed meanwhile
+                    call.first_outcome = tried.outcome if tried and tried.armed is observer.breakpoints() else None
+                # No walk takes the attempt over if the breakpoints have changed meanwhile.
+                left = None if not tried or (call and call.first_outcome) else tried.outcome
+                if isinstance(left, Failed) and left.has_begun:  # its effects must not happen twice
+                    raise errors.without_our_names(left.error)
                 if walk and call:
                     try:
                         results = walk.results(call)
@@ -217,18 +227,16 @@ class Calls:
             f"Making the first call of {function.source_map.name} with these breakpoints and filters"
         )
 
-    def _plan(
+    def _begin_walk(
         self, function: Function, inputs: Tensors, observer: CallObserver, streams: Streams | None
     ) -> tuple[Streams | None, Walk | None, LiveCall | None]:
-        """The walk is None if the function can run whole, or must. This also notes how later calls can do without."""
+        """Begin a walk, unless the function can run whole or must. It also notes how later calls can do without one."""
         armed = observer.breakpoints()
         if (armed.faults or armed.faults.not_learning) and (function.is_broken or function.obstacle):
             reason = function.obstacle or "tf-dap failed to plan it"
             self._host.alert(f"{function.source_map.name} is not checked for faults: {reason}.")
         if function.is_broken:
-            with contextlib.suppress(Exception):  # its draws must go on from its counters, if it has any
-                streams = streams or (Streams.of(function) if function.is_seeded else None)
-            return streams, None, None
+            return _streams_despite_error(function, streams), None, None
         with contained(self._host, "planning a graph, so it runs undebugged"):
             if not function.has_run:
                 function.has_run = True
@@ -236,25 +244,25 @@ class Calls:
             is_followed = not streams and self._monitor.follows(function, armed)
             sampler = Sampler.of(self._monitor, function, observer) if is_followed else None
             is_watched = is_followed or bool(armed.watches.writes)
-            is_usual = not (observer.is_silent or function.takes_datasets or is_watched)
+            is_like_later_calls = not (observer.is_silent or function.takes_datasets or is_watched)
             is_from_python, is_replay = not streams, isinstance(streams, RecordedDraws)
             stand_ins = (
                 [self.pipelines.stand_in(function, streams)] if function.pipelines and not observer.is_silent else []
             )
             streams = streams or (Streams.of(function) if function.is_seeded else None)
-            is_wanted = bool(armed.faults or sampler or writes.may_write(function, inputs, armed.watches.writes))
-            if not Walk.is_needed(function, streams, observer, is_wanted, stand_ins):
+            needs_checks = bool(armed.faults or sampler or writes.may_write(function, inputs, armed.watches.writes))
+            if not Walk.is_needed(function, streams, observer, needs_checks, stand_ins):
                 _log.debug("%s: nothing is armed", function.name)
-                function.idle_under = armed if is_usual and is_from_python else function.idle_under
+                function.idle_under = armed if is_like_later_calls and is_from_python else function.idle_under
                 return streams, None, None
             guard = FaultGuard(armed.faults, self.fault_stops(observer)) if armed.faults else None
             watchers: list[Watcher] = [writes.GraphWrites(observer, observer.show_write), *filter(None, [sampler])]
             walk = Walk(streams or Streams.of(function), observer, guard, stand_ins, watchers)
             call, function.idle_under = walk.begin(inputs), None
-            function.shortcut = walk.shortcut(call) if is_usual and not is_replay else function.shortcut
+            function.shortcut = walk.shortcut(call) if is_like_later_calls and not is_replay else function.shortcut
             return streams, walk, call
         function.is_broken = True  # only an error gets here
-        return streams, None, None
+        return _streams_despite_error(function, streams), None, None
 
     def _call_users_python(self, call: Callable[[], T], on_own_thread: bool) -> T:
         """Let the debugger follow a py_function, unless the console is waiting for it and could never resume a stop."""
@@ -267,3 +275,10 @@ class Calls:
                 return call()
 
         return self.workers.run("py_function", heard) if on_own_thread else heard()
+
+
+def _streams_despite_error(function: Function, streams: Streams | None) -> Streams | None:
+    """The streams of a function that could not be planned. Its draws must go on from its counters, if it has any."""
+    with contextlib.suppress(Exception):
+        return streams or (Streams.of(function) if function.is_seeded else None)
+    return None
