@@ -131,3 +131,53 @@ def test_two_iterators_that_call_python_for_each_element_keep_their_own_draws(en
     """)
     outcome = engine.run(both, op_errors=True, gather="x == 3", on_stop=lambda stop: stop["x"])
     assert (outcome.stops, outcome.result) == ([3, 3], engine.plain(both).result)
+
+
+@pytest.mark.parametrize(
+    "twice",
+    [
+        "rows.concatenate(rows)",
+        "tf.data.Dataset.zip((rows, rows))",
+        "tf.data.Dataset.zip((nested, nested))",
+        "rows.concatenate(rows).with_options(unoptimized)",
+    ],
+)
+def test_a_seeded_stage_that_is_used_twice_draws_as_in_a_plain_run(engine, program, twice):
+    shared = program(f"""
+        tf.random.set_seed(3)
+
+        def augment(x):
+            return tf.random.uniform([]), tf.random.shuffle(tf.range(9))  # @draw
+
+        unoptimized = tf.data.Options()
+        unoptimized.experimental_optimization.apply_default_optimizations = False
+        unoptimized.autotune.enabled = False
+        rows = tf.data.Dataset.range(3).map(augment)
+        nested = tf.data.Dataset.range(2).flat_map(lambda i: tf.data.Dataset.range(2).map(augment))
+        result = list({twice}.repeat(2))
+    """)
+    plain = engine.plain(shared).result
+    assert engine.run(shared, draw="x < 0").result == engine.run(shared, nan=True).result == plain
+
+
+def test_ignore_errors_keeps_a_function_that_draws_quiet(engine, program):
+    forgiving = program("""
+        def augment(x):
+            return tf.gather([1.0, 2.0], x) + tf.random.uniform([])
+
+        result = len(list(tf.data.Dataset.range(4).map(augment).ignore_errors()))
+    """)
+    outcome = engine.run(forgiving, op_errors=True)
+    assert (outcome.stops, outcome.result) == ([], 2)
+
+
+def test_a_nan_that_a_function_only_hands_on_stops_on_its_last_line(engine, program):
+    handing_on = program("""
+        def label(x):
+            tag = tf.constant(1)
+            return x, tag  # @last
+
+        result = list(tf.data.Dataset.from_tensor_slices([float("nan")]).map(label))
+    """)
+    outcome = engine.run(handing_on, nan=True, on_stop=lambda stop: (stop.mark, stop["x"], stop["tag"]))
+    assert outcome.stops == [("last", "nan", 1)]

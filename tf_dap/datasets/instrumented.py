@@ -10,8 +10,8 @@ import tensorflow as tf
 from tf_dap.engine.streams import Streams
 from tf_dap.graph import ops
 from tf_dap.graph.functions import Cache, Function
-from tf_dap.graph.writer import BOOL, RESOURCE, VARIANT, FunctionWriter, fresh_name
-from tf_dap.tf_internals import Tensors, callbacks, execution
+from tf_dap.graph.writer import BOOL, INT64, RESOURCE, VARIANT, FunctionWriter, fresh_name
+from tf_dap.tf_internals import Tensors, callbacks, execution, variables
 from tf_dap.tf_internals.execution import FunctionDef
 
 BODY = "tf_dap_body"
@@ -43,20 +43,32 @@ class Substitute:
 
 
 class InstrumentedFunction(Substitute):
-    """While it is switched on it calls Python, and else the original."""
+    """While it is switched on it calls Python, and else the original. One with seeded draws always calls Python."""
 
-    def __init__(self, function: Function, call: Callable[[Tensors], Tensors]) -> None:
+    def __init__(self, function: Function, call: Callable[[Tensors, str], Tensors]) -> None:
+        """`call` is given the arguments and, if there are seeded draws, a name for the set of kernels that calls."""
         super().__init__(function, f"{function.name}_tf_dap_switch")
-        original = function.definition.proto
-        self._callback = callbacks.Callback(call, [result.type for result in original.signature.output_arg])
-        self._register(self.calling_back(), self._switched())
+        self._is_seeded = seeded = is_seeded(function)
+
+        def call_python(tensors: Tensors) -> Tensors:
+            return call(tensors[:-1], variables.name_of_resource(tensors[-1])) if seeded else call(tensors, "")
+
+        results = function.definition.proto.signature.output_arg
+        self._callback = callbacks.Callback(call_python, [result.type for result in results])
+        self._register(self.calling_back(), self._calling_back_as(self.name) if seeded else self._switched())
 
     def calling_back(self) -> FunctionDef:
         """The side that calls Python."""
-        proto = with_signature(self.function, f"{self.name}_callback")
-        arguments = proto.signature.input_arg
-        self._callback.describe(proto.node_def.add(name=BODY), {a.name: a.type for a in arguments}.items())
-        return proto
+        return self._calling_back_as(f"{self.name}_callback")
+
+    def _calling_back_as(self, name: str) -> FunctionDef:
+        writer = FunctionWriter(with_signature(self.function, name))
+        inputs = [(each.name, int(each.type)) for each in writer.proto.signature.input_arg]
+        if self._is_seeded:
+            # Each kernel of this op makes a table of its own, as each kernel of a random op has its own stream.
+            inputs.append((writer.op("HashTableV2", [], key_dtype=INT64, value_dtype=INT64), RESOURCE))
+        self._callback.describe(writer.proto.node_def.add(name=BODY), inputs)
+        return writer.proto
 
     def _switched(self) -> FunctionDef:
         writer = FunctionWriter(with_signature(self.function, self.name))
@@ -86,6 +98,10 @@ class IteratorState(Cache):
 
     def __del__(self) -> None:
         self.release()
+
+    def of_kernels(self, name: str) -> IteratorState:
+        """The part for one set of a function's kernels. A stage has two in `ds.concatenate(ds)`, for example."""
+        return self.cached(("kernels", name), IteratorState)
 
     def streams(self, function: Function) -> Streams:
         return self.cached(("streams", function), lambda: _IteratorStreams(function, self))

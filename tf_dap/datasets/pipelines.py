@@ -169,10 +169,11 @@ class Pipelines:
         shared = IteratorState()
         state_now = weakref.ref(state) if state else lambda: shared
 
-        def call(inputs: Tensors) -> Tensors:
+        def call(inputs: Tensors, kernels: str) -> Tensors:
             if not (instrumented.is_seeded(function) or self._is_watched(function)):
                 self._switch_off(itself())
-            count, streams = len(function.definition.results), (state_now() or shared).streams(function)
+            count = len(function.definition.results)
+            streams = (state_now() or shared).of_kernels(kernels).streams(function)
             return self._workers.run("tf.data", lambda: self._call(function, inputs, count, streams))
 
         self._instrumented.add(made := InstrumentedFunction(function, call))

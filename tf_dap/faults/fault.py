@@ -11,13 +11,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
+from tf_dap.engine.plan import Line
 from tf_dap.engine.target import Activation, Target
 from tf_dap.faults import blame, messages, norms
 from tf_dap.faults.exclusions import is_excluded
 from tf_dap.faults.origins import FROM_OUTSIDE, Cause, Origin
 from tf_dap.faults.writes import Variable
 from tf_dap.graph.definition import Node
-from tf_dap.source_map.events import Event, Gradient
+from tf_dap.source_map.events import Event, Gradient, Kind
 from tf_dap.tf_internals.pipelines import Stage
 
 NAN_TITLE = "NaN or Inf"
@@ -45,7 +46,15 @@ class Fault:
     @property
     def site(self) -> Event | None:
         own = self.activation.plan.sites[self.node]
+        if not own and self.origin and self.origin.cause in FROM_OUTSIDE:
+            own = self._last_line()  # the function returns it as it came, which no line makes an op for
         return (self.gradient and self.gradient.source_map.site_of(self.gradient.position)) or own
+
+    def _last_line(self) -> Event | None:
+        plan = self.activation.plan
+        lines = (step for step in reversed(plan.steps[: plan.index[self.node]]) if isinstance(step, Line))
+        own = (line.event for line in lines if line.scope is plan.scopes[self.node])
+        return next((event for event in own if event.kind is Kind.LINE and not event.caller), None)
 
     def place(self) -> tuple[Target, Node]:
         """The op before which it is shown: its own, or for a gradient the forward one."""

@@ -77,7 +77,8 @@ class FaultGuard:
         return [*indices.out_of_range(call, halted), *bad_values]
 
     def _errors(self, call: LiveCall, failed: Failed) -> Sequence[Fault]:
-        if not self._filters.op_errors or (call.as_pipeline and _root(call).plan.function.errors_are_ignored):
+        function = _root(call).plan.function
+        if not self._filters.op_errors or (call.as_pipeline and (function.original or function).errors_are_ignored):
             return ()
         fault = None if failed.has_begun else investigation.failing_op(call, failed.until)
         fault = fault or investigation.named_op(call, failed.until, failed.error)

@@ -78,6 +78,7 @@ def _rewritten(function: Function, first: int, count: int, returns_them: bool) -
             elif own:
                 _draw_from(copy, own[0], writer)
         rewritten = function.library.add(function.register(writer.proto), function.trace)
+        rewritten.original = function
         for node, original in zip(rewritten.definition.nodes, source.nodes, strict=False):
             node.op = original.op  # as the user knows it
         return rewritten

@@ -84,6 +84,7 @@ class Function(Cache):
         self.library = library
         self.name = name
         self.trace = trace
+        self.original: Function | None = None  # if it is a copy whose random ops count in variables
         self.was_seen_made = False  # or else it may have run before our hooks were there
         self.has_run = False
         self.is_broken = False  # planning it failed once

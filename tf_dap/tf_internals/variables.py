@@ -46,6 +46,12 @@ def describe(handle: tf.Tensor) -> Description | None:
     return described
 
 
+def name_of_resource(handle: tf.Tensor) -> str:
+    """A text that tells the resource behind a handle from all others. It need not be a variable."""
+    text: str = handle._summarize_value()
+    return text
+
+
 def description_of(variable: object) -> Description | None:
     """Of a tf.Variable's own handle. None if it has none, as in a TensorFlow 1 graph, or has one for each replica."""
     attributes = getattr(variable, "__dict__", {})
