@@ -38,7 +38,7 @@ class CheckedFunction(Substitute):
     checks_for_nan = True
 
     def __init__(self, function: Function, check: Check, call: Callable[[Tensors, Streams, int], Tensors]) -> None:
-        """`call` is inputs the arguments, the draws that the graph has made, and the number of the call."""
+        """`call` is given the arguments, the draws that the graph has made, and the number of the call."""
         super().__init__(function, f"{function.name}_tf_dap_halts")
         writer = FunctionWriter(instrumented.with_signature(function, self.name))
         signature = writer.proto.signature
