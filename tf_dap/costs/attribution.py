@@ -29,11 +29,12 @@ class Attribution(NamedTuple):
 
     @property
     def label(self) -> str:
-        """Such as `train.py:31` or `layer dense_1`."""
+        """Such as `train.py:31`, `train.py:9 dense_1` or `layer dense_1`."""
         if not self.stack:
             return self.library_label
         line = self.stack[0]
-        return f"{os.path.basename(line.call.function.path)}:{line.statement.line}"
+        place = f"{os.path.basename(line.call.function.path)}:{line.statement.line}"
+        return f"{place} {line.call.part.name}" if line.call.part else place
 
     @property
     def key(self) -> Hashable:

@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 from tf_dap.engine.dry_runs import live_call_of
 from tf_dap.engine.place import Place
-from tf_dap.engine.plan import Plan
+from tf_dap.engine.plan import Line, Plan, PlanEntry
 from tf_dap.engine.segment import Failed
 from tf_dap.engine.xla_lists import Operand
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Node
+from tf_dap.source_map.events import Kind
 from tf_dap.source_map.snapshots import Unknown
 
 
@@ -20,10 +21,17 @@ def start_of_line(op: Place) -> Place:
     position = op.position
     while op.site and position > op.run.committed:
         entry = plan.entries[position - 1]
-        if not isinstance(entry, Node) or plan.sites.get(entry) is not op.site or op.run.has_really_run(entry):
+        if not _is_pending_part_of_line(entry, op):
             break
         position -= 1
     return op.moved_to(position).about(op.node)
+
+
+def _is_pending_part_of_line(entry: PlanEntry, op: Place) -> bool:
+    """Whether an entry belongs to an op's line, and has not really run. A layer that the line calls is part of it."""
+    if isinstance(entry, Line):
+        return entry.event.kind is Kind.PART_END and entry.event.caller is op.site
+    return isinstance(entry, Node) and op.plan.sites.get(entry) is op.site and not op.run.has_really_run(entry)
 
 
 def is_edited_after(place: Place) -> bool:

@@ -197,7 +197,7 @@ class _Builder:
         """Note the condition, hit count and tracks of an armed line. False if the line needs Python anyway."""
         breakpoints = self._breakpoints
         stopping = [line for line in breakpoints.places(event) if line not in breakpoints.only_tracked]
-        if event.kind is not Kind.LINE or breakpoints.on_entry(event) or len(stopping) > 1:
+        if event.kind is not Kind.LINE or breakpoints.by_name(event) or len(stopping) > 1:
             return False
         condition = breakpoints.conditions.get(stopping[0]) if stopping else None
         counter = breakpoints.counters.get(stopping[0]) if stopping else None

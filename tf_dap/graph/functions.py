@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from tf_dap.graph import ops
 from tf_dap.graph.definition import Definition, Slot
 from tf_dap.source_map.breakpoints import Breakpoints
-from tf_dap.source_map.events import Event, SourceMap
+from tf_dap.source_map.events import Event, Kind, SourceMap
 from tf_dap.source_map.snapshots import Ref, RefFinder
 from tf_dap.tf_internals import execution, tapes
 from tf_dap.tf_internals.execution import FunctionDef, OpDef
@@ -196,6 +196,11 @@ class Function(Cache):
         return any(member.source_map.events for member in members)
 
     @functools.cached_property
+    def has_lines(self) -> bool:
+        """Whether a step by line can end in the family."""
+        return any(event.kind is Kind.LINE for member in self.family for event in member.source_map.events)
+
+    @functools.cached_property
     def has_collectives(self) -> bool:
         if any(ops.is_collective(op) for op in self.outline.op_types):
             return True
@@ -231,10 +236,10 @@ class Function(Cache):
 
     @functools.cached_property
     def distinct_events(self) -> list[Event]:
-        """One event for each statement and kind of event, however often a Python loop has traced the statement."""
+        """One event for each statement, part and kind of event, however often a Python loop has traced it."""
         latest: dict[Hashable, Event] = {}
         for event in self.source_map.events:
-            latest[event.kind, event.call.function, event.statement, event.is_first] = event
+            latest[event.kind, event.call.function, event.statement, event.is_first, event.call.part] = event
         return list(latest.values())
 
     def is_armed(self, breakpoints: Breakpoints) -> bool:

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 from tf_dap.hosts import isolating
 from tf_dap.hosts.frames import Frame
 from tf_dap.source_map.snapshots import ABSENT, NotAvailable, Refused
-from tf_dap.stops import console
+from tf_dap.stops import console, constructing_lines
 from tf_dap.stops.graph_frame import GraphFrame
 from tf_dap.stops.shadow import ShadowFrame
 from tf_dap.tf_internals import error_text
@@ -75,13 +75,18 @@ class BreakpointExpressions:
         """Evaluate a condition. `title` is what a report of its failure calls it.
 
         A condition that raises one of the errors in `false_on` is reported, but counts as false. So does, with no
-        report, a condition that fails on a line which the program never gets to.
+        report, a condition that fails on a line which the program never gets to, and one that
+        waits for the graph on a line that constructs a layer.
         """
+        if is_meant_for_graph(source, frame):
+            return ConditionResult.FALSE
         try:
             with as_on_the_line(frame, source):
                 is_true = bool(self._evaluate(source, frame.f_globals, frame.f_locals))
             return ConditionResult.TRUE if is_true else ConditionResult.FALSE
         except _FAILURES as error:
+            if fails_only_in_python(error, frame):
+                return ConditionResult.FALSE
             title = title or f"condition `{source.strip()}`"
             counts_as_false = isinstance(error, false_on)
             if counts_as_false and title in self._reported.get(point, ()):
@@ -93,12 +98,15 @@ class BreakpointExpressions:
 
     def message(self, point: object, source: str, frame: Frame) -> str:
         """Evaluate a log message. The result is empty if that fails."""
+        if is_meant_for_graph(source, frame):
+            return ""
         try:
             with as_on_the_line(frame, source):
                 value = self._evaluate(source, frame.f_globals, frame.f_locals)
                 return "" if value is None else str(value)
         except _FAILURES as error:
-            self._report(point, "log message", frame, error)
+            if not fails_only_in_python(error, frame):
+                self._report(point, "log message", frame, error)
             return ""
 
     def _report(self, point: object, title: str, frame: Frame, error: BaseException) -> None:
@@ -117,6 +125,16 @@ def as_on_the_line(frame: Frame, source: str) -> Iterator[None]:
         on_the_line = frame.as_on_the_line(_names_in(source))
     with isolating.isolated_for_breakpoint(frame, source), on_the_line:
         yield
+
+
+def is_meant_for_graph(source: str, frame: Frame) -> bool:
+    """Whether an expression reads a name such as `outputs`, while Python only constructs the line's layer."""
+    return constructing_lines.is_meant_for_graph(_names_in(source), frame)
+
+
+def fails_only_in_python(error: BaseException, frame: Frame) -> bool:
+    """Whether an expression has failed for lack of a name that a layer's line may have in the graph, as `kernel`."""
+    return isinstance(error, NameError) and constructing_lines.is_constructing(frame)
 
 
 def is_reached(frame: Frame) -> bool:

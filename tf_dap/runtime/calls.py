@@ -257,6 +257,8 @@ class Calls:
         if not function.has_run:
             function.has_run = True
             self._statuses.on_first_run(function)
+        if not (pending.pipeline_streams or function.has_lines):
+            observer.aim_pause_at_first_op()
         starting = StartingCall(function, pending.inputs, observer, armed, bool(pending.pipeline_streams))
         watchers = {hook: hook.watcher_for(starting) for hook in self._hooks if hook.follows(starting)}
         is_like_later_calls = not (watchers or observer.is_console_call or function.takes_datasets)

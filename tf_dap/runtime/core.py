@@ -28,6 +28,7 @@ from tf_dap.runtime.sessions import Sessions
 from tf_dap.runtime_api import GraphCall, RuntimeEvents
 from tf_dap.source_map.filters import FilterChange
 from tf_dap.source_map.status import BreakpointStatus
+from tf_dap.stops import fit_frame, progress
 from tf_dap.stops.breakpoint_status import StatusTracker
 from tf_dap.stops.frame_additions import FrameAdditions, FrameScope
 from tf_dap.stops.graph_frame import GraphFrame
@@ -42,15 +43,17 @@ from tf_dap.tf_internals import (
     graphs,
     hooks,
     keras_graphs,
-    layer_calls,
+    keras_parts,
     replicas,
     scalars,
     tapes,
 )
-from tf_dap.tracing import layers, prints
+from tf_dap.tracing import prints
 from tf_dap.tracing.code_index import CodeIndex
+from tf_dap.tracing.constructions import ConstructionLog
 from tf_dap.tracing.functional import FunctionalLines
 from tf_dap.tracing.gradients import GradientRecorder
+from tf_dap.tracing.keras_lines import KerasLines
 from tf_dap.tracing.recorder import Recorder
 from tf_dap.tracing.source_maps import has_source_map, ref_of, source_map_of
 from tf_dap.tracing.traced_call import TracedCall
@@ -79,9 +82,12 @@ class Runtime:
         self.variables = VariableLog(self.code_index.user_line)
         self.events = RuntimeEvents()
         self.frames = FrameAdditions()
+        self.frames.add_graph_rows(progress.graph_rows)
         self._tracer = best_tracer(self.code_index, host.settrace)
         self._python_frames = PythonFrames(self.code_index)
-        self._layer_calls = layer_calls.LayerCallReporter(self._on_layer_call)
+        self._constructions = ConstructionLog(self.code_index, self._noting_a_layer)
+        keras_lines = KerasLines(self.code_index, self._constructions, self._recorder, self._noting_a_layer)
+        self._part_calls = keras_parts.CallReporter(keras_lines.begin_call)
         self._prints = prints.PrintDiversion(self._take_print)
         self._graph_call_wrappers: list[Callable[[GraphCall], GraphCall]] = []
         self._call_hooks: list[CallHook] = []
@@ -137,14 +143,21 @@ class Runtime:
         """Give frames and expressions the parts that need TensorFlow. Hosts import their modules before that."""
         GraphFrame.console_helpers = self.frames.console_helpers
         GraphFrame.console_tape = self.frames.console_tape
+        GraphFrame.with_batch = fit_frame.with_batch
         GraphFrame.enter_layer_call = layer_scope.entered
         eager_tapes.install()
         isolating.use(ExpressionIsolation(self.host, self.host.evaluating))
 
     def _hook_keras_when_imported(self) -> None:
-        lines = FunctionalLines(self.code_index, lambda: self._tracer.listener, self._noting_a_layer)
+        lines = FunctionalLines(self.code_index, self._recorder, self._noting_a_layer)
         for module_name, hook in keras_graphs.HOOKS.items():
             when_imported(module_name, self.host, functools.partial(self._hook_keras, hook, lines))
+        for module_name in keras_parts.CONSTRUCTING_MODULES:
+            when_imported(module_name, self.host, self._hook_constructions)
+
+    def _hook_constructions(self, module: ModuleType) -> None:
+        with contained(self.host, "hooking Keras, so built-in layers have no lines"):
+            keras_parts.hook_constructions(module, self._constructions)
 
     def _hook_keras(self, hook: Callable[[ModuleType, Any], None], lines: FunctionalLines, module: ModuleType) -> None:
         try:
@@ -189,7 +202,7 @@ class Runtime:
             self.code_index.last_failure = None
             try:
                 working = self.host.working("Tracing a graph, and recording its lines")
-                with working, self._layer_calls.applied(), self._tracer.sending_to(recorder):
+                with working, self._part_calls.applied(), self._tracer.sending_to(recorder):
                     yield
             except Exception as error:
                 with contained(self.host, "explaining a trace that failed"):
@@ -210,6 +223,10 @@ class Runtime:
         observer = self._calls.observer(sys._getframe(), None, is_console_call)
         self.events.trace_failed.notify(error, observer)
 
+    def _recorder(self) -> Recorder | None:
+        """This thread's, if it is tracing."""
+        return self._tracer.listener
+
     def _call_being_traced(self) -> TracedCall | None:
         """The innermost call of a function of the user's that this thread's recorder is following."""
         recorder = self._tracer.listener
@@ -229,13 +246,9 @@ class Runtime:
         self.variables.add(variable)
         self.events.variable_made.notify(variable)
 
-    def _on_layer_call(self, graph: tf.Graph, layer: object, first_op: int, result: object) -> None:
-        with contained(self.host, "recording a layer's call"):
-            layers.note_call(graph, layer, first_op, result)
-
     @contextlib.contextmanager
     def _noting_a_layer(self) -> Iterator[None]:
-        with self.muted(), contained(self.host, "recording a Functional API line"):
+        with self.muted(), contained(self.host, "recording a Keras layer's line"):
             yield
 
     def _add_function(self, name: str, graph: Any) -> None:

@@ -73,7 +73,7 @@ class Breakpoints:
 
     lines: Mapping[str, frozenset[int]]
     names: frozenset[str] = frozenset()
-    """Function breakpoints: a Python function, a node, a glob for nodes, or `op:` and a glob for op types."""
+    """Function breakpoints: a Python function, a layer, a node, a glob for nodes, or `op:` and a glob for op types."""
     filters: Filters = NO_FILTERS
     conditions: Mapping[tuple[str, int], str] = field(default_factory=dict)
     """By path and line. A pass with a false condition does nothing, but for what `counters` holds for that line."""
@@ -97,8 +97,11 @@ class Breakpoints:
         """The function breakpoints that match a node, by its name or its op type."""
         return sorted(pattern for pattern in self.names if _matches_node(pattern, name, op))
 
-    def on_entry(self, event: Event) -> str | None:
-        """The function breakpoint on a Python function, if this event is that function's first line."""
+    def by_name(self, event: Event) -> str | None:
+        """The function breakpoint that stops at an event: the first line of a function, or the end of a Keras part."""
+        if part := event.call.part:
+            has_returned = event.kind in (Kind.LINE, Kind.PART_END)
+            return part.name if has_returned and part.name in self.names else None
         name = event.call.function.code.co_name
         return name if event.is_first and name in self.names else None
 
@@ -110,7 +113,9 @@ class Breakpoints:
     def arm(self, event: Event) -> bool:
         """Whether an event needs the debugger: a line with a breakpoint, a `breakpoint()` or a live `print`."""
         if event.kind is Kind.LINE:
-            return bool(self.on(event.call.function, event.statement) or self.on_entry(event))
+            return bool(self.on(event.call.function, event.statement) or self.by_name(event))
+        if event.kind is Kind.PART_END:
+            return bool(self.by_name(event))
         return event.kind in (Kind.BREAK, Kind.PRINT) and self is not NO_STOPS
 
 

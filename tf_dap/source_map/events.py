@@ -45,7 +45,7 @@ class UserFunction:
     traced: set[Statement] = field(default_factory=set)  # the statements that went into a graph
     unsupported_reasons: dict[Statement, str] = field(default_factory=dict)  # why no graph can stop at a statement
     ran_as_python: set[int] = field(default_factory=set)  # the lines at which Python itself could stop
-    is_wiring: bool = False  # it builds a Functional model, and only its lines that call a layer are in a graph
+    builds_model: bool = False  # only its lines that construct or wire a Keras model's parts are in a graph
     failure: str | None = None  # the error that ended its latest trace
     is_source: bool = True  # False for the made-up function of a frame that shows one op
     compiled: bool = False  # some trace of it became a TensorFlow function, which a scratch graph never does
@@ -59,9 +59,35 @@ class Replica(NamedTuple):
     strategy: weakref.ref[object]
 
 
+class PartRole(enum.Enum):
+    """What a part of a Keras model does."""
+
+    LAYER = enum.auto()
+    LOSS = enum.auto()
+    METRIC = enum.auto()
+    OPTIMIZER = enum.auto()
+
+
+class KerasPart(NamedTuple):
+    """A layer, loss, metric or optimizer."""
+
+    role: PartRole
+    name: str
+
+    @property
+    def noun(self) -> str:
+        """Such as "optimizer adam". The total loss and all the metrics are only "loss" and "metrics"."""
+        role = self.role.name.lower()
+        return self.name if self.name in (role, f"{role}s") else f"{role} {self.name}"
+
+
 @dataclass(eq=False, slots=True)
 class Call:
-    """One call of a user's function during a trace. Its events can span the graphs of its branches and loops."""
+    """One call of a user's function during a trace. Its events can span the graphs of its branches and loops.
+
+    A line that has put a Keras model together ran before the trace, but gets a `Call` too: a Functional API line, and
+    the line that constructed a part of the model, once for each call of that part.
+    """
 
     function: UserFunction
     globals: dict[str, Any]
@@ -69,6 +95,20 @@ class Call:
     layer: str | None = None  # the name and class of the innermost Keras layer or tf.Module that was being called
     replica: Replica | None = None
     cells: Mapping[str, CellType] = field(default_factory=dict)  # closure variables that Python may rebind
+    depth: int = 0  # how many of the user's functions and Functional API lines are running. A function counts itself.
+    is_earlier_line: bool = False  # it stands for a line that put a model together
+    part: KerasPart | None = None  # what that line constructed, if it is no Functional API line
+    batch: Snapshot = None  # for such a line: the data of the Keras step that runs it
+
+    def is_peer_of(self, other: Call) -> bool:
+        """Whether Step Over and Step Back go from a line of this call to a line of the other.
+
+        From a layer's line they go to the next layer's, and pass over the function of a Lambda layer in between.
+        """
+        if other is self:
+            return True
+        is_among_parts = self.part or (self.is_earlier_line and other.part)
+        return bool(is_among_parts) and other.depth <= self.depth
 
 
 class Kind(enum.Enum):
@@ -80,6 +120,7 @@ class Kind(enum.Enum):
     PRINT = enum.auto()  # print() was called, and is to run with the graph
     RETURN = enum.auto()
     GAP = enum.auto()  # the ops that follow are not this call's, though the call has not returned
+    PART_END = enum.auto()  # a Keras part has returned. Only a function breakpoint with its name stops here.
 
 
 @dataclass(eq=False, slots=True)
@@ -105,7 +146,7 @@ class Event:
     @property
     def site_after(self) -> Event | None:
         """The event that the ops made after this event belong to. After a return, that is the calling line."""
-        return self.caller if self.kind in (Kind.RETURN, Kind.GAP) else self
+        return self.caller if self.kind in (Kind.RETURN, Kind.GAP, Kind.PART_END) else self
 
     def with_callers(self) -> Iterator[Event]:
         """This event and the lines that called it, innermost first."""

@@ -219,7 +219,7 @@ class StatusTracker:
             return _cannot_fire(line, message) if message else BreakpointStatus(line)
         if enclosing:  # its function was traced without it
             for function in enclosing:
-                if not function.is_wiring and (at_exit or self._is_running(function)):
+                if not function.builds_model and (at_exit or self._is_running(function)):
                     return _cannot_fire(line, SKIPPED)
             return BreakpointStatus(line)
         if path in self._code_index.passed_over:

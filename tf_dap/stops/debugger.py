@@ -105,7 +105,7 @@ class SteppingDebugger(Debugger, Protocol):
 
 def ends_step_at_line(motion: Motion, call: Call) -> bool:
     if motion.step is StepKind.OVER:
-        return call is motion.call
+        return bool(motion.call and motion.call.is_peer_of(call))
     if motion.step is StepKind.OUT:
         return call is motion.caller
     return motion.step is not StepKind.NONE

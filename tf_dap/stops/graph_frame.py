@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from tf_dap.source_map.backward import Tape
@@ -73,13 +73,14 @@ class GraphFrame(ShadowFrame):
     # These need TensorFlow, so `Runtime._equip_stops` sets them.
     console_helpers: ClassVar[Callable[[GraphFrame], object]]
     console_tape: ClassVar[Callable[[Tape], object]]
+    with_batch: ClassVar[Callable[[Any, Callable[[], object]], Any]]
     enter_layer_call: ClassVar[Callable[[Mapping[str, object], Replica | None], AbstractContextManager[None]]]
 
     def __init__(
         self, event: Event, execution: FrameValues, below: Callable[[], Any], top: GraphFrame | None = None
     ) -> None:
         """`below` gives the frame that called the graph. `top` is the innermost frame, if this is not that one."""
-        super().__init__(event.call.function.code, event.statement.line, event.call)
+        super().__init__(_code_of(event.call), event.statement.line, event.call)
         self.event = event
         self.execution = execution
         self.innermost = execution
@@ -121,8 +122,19 @@ class GraphFrame(ShadowFrame):
     def f_back(self) -> Any:
         stack = self.stack()
         if self is stack[-1]:
-            return self._below()
+            return self._python_frames
         return stack[stack.index(self) + 1]
+
+    @functools.cached_property
+    def _python_frames(self) -> Any:
+        """What to show below the graph's frames. Below a layer's line, the `fit` line has the name `batch`."""
+        batch = self.event.call.batch
+        if batch is None:
+            return self._below()
+        return GraphFrame.with_batch(self._below(), lambda: self.restored(batch))
+
+    def python_caller(self) -> Any:
+        return self._below()
 
     @property
     def f_locals(self) -> MutableMapping[str, Any]:
@@ -288,6 +300,12 @@ class GraphFrame(ShadowFrame):
             now = call.globals.get(name, ABSENT)
         self._restored[name] = self._restorer.restore(snapshot, name, now)
         return self._restored[name]
+
+
+def _code_of(call: Call) -> CodeType:
+    """What a frame shows as its code. On the line of a Keras part, the frame has the part's name."""
+    code = call.function.code
+    return code.replace(co_name=call.part.name, co_qualname=call.part.name) if call.part else code
 
 
 def _is_plain_path(node: ast.expr) -> bool:

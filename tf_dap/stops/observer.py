@@ -39,6 +39,10 @@ class CallObserver:
     def user_step(self) -> StepInProgress | None:
         return None if self.is_console_call else self._stepper.step_in_progress()
 
+    def aim_pause_at_first_op(self) -> None:
+        """For a call with no line of the user's to stop at: let a pause land on an op."""
+        self._stepper.pauses_at_op = True
+
     def step_by_line(self) -> None:
         if self._debugger.motion().by_op:
             self._debugger.say_once("In a Session.run, steps go by line. Set a function breakpoint to stop at an op.")
@@ -48,7 +52,8 @@ class CallObserver:
         self._visit_place(ShownPlace(place), lambda: self._stepper.at_line(place))
 
     def before_op(self, place: Place) -> None:
-        if not self.is_console_call and self._debugger.motion().by_op:
+        step = self.user_step()
+        if step and step.goes_by_op(0):
             self._visit_place(ShownPlace(place), lambda: self._stepper.before_op(place))
 
     def after_op(self, place: Place) -> None:

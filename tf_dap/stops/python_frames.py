@@ -58,16 +58,25 @@ class _Locals(MutableMapping[str, Any]):
 class PythonFrame(ShadowFrame):
     """A real frame, shown with the user's code, line and names in place of AutoGraph's.
 
-    `traced` is given for a function of the user's. Without it, the frame is shown as it is, on top of `back`.
+    `traced` is given for a function of the user's. Without it, the frame is shown as it is, on top of `back`, and with
+    those names from `defaults` that it lacks.
     """
 
-    def __init__(self, frame: FrameType, line: int, back: AnyFrame | None, traced: TracedCall | None = None) -> None:
+    def __init__(
+        self,
+        frame: FrameType,
+        line: int,
+        back: AnyFrame | None,
+        traced: TracedCall | None = None,
+        defaults: Callable[[], Mapping[str, object]] = dict,
+    ) -> None:
         if traced:
             super().__init__(traced.call.function.code, line, traced.call)
             self._locals = _Locals(functools.partial(_values_of, traced), traced.assign, traced.console_names)
         else:
             super().__init__(frame.f_code, line, None)
-            self._locals = _Locals(functools.partial(locals_of, frame), functools.partial(assign_local, frame), {})
+            added = functools.cache(defaults)
+            self._locals = _Locals(lambda: {**added(), **locals_of(frame)}, functools.partial(assign_local, frame), {})
         self._globals = frame.f_globals
         self._back = back
 

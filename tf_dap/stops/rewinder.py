@@ -137,7 +137,7 @@ class Rewinder:
 
     def _may_stop_at_line(self, event: Event, is_forward: bool) -> bool:
         """No print runs again, and going back passes over returns."""
-        if event.kind is Kind.PRINT or not (is_forward or event.kind is Kind.LINE):
+        if event.kind is Kind.PRINT or not (is_forward or event.kind in (Kind.LINE, Kind.PART_END)):
             return False
         step = self._stepper.step_in_progress()
         return bool(self._debugger.breakpoints().arm(event) or (step and step.ends_at(event)))
@@ -231,7 +231,8 @@ class _StepBack:
             return False
         # A library may have called other functions of the user's just before, as Keras calls one layer after another.
         is_sibling = own.call not in self._calls and not own.call.direct and len(place.stack()) <= self._depth
-        return (event.call in self._calls or is_sibling) and not is_passed_over(event, place)
+        is_peer = own.call.is_earlier_line and own.call.is_peer_of(event.call)
+        return (event.call in self._calls or is_sibling or is_peer) and not is_passed_over(event, place)
 
 
 def _changes_other_state(plan: Plan) -> bool:

@@ -56,6 +56,10 @@ class ShadowFrame:
         """Why a stop in this frame cannot go back, if it cannot."""
         return IN_PYTHON
 
+    def python_caller(self) -> Any:
+        """The frame of Python's own from which this frame is reached."""
+        return self.f_back
+
     def calling_call(self) -> Call | None:
         frame = self.f_back
         while isinstance(frame, ShadowFrame) and frame.call is None:

@@ -53,6 +53,7 @@ class Stepper:
         self.is_returning = False  # a step has left a function, and ends once the op that ran it is done
         self._depth = 0
         self.op_has_run = True  # since the last stop
+        self.pauses_at_op = False  # since the call has no line
         self.stop_count = 0
         self.stopped_in: GraphFrame | None = None  # at the latest stop
         self._visit = Visit.FIRST
@@ -72,6 +73,8 @@ class Stepper:
 
     def step_in_progress(self) -> UserStep | None:
         motion = self._debugger.motion()
+        if motion.step is StepKind.PAUSE and self.pauses_at_op:
+            motion = Motion(StepKind.INTO, by_op=True)
         return None if motion.step is StepKind.NONE else UserStep(motion, self._depth, self.is_returning)
 
     def at_line(self, place: Place) -> None:
@@ -88,12 +91,18 @@ class Stepper:
                 with self._debugger.evaluating():
                     prints.write(frame)
         elif not is_passed_over(event, place):
-            motion = self._debugger.motion()
-            ends_step = not motion.by_op and ends_step_at_line(motion, event.call)
-            entered = self._debugger.breakpoints().on_entry(event)
-            names = [entered] if entered else []
-            if stop_if_hit(self._debugger, frame, event.statement, ends_step, names, self._visit):
-                self._note_stop(frame)
+            self._stop_if_hit(frame)
+
+    def _stop_if_hit(self, frame: GraphFrame) -> None:
+        event = frame.event
+        step = self.step_in_progress()
+        ends_step = bool(step and step.ends_at(event))
+        name = self._debugger.breakpoints().by_name(event)
+        statement = event.statement
+        if event.kind is Kind.PART_END:  # where no line's breakpoint stops
+            statement = statement._replace(binds=frozenset())
+        if stop_if_hit(self._debugger, frame, statement, ends_step, [name] if name else [], self._visit):
+            self._note_stop(frame)
 
     def before_op(self, op: Place) -> None:
         """End a step by instruction, at the first op after the op that the step has run."""

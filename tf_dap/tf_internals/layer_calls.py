@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.autograph.impl import api as autograph
-
-from tf_dap.tf_internals import graphs
-from tf_dap.util import patches
 
 _MASK = "_keras_mask"
 # Keras 3 keeps the running call and its dtype under these names, in a thread-local state.
@@ -137,48 +132,6 @@ def _enter_keras_2_call(recorded: Mapping[str, Any], stack: contextlib.ExitStack
     stack.enter_context(call.enter(None, None, False, handed_down))  # no layer, no inputs, and no graph to build
     autocast = _module(f"{package}.src.mixed_precision.autocast_variable")
     stack.enter_context(autocast.enable_auto_cast_variables(recorded["tf_keras dtype"]))
-
-
-class LayerCallReporter:
-    """Reports each layer call in a trace. Keras is patched only while a graph is traced, so eager calls pay nothing."""
-
-    def __init__(self, returned: Callable[[tf.Graph, object, int, object], None]) -> None:
-        """`returned` is given the graph, the layer, how many ops the graph had before the call, and the result."""
-        self._returned = returned
-        self._patches: dict[type, patches.Temporary] = {}
-
-    def applied(self) -> contextlib.AbstractContextManager[None]:
-        return patches.all_applied(self._patch_of(kind) for kind in layer_classes())
-
-    def _patch_of(self, kind: type) -> patches.Temporary:
-        new_patch = patches.Temporary(kind, "__call__", functools.partial(self._reporting_call, kind))
-        return self._patches.setdefault(kind, new_patch)  # all threads must share one
-
-    def _reporting_call(self, kind: type) -> Callable[..., object]:
-        """What takes the place of `Layer.__call__`."""
-        original = vars(kind)["__call__"]
-
-        def begin() -> tuple[tf.Graph | None, int]:
-            graph = graphs.graph_being_built()
-            first_op = graphs.op_count(graph) if graph else 0
-            return graph, first_op
-
-        def end(graph: tf.Graph | None, layer: object, first_op: int, result: object) -> None:
-            if graph:
-                self._returned(graph, layer, first_op, result)
-
-        # AutoGraph must treat `call` as it treats the original, and must never convert `begin` or `end`.
-        autograph.autograph_artifact(begin)
-        autograph.autograph_artifact(end)
-
-        @functools.wraps(original)
-        def call(layer: object, /, *args: object, **kwargs: object) -> object:
-            graph, first_op = begin()
-            result = original(layer, *args, **kwargs)
-            end(graph, layer, first_op, result)
-            return result
-
-        return call
 
 
 def _module(name: str) -> Any:

@@ -8,9 +8,10 @@ The way from a line of Python to an event in the map:
 3. recorder.py keeps a `TracedCall` for each running function, and writes an event for each statement.
 4. snapshotter.py takes snapshots of the line's names, and object_log.py samples the objects that they lead to.
 
-Two kinds of lines get their events in another way: the lines of a TensorFlow 1 graph (graph_lines.py), and the lines
-that wire a Keras Functional model (functional.py). gradients.py and layers.py note which ops belong to a backward pass
-and to a layer's call.
+Three kinds of lines get their events in another way: the lines of a TensorFlow 1 graph (graph_lines.py), the lines that
+wire a Keras Functional model (functional.py), and the lines that construct a layer, a loss, a metric or an optimizer
+(constructions.py and keras_lines.py). gradients.py and layers.py note which ops belong to a backward pass and to a
+layer's call.
 
 The recorder has nothing to do with the recordings that a user saves, which are in `features/recordings/`.
 """

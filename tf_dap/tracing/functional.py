@@ -18,7 +18,7 @@ from types import FrameType
 
 import tensorflow as tf
 
-from tf_dap.source_map.events import Call, Kind
+from tf_dap.source_map.events import Call, Event, Kind
 from tf_dap.tracing.code_index import COMPREHENSIONS, CodeIndex, FunctionSource
 from tf_dap.tracing.recorder import Recorder
 from tf_dap.tracing.surroundings import frames_between, locals_of
@@ -32,6 +32,7 @@ class _ModelCall:
     tensors: dict[int, object] = field(default_factory=dict)  # computed so far, by the id of their KerasTensor
     calls: dict[tuple[FunctionSource, int], Call] = field(default_factory=dict)  # for each frame that wired layers
     pending: Wiring | None = None  # of the layer that is being traced
+    opened: Event | None = None  # with which that layer's line was opened
 
 
 class _ThreadState(threading.local):
@@ -127,6 +128,7 @@ class FunctionalLines:
             yield model_call.tensors
             self._end_pending_layer(model_call)
         finally:
+            self._close_line(model_call)
             self._thread.model_calls.pop()
 
     def node_starting(self, node: object, tensors: Callable[[], Mapping[int, object]]) -> None:
@@ -141,27 +143,35 @@ class FunctionalLines:
         if wiring:
             for caller in wiring.callers:
                 self._write_event(Kind.LINE, model_call, caller)
-            self._write_event(Kind.POSITION, model_call, wiring)
+            model_call.opened = self._write_event(Kind.POSITION, model_call, wiring)
 
     def _end_pending_layer(self, model_call: _ModelCall) -> None:
         wiring = model_call.pending
         if wiring is None:
             return
         model_call.pending = None
+        self._close_line(model_call)
         if wiring.is_last:
             self._write_event(Kind.LINE, model_call, wiring)
         self._write_event(Kind.GAP, model_call, wiring)
 
-    def _write_event(self, kind: Kind, model_call: _ModelCall, wiring: Wiring) -> None:
+    def _close_line(self, model_call: _ModelCall) -> None:
+        recorder = self._recorder()
+        if recorder and model_call.opened:
+            recorder.open_lines.close(model_call.opened)
+        model_call.opened = None
+
+    def _write_event(self, kind: Kind, model_call: _ModelCall, wiring: Wiring) -> Event | None:
         recorder = self._recorder()
         if recorder is None:
-            return
+            return None
         with self._contained():
             key = (wiring.source, wiring.frame_id)
             if key not in model_call.calls:
-                model_call.calls[key] = Call(wiring.source.function, wiring.globals, direct=False)
+                model_call.calls[key] = recorder.new_earlier_call(wiring.source.function, wiring.globals)
             values = {} if kind is Kind.GAP else wiring.values(model_call.tensors)
-            recorder.write_wiring_event(kind, model_call.calls[key], wiring.statement, values)
+            return recorder.write_earlier_line(kind, model_call.calls[key], wiring.statement, values)
+        return None
 
 
 def _was_given_any(frame: FrameType, inputs: Sequence[object]) -> bool:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import tensorflow as tf
-
 from tf_dap.source_map.events import LayerCall
 from tf_dap.tf_internals import graphs
 from tf_dap.tracing.source_maps import ref_of, source_map_of
 
 
-def note_call(graph: tf.Graph, layer: object, first_op: int, result: object) -> None:
+def note_call(layer: object, first_op: int, result: object) -> None:
     """A layer has returned. The first item in its result counts as its output, if that is a symbolic tensor."""
     output = _first_item(result)
-    if not isinstance(output, graphs.SymbolicTensor):
+    graph = graphs.graph_being_built()
+    if graph is None or not isinstance(output, graphs.SymbolicTensor):
         return
     op_numbers = range(first_op, graphs.op_count(graph))
     if op_numbers:

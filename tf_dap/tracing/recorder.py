@@ -7,6 +7,7 @@ there. Examples are a layer's `build`, and code under `tf.init_scope`.
 from __future__ import annotations
 
 import ast
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -15,13 +16,14 @@ from typing import Any, NamedTuple, Protocol, TypeVar, TypeVarTuple
 
 import tensorflow as tf
 
-from tf_dap.source_map.events import Call, Event, Kind, SourceMap, Statement, UserFunction
+from tf_dap.source_map.events import Call, Event, KerasPart, Kind, SourceMap, Statement, UserFunction
 from tf_dap.source_map.snapshots import ABSENT, Ref, Snapshot, has_tensors
 from tf_dap.tf_internals import error_text, graphs, layer_calls, replicas
 from tf_dap.tracing import closures, prints, surroundings
 from tf_dap.tracing.code_index import CodeIndex, FunctionSource
 from tf_dap.tracing.converted import Block, ConvertedFile
 from tf_dap.tracing.object_log import ObjectLogWriter
+from tf_dap.tracing.open_lines import OpenLine, OpenLines
 from tf_dap.tracing.snapshotter import Snapshotter
 from tf_dap.tracing.source_maps import source_map_of
 from tf_dap.tracing.traced_call import CalleeReturn, CallingInstruction, Level, TracedCall
@@ -77,6 +79,9 @@ class Recorder:
         self._has_failed = False
         self.top = below
         """The innermost running call."""
+        self.open_lines = OpenLines()
+        self.batch: Snapshot = None
+        """The data of the Keras step that is being traced."""
 
     def finish(self) -> None:
         self.top = None
@@ -118,6 +123,7 @@ class Recorder:
             self._observer.raised(traced, traced.last_error, leaves_user_code=True)
         self._guarded(self._write_return, traced)
         self.top = traced.caller
+        self._guarded(self._resume_open_line, traced.levels[0].graph)
         self._observer.returned(traced)
 
     # What the hooks report
@@ -159,20 +165,48 @@ class Recorder:
         for function in self._traced_functions:
             function.failure = failure
 
-    def write_wiring_event(self, kind: Kind, call: Call, statement: Statement, values: Mapping[str, object]) -> None:
-        """Write an event for a Functional API line. Python ran the line earlier, and its ops are only made now."""
+    # Lines that put a Keras model together. Python ran them earlier, and their ops are only made now.
+
+    def write_earlier_line(
+        self, kind: Kind, call: Call, statement: Statement, values: Mapping[str, object]
+    ) -> Event | None:
+        """Write an event for such a line. A POSITION opens the line, until `open_lines.close` is called."""
         graph = graphs.graph_being_built()
-        if graph is None or not graph.building_function:
-            return
+        if graph is None or not graph.building_function or self._has_failed:
+            return None
         source_map = source_map_of(graph)
         if source_map.abandoned:
-            return
-        call.function.traced.add(statement)
-        call.function.is_wiring = True
-        call.replica = replicas.current()
-        caller = self.top.latest.get(source_map) if self.top else None
-        names = self._snapshotter.take(values, frozenset())
-        source_map.events.append(Event(kind, call, statement, graphs.op_count(graph), caller, names, {}))
+            return None
+        self._source_maps.add(source_map)
+        if kind is Kind.LINE:
+            call.function.traced.add(statement)
+            call.function.builds_model = True
+        caller = self.open_lines.calling_event(self.top, source_map)
+        event = Event(kind, call, statement, graphs.op_count(graph), caller, self.snapshots_of(values), {})
+        if call.part and values:
+            event.moment = self._objects.next_line(source_map.serial, event.ops_before)
+            event.layer_call = self._take_layer_call()
+        source_map.events.append(event)
+        if kind is Kind.POSITION:
+            self.open_lines.open(OpenLine(event, source_map, self.top))
+        return event
+
+    def new_earlier_call(self, function: UserFunction, module: dict[str, Any], part: KerasPart | None = None) -> Call:
+        """The `Call` for such a line, as it begins to run."""
+        depth = self.open_lines.depth(self.top)
+        call = Call(function, module, direct=False, replica=replicas.current(), depth=depth, is_earlier_line=True)
+        call.part = part
+        call.batch = self.batch
+        return call
+
+    def snapshots_of(self, values: Mapping[str, object]) -> dict[str, Snapshot]:
+        return self._snapshotter.take(values, frozenset())
+
+    def _resume_open_line(self, graph: tf.Graph | None) -> None:
+        """A function that a layer called has returned, so the ops that follow are the layer's again."""
+        line = self.open_lines.above(self.top)
+        if line and graph and line.source_map is source_map_of(graph) and not line.source_map.abandoned:
+            line.source_map.events.append(dataclasses.replace(line.event, ops_before=graphs.op_count(graph)))
 
     def _guarded(self, step: Callable[[*_Arguments], _Result], *args: *_Arguments) -> _Result | None:
         """Run a step, and abandon the source maps if it fails. Its exception would surface in the user's code."""
@@ -217,6 +251,7 @@ class Recorder:
         caller_frame = caller.levels[-1].frame if caller else None
         is_direct = surroundings.is_direct_call(frame, caller_frame)
         call = Call(source.function, frame.f_globals, is_direct, replica=replicas.current())
+        call.depth = self.open_lines.depth(caller) + 1
         traced = TracedCall(call, source, converted, Level(frame, graph))
         if caller:
             _link_to_caller(traced, caller)

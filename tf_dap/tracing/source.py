@@ -7,11 +7,13 @@ only the lines of its condition. Several clauses can share a line, as in `if don
 from __future__ import annotations
 
 import ast
+import collections
 import dis
 import functools
 import linecache
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
 from typing import NamedTuple
 
@@ -43,6 +45,8 @@ class SourceFile:
         self._lambdas: list[ast.Lambda] = []
         self._statements: dict[int, Statement] = {}
         self._clauses: dict[int, list[Clause]] = {}
+        self._statements_of_calls: dict[int, Statement] = {}
+        self._for_loops: list[ast.For] = []
         self.stores: dict[int, set[AttributeStore]] = {}
         """The attributes that each statement sets, by the statement's first line."""
         for node in ast.walk(self.tree):
@@ -50,6 +54,8 @@ class SourceFile:
                 self._lambdas.append(node)
             elif isinstance(node, Clause):
                 self._add_clause(node)
+            if isinstance(node, ast.For):
+                self._for_loops.append(node)
 
     def _add_clause(self, clause: Clause) -> None:
         expressions = list(own_expressions(clause))
@@ -72,6 +78,34 @@ class SourceFile:
         """The statement that covers a line. A line that no statement covers counts as a statement of its own."""
         return self._statements.get(line) or Statement.at(line)
 
+    def statement_of_call(self, line: int) -> Statement:
+        """The part of a statement that makes the call on a line, such as one layer of a list that spans many lines.
+
+        A list's item or a keyword's value is a part if it is a call and begins on a line of its own.
+        """
+        if line not in self._statements_of_calls:
+            for part in self._parts_of_statement(line):
+                self._statements_of_calls.update(dict.fromkeys(part.binds, part))
+        return self._statements_of_calls.setdefault(line, self.statement(line))
+
+    def _parts_of_statement(self, line: int) -> list[Statement]:
+        whole = self.statement(line)
+        first_line_of_part = dict.fromkeys(whole.binds, whole.line)  # for each line
+        for call in _calls_as_items(self.expressions(line)):  # outer ones first
+            if first_line_of_part.get(call.lineno) == call.lineno:
+                continue
+            lines = whole.binds.intersection(_lines_of(call)) | {call.lineno}
+            first_line_of_part.update(dict.fromkeys(lines, call.lineno))
+        parts = collections.defaultdict(set)
+        for each, first_line in first_line_of_part.items():
+            parts[first_line].add(each)
+        return [Statement(first_line, frozenset(lines)) for first_line, lines in parts.items()]
+
+    def loop_variables(self, line: int) -> set[str]:
+        """The targets of the `for` loops around a line."""
+        around = (loop for loop in self._for_loops if line in _lines_of(loop))
+        return {name for loop in around for name in bound_names(loop.target)}
+
     def clauses(self, line: int) -> list[Clause]:
         """The clauses that cover a line, outermost first."""
         return self._clauses.get(line, [])
@@ -89,6 +123,14 @@ class SourceFile:
         """The names that the clauses on a line read."""
         names = (node for node in self.expressions(line) if isinstance(node, ast.Name))
         return {name.id for name in names if isinstance(name.ctx, ast.Load)}
+
+    def names_on(self, statement: Statement) -> set[str]:
+        """The words on a statement's lines that may be names."""
+        return {word for line in statement.binds for word in re.findall(r"\w+", self._line_texts.get(line, ""))}
+
+    @functools.cached_property
+    def _line_texts(self) -> dict[int, str]:
+        return dict(enumerate(self.text.split("\n"), 1))
 
     def may_catch(self, line: int) -> bool:
         """Whether a line is in a `try` that has an `except`."""
@@ -173,6 +215,16 @@ def _lines_of_clause(clause: Clause, expressions: Sequence[ast.AST]) -> range:
     if is_simple_statement:
         lines.update(_lines_of(clause))
     return range(min(lines), max(lines) + 1)
+
+
+def _calls_as_items(nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:
+    """The items of lists, tuples and dicts, and the values of keywords, that are calls."""
+    for node in nodes:
+        match node:
+            case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Dict(values=items):
+                yield from (item for item in items if isinstance(item, ast.Call))
+            case ast.keyword(value=ast.Call() as item):
+                yield item
 
 
 def _attribute_stores(expressions: Sequence[ast.AST]) -> Iterator[AttributeStore]:

@@ -14,6 +14,9 @@ class ModelView {
   private readonly sessions = new Set<vscode.DebugSession>();
   private readonly models = new Map<string, Sample[]>();
   private isUpdateDue = false;
+  /** The key of the model that each session sampled last, which is the one that it is training. */
+  private readonly training = new WeakMap<vscode.DebugSession, string>();
+  private stoppedIn?: string;
 
   constructor(private readonly extension: vscode.Uri) {}
 
@@ -60,9 +63,15 @@ class ModelView {
   add(session: vscode.DebugSession, sample: Sample): void {
     const key = `${session.id} ${String(sample.model)}`;
     this.models.set(key, [...(this.models.get(key) ?? []), sample]);
+    this.training.set(session, key);
     for (const oldest of [...this.models.keys()].slice(0, -MAX_MODELS)) {
       this.models.delete(oldest);
     }
+    this.update();
+  }
+
+  stopped(session: vscode.DebugSession): void {
+    this.stoppedIn = this.training.get(session);
     this.update();
   }
 
@@ -90,6 +99,10 @@ class ModelView {
     setTimeout(() => {
       this.isUpdateDue = false;
       const message: ToModelPage = { models: [...this.models.values()], isRunning: this.sessions.size > 0 };
+      if (this.panel && this.stoppedIn !== undefined) {
+        message.stoppedIn = [...this.models.keys()].indexOf(this.stoppedIn);
+        this.stoppedIn = undefined;
+      }
       void this.panel?.webview.postMessage(message);
     }, BATCH_MS);
   }
@@ -108,6 +121,8 @@ export function registerModelView(extension: vscode.Uri): vscode.Disposable[] {
             view.started(session);
           } else if (event === "modelSample") {
             view.add(session, body as Sample);
+          } else if (event === "stopped") {
+            view.stopped(session);
           }
         },
         onWillStopSession() {

@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_dap.source_map.events import Call, Event, Kind, SourceMap
-from tf_dap.source_map.snapshots import Constant, Instance, NotAvailable, Ref, RefFinder, Snapshot
+from tf_dap.source_map.snapshots import Constant, Instance, Items, NotAvailable, Ref, RefFinder, Snapshot
 from tf_dap.stops.restore import Restorer
 from tf_dap.tf_internals import graphs, nesting
 from tf_dap.tracing.source_maps import source_map_of
@@ -38,6 +38,8 @@ class GraphSurvey:
     ops_by_line: list[tuple[Event, list[tf.Operation]]] = field(default_factory=list)
     assignments: list[tuple[Event, str, str]] = field(default_factory=list)
     """A line, one of its targets, and the dtype and shape that the target got."""
+    layer_outputs: list[tuple[Event, str]] = field(default_factory=list)
+    """A line that constructs or wires a layer, and the dtype and shape that the layer gave."""
     last_lines: list[Event] = field(default_factory=list)
     """Of a block: the lines whose assignments can be seen only from the next line, which is outside the block."""
 
@@ -100,7 +102,9 @@ def survey_graph(graph: tf.Graph, source_map: SourceMap, targets_of: TargetsOfLi
     setattr(graph, _BLOCKS_ATTRIBUTE, {})
     survey = GraphSurvey()
     _add_ops(survey, graph, source_map.events, blocks)
-    _add_assignments(survey, TensorTypes(graph), source_map.events, blocks, targets_of)
+    types = TensorTypes(graph)
+    _add_assignments(survey, types, source_map.events, blocks, targets_of)
+    _add_layer_outputs(survey, types, source_map.events)
     outer_graph = nesting.enclosing_graph(graph)
     if outer_graph is None:
         return survey
@@ -150,6 +154,7 @@ def _credit_line(survey: GraphSurvey, line: Event | None, ops: list[tf.Operation
         survey.finished_calls |= block.finished_calls
         survey.ops_by_line += block.ops_by_line
         survey.assignments += block.assignments
+        survey.layer_outputs += block.layer_outputs
 
 
 def _add_assignments(
@@ -160,7 +165,7 @@ def _add_assignments(
     for position, event in enumerate(events):
         if event.kind is Kind.RETURN:
             awaiting_next_line.pop(event.call, None)
-        elif event.kind is Kind.LINE:
+        elif event.kind is Kind.LINE and not event.call.is_earlier_line:
             for line in awaiting_next_line.pop(event.call, []):
                 if line.statement != event.statement:
                     _add_targets(survey, types, line, targets_of(line), next_line=event)
@@ -170,6 +175,20 @@ def _add_assignments(
                 awaiting_next_line.setdefault(line.call, []).append(line)
     for lines in awaiting_next_line.values():
         survey.last_lines += lines
+
+
+def _add_layer_outputs(survey: GraphSurvey, types: TensorTypes, events: list[Event]) -> None:
+    """A line that wires several layers, as `Dense(8)(Flatten()(x))` does, has the output of the last."""
+    latest_outputs: Snapshot = None
+    for event in events:
+        if event.call.part and event.kind in (Kind.LINE, Kind.PART_END):
+            latest_outputs = event.locals.get("outputs")
+        if event.kind is not Kind.LINE or not event.call.is_earlier_line:
+            continue
+        outputs = latest_outputs.flat() if type(latest_outputs) is Items else [latest_outputs]
+        if text := ", ".join(filter(None, map(types.describe, outputs))):
+            survey.layer_outputs.append((event, text))
+        latest_outputs = None
 
 
 def _add_targets(

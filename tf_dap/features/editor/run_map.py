@@ -23,7 +23,7 @@ from tf_dap.util import atomic_file, cache_folder
 from tf_dap.util.json_types import Json
 
 MAX_FILES = 500
-_VERSION = 2
+_VERSION = 3
 _FOLDER = "run-maps"
 
 
@@ -35,6 +35,8 @@ class ProfiledTime(NamedTuple):
     share: float  # of all the step's op time
     step_name: str  # the function whose calls are the steps
     share_of_peak: float = 0.0  # an estimate, of the step's memory
+    shared: float = 0.0  # in kernels that fuse this line's ops with another's. `share` counts it in full.
+    is_slowest: bool = False  # of the step's lines
 
 
 @dataclass
@@ -42,6 +44,8 @@ class LineNotes:
     """What one statement put in a graph."""
 
     types: dict[str, list[str]] = field(default_factory=dict)  # for each assigned name, its dtypes and shapes
+    outputs: list[str] = field(default_factory=list)  # the dtypes and shapes that the line's Keras layers give
+    is_layers_line: bool = False  # it constructs a layer, so a stop there has `outputs`
     nodes: list[list[str]] = field(default_factory=list)  # the name, op and outputs of the first few nodes
     node_count: int = 0
     time: ProfiledTime | None = None

@@ -73,9 +73,9 @@ class _Trace:
 
     name: str
     survey: GraphSurvey
-    files: dict[Call, _File]  # for each finished call of one of the user's functions
-    outermost_call: Call  # only its arguments can cause a retrace. The arguments of its callees are effects.
-    context: TraceContext
+    files: dict[Call, _File]  # for each finished call of a user's function, and each line that put a model together
+    outermost_call: Call | None  # only its arguments can cause a retrace. The arguments of its callees are effects.
+    context: TraceContext | None  # None, as the above, if only Keras' own functions were traced
     counted_functions: set[_FunctionInFile]
     """The functions whose count of traces includes this trace.
 
@@ -133,15 +133,19 @@ class RunNotes:
         survey = survey_graph(graph, source_map, self._targets_of)
         if not survey:
             return None
+        lines = [line for line, _ in (*survey.ops_by_line, *survey.layer_outputs)]
+        earlier_calls = {line.call for line in lines if line.call.is_earlier_line}
         files = {}
-        for call in survey.finished_calls:
+        for call in survey.finished_calls | earlier_calls:
             if file := self._file_of(call.function):
                 files[call] = file
-        first_line = _first_line(source_map, files)
-        if not first_line:
+        if not files:
             return None
         tf_function = tracing.tf_function_of(graph)
         counted_functions = _counted_functions(graph, tf_function)
+        first_line = _first_line(source_map, files)
+        if not first_line:
+            return _Trace(source_map.name, survey, files, None, None, counted_functions)
         context = TraceContext.of(graph, first_line, tf_function)
         return _Trace(source_map.name, survey, files, first_line.call, context, counted_functions)
 
@@ -180,11 +184,14 @@ class RunNotes:
         trace.is_noted = True
         _note_nodes(trace)
         _note_types(trace)
+        _note_layer_outputs(trace)
         _note_functions(trace)
         self._note_retrace(trace)
         self._save(set(trace.files.values()))
 
     def _note_retrace(self, trace: _Trace) -> None:
+        if not (trace.outermost_call and trace.context):
+            return
         function = trace.outermost_call.function
         if cause := self._retraces[function, trace.name].explain(trace.context):
             file = trace.files[trace.outermost_call]
@@ -231,7 +238,8 @@ class RunNotes:
 
 def _first_line(source_map: SourceMap, files: dict[Call, _File]) -> Event | None:
     """The first line of the outermost of the user's functions."""
-    lines = [event for event in source_map.events if event.kind is Kind.LINE and event.call in files]
+    in_functions = (event for event in source_map.events if not event.call.is_earlier_line)
+    lines = [event for event in in_functions if event.kind is Kind.LINE and event.call in files]
     # TensorFlow may first call something else of the user's, such as an argument's `__eq__`.
     for line in lines:
         if line.call.function.code.co_name == source_map.name:
@@ -275,10 +283,24 @@ def _note_types(trace: _Trace) -> None:
                 known_types.append(tensor_type)
 
 
+def _note_layer_outputs(trace: _Trace) -> None:
+    """List the shapes that each line's layers gave in this graph, in place of those in any earlier graph."""
+    outputs: dict[tuple[_File, int], list[str]] = {}
+    for event, tensor_type in trace.survey.layer_outputs:
+        if file := trace.files.get(event.call):
+            notes = file.line_notes(event)
+            notes.is_layers_line = bool(event.call.part)
+            notes.outputs = outputs.setdefault((file, event.statement.line), [])
+            if tensor_type not in notes.outputs and len(notes.outputs) < MAX_TYPES:
+                notes.outputs.append(tensor_type)
+
+
 def _note_functions(trace: _Trace) -> None:
     """Count ops and traces. A function that one graph calls twice is traced once, with the ops of both calls."""
     op_counts: collections.Counter[_FunctionInFile] = collections.Counter()
     for call, file in trace.files.items():
+        if call.is_earlier_line:
+            continue
         op_counts[file, _key_of(call.function)] += trace.survey.ops_by_call[call]
     for (file, key), op_count in op_counts.items():
         notes = file.function_notes(key)

@@ -12,7 +12,7 @@ from tf_dap.engine.api import Place
 from tf_dap.features.faults import blame, origins, writes
 from tf_dap.features.faults.origins import Cause, Origin
 from tf_dap.graph.definition import Node, Slot
-from tf_dap.source_map.events import Gradient
+from tf_dap.source_map.events import Gradient, PartRole
 from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.tf_internals import error_formats
 from tf_dap.values import tensors
@@ -30,13 +30,18 @@ def of_origin(origin: Origin, place: Place, gradient: Gradient | None, remark: s
     if origin.stored:
         before, after = origin.stored
         operands = [origins.array_of(place, slot) for slot in writes.operands(place.plan.definition, place.node)]
-        return "\n".join([of_write(op, before, after, operands), *inputs])
+        headline = _headline(place, gradient, "would store a NaN or Inf")
+        return "\n".join([headline + of_write(op, before, after, operands), *inputs])
     array = blame.elements(origin.place.value(origin.slot) if origin.tensor is None else origin.tensor)
     index = _first_bad_index(array, origin.cause)
     if origin.cause in origins.FROM_OUTSIDE:
-        source = _source_text(origin, element_text(array, index), is_in_gradient=bool(gradient))
+        is_saved = bool(gradient and place.root.scope.function.trace.results.forward_name)
+        source = _source_text(origin, element_text(array, index), is_saved)
+        if gradient and origin.cause is Cause.INPUT and not is_saved:  # the forward pass took it first, and hid it
+            return f"{source} The {_named(gradient.op, gradient.name)} takes it."
         return "\n".join([f"{source} {op} takes it.", *inputs])
-    lines = [_making_text(origin.cause, place, op, array, index) + remark, *inputs]
+    headline = _headline(place, gradient, f"made {'NaN' if np.isnan(array[index]) else 'Inf'}")
+    lines = [headline + _making_text(origin.cause, place, op, array, index) + remark, *inputs]
     if index:  # a scalar output is in the first line already
         lines.append(f"output: {_tensor_text(origin.place, origin.slot)}")
     return "\n".join(lines)
@@ -49,8 +54,8 @@ def _first_bad_index(array: Array, cause: Cause) -> Index:
     return first_index(~np.isfinite(array))
 
 
-def _source_text(origin: Origin, element: str, is_in_gradient: bool) -> str:
-    """Where a value from outside came from."""
+def _source_text(origin: Origin, element: str, is_saved: bool) -> str:
+    """Where a value from outside came from. It `is_saved` if an eager tape hands it to the gradient's function."""
     name = origin.place.plan.name_of(origin.slot)
     if origin.cause is Cause.CONSTANT:
         return f"The constant {name} has {element}."
@@ -58,7 +63,7 @@ def _source_text(origin: Origin, element: str, is_in_gradient: bool) -> str:
         return f"A variable already held {element} when {name} read it."
     if origin.cause is Cause.EDIT:
         return f"The value that you set for {name} has {element}."
-    if is_in_gradient:
+    if is_saved:
         return f"The forward pass saved {element} in {name}."
     return f"The bad value came in with the batch: the input {name} has {element}."
 
@@ -110,7 +115,8 @@ def of_damage(op: str, damage: Damage) -> str:
 
 
 def of_error(error: tf.errors.OpError, place: Place, gradient: Gradient | None) -> str:
-    return "\n".join([f"{_op_text(place.node, gradient)} failed: {kernel_message(error)}", *_inputs_text(place)])
+    details = f"{_op_text(place.node, gradient)} failed: {kernel_message(error)}"
+    return "\n".join([_headline(place, gradient, "failed") + details, *_inputs_text(place)])
 
 
 def of_lack_of_memory(error: tf.errors.OpError, place: Place, gradient: Gradient | None, is_named: bool) -> str:
@@ -122,7 +128,8 @@ def of_lack_of_memory(error: tf.errors.OpError, place: Place, gradient: Gradient
 
 
 def of_index(place: Place, problem: str, outcome: str) -> str:
-    summary = f"{_op_text(place.node, None)} {problem}. {outcome}"
+    headline = _headline(place, None, "was given a bad index")
+    summary = f"{headline}{_op_text(place.node, None)} {problem}. {outcome}"
     return "\n".join([summary, *_inputs_text(place)])
 
 
@@ -158,6 +165,19 @@ def given(elements: Sequence[str], index: Index) -> str:
     *others, last = elements
     listed = f"{', '.join(others)} and {last}" if others else last
     return f" It was given {listed} there." if index else f" It was given {listed}."
+
+
+def _headline(place: Place, gradient: Gradient | None, predicate: str) -> str:
+    """A first sentence such as "dense_1 made Inf. ", if the op belongs to the line of a Keras layer or the like."""
+    line = place.blamed_line()
+    part = line.call.part if line else None
+    if not part:
+        return ""
+    if part.role is PartRole.LAYER:
+        subject = f"The gradient of {part.name}" if gradient else part.name
+    else:
+        subject = f"The gradient of the {part.noun}" if gradient else f"The {part.noun}"
+    return f"{subject} {predicate}. "
 
 
 def _op_text(node: Node, gradient: Gradient | None) -> str:

@@ -23,6 +23,7 @@ from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.tracing.variable_log import SourceLine, VariableLog
 
 HEADINGS = ("layer", "mean", "spread", "zeros", "gradient norm", "update/weight")
+_MAX_MODELS_IN_NAME = 2  # as a GAN has
 _NOT_NUMBERS = (RESOURCE, VARIANT, tf.string.as_datatype_enum)
 
 
@@ -94,6 +95,27 @@ def rows(step: TrainingStep, log: VariableLog) -> list[Row]:
     return table
 
 
+def name_of_model(step: TrainingStep) -> str:
+    """The names of the outermost layers that the step trains, if they are few. Otherwise the function's name."""
+    plan = step.place.plan
+    trained_slots = {weight.slot for weight in step.weights.values()}
+
+    def find() -> str:
+        outermost: list[_Call] = []
+        for call in _all_calls_before(plan, step.backward_start):
+            if not outermost or call.positions.stop > outermost[-1].positions.stop:
+                outermost.append(call)
+        names = dict.fromkeys(call.name for call in outermost if trained_slots & _variables_of(plan, call))
+        is_model = 0 < len(names) <= _MAX_MODELS_IN_NAME
+        return " and ".join(names) if is_model else step.passes[0].owner.scope.function.source_map.name
+
+    return plan.function.cached((plan, name_of_model), find)
+
+
+def _variables_of(plan: Plan, call: _Call) -> frozenset[Slot]:
+    return frozenset(slot for node in _nodes_at(plan, call.positions) for slot in plan.state.uses.get(node, ()))
+
+
 def _cell(number: float | str | None, format_spec: str) -> str:
     if isinstance(number, float):
         return format(number, format_spec)
@@ -149,8 +171,7 @@ def _layers(plan: Plan, end: int) -> list[_Layer]:
         depth = len(open_calls) - 1
         if depth and call.output not in plan.used:  # such as the call of a cell by which an RNN learns its shapes
             continue
-        nodes = _nodes_at(plan, call.positions)
-        variables = frozenset(slot for node in nodes for slot in plan.state.uses.get(node, ()))
+        variables = _variables_of(plan, call)
         path = "/".join(open_call.name for open_call in open_calls)
         while path in layers and layers[path].variables != variables:  # another layer has the same name
             path += "'"
@@ -159,14 +180,19 @@ def _layers(plan: Plan, end: int) -> list[_Layer]:
 
 
 def _calls_before(plan: Plan, end: int) -> list[_Call]:
-    """The layer calls in order, each before the calls inside it. A model that holds all the others is left out."""
-    calls = []
-    for scope in plan.root.with_callees():
-        calls += [call for call in _calls_in(plan, scope) if call.positions.start < end]
-    calls.sort(key=lambda call: (call.positions.start, -call.positions.stop))
+    """Like `_all_calls_before`, but a model that holds all the others is left out."""
+    calls = _all_calls_before(plan, end)
     if len(calls) > 1 and all(call.positions.stop <= calls[0].positions.stop for call in calls):
         return calls[1:]
     return calls
+
+
+def _all_calls_before(plan: Plan, end: int) -> list[_Call]:
+    """The layer calls that begin before a position, in order, each before the calls inside it."""
+    calls = []
+    for scope in plan.root.with_callees():
+        calls += [call for call in _calls_in(plan, scope) if call.positions.start < end]
+    return sorted(calls, key=lambda call: (call.positions.start, -call.positions.stop))
 
 
 def _calls_in(plan: Plan, scope: Scope) -> Iterator[_Call]:

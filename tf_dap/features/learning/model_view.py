@@ -33,6 +33,7 @@ class Samples:
         return {
             "model": self._model_number,
             "function": step.passes[0].owner.scope.function.source_map.name,
+            "name": health.name_of_model(step),
             "step": number,
             "losses": [_number_as_json(loss) for loss in step.losses],
             "layers": [_row_as_json(row) for row in rows],

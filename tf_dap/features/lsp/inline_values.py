@@ -14,10 +14,20 @@ from tf_dap.features.lsp.syntax import FunctionNode, all_parameters, holds_line,
 InlineValue = types.InlineValueVariableLookup | types.InlineValueEvaluatableExpression
 
 
-def inline_values(document: Document, stopped_at: types.Range, wanted: types.Range) -> Iterator[InlineValue]:
+def inline_values(
+    document: Document, notes: run_map.RunMap, stopped_at: types.Range, wanted: types.Range
+) -> Iterator[InlineValue]:
     """Show each name once, where it was last bound. At an earlier line, the name's present value would be wrong."""
     stopped_line = stopped_at.start.line + 1
+    is_layers_line = stopped_line in notes.lines and notes.lines[stopped_line].is_layers_line
+    if is_layers_line:
+        end = document.end_of_line(stopped_line)
+        yield types.InlineValueVariableLookup(
+            types.Range(end, end), case_sensitive_lookup=True, variable_name="outputs"
+        )
     for name, node in _last_bindings(document.tree, stopped_line).items():
+        if is_layers_line and name in ("layer", "inputs", "outputs"):
+            continue  # the layer's frame has another value under that name
         place = document.range_of(node)
         if not wanted.start.line <= place.start.line <= wanted.end.line:
             continue

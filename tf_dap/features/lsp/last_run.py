@@ -31,28 +31,58 @@ def type_hints(document: Document, notes: RunMap, wanted: types.Range) -> Iterat
             position = document.end_of(target)
             if tensor_types and wanted.start <= position <= wanted.end:
                 tooltip = "The dtype and shape in the last debug run"
-                yield types.InlayHint(position, _types_label(tensor_types), types.InlayHintKind.Type, tooltip=tooltip)
+                label = f": {_alternatives(tensor_types)}"
+                yield types.InlayHint(position, label, types.InlayHintKind.Type, tooltip=tooltip)
 
 
-def _types_label(tensor_types: list[str]) -> str:
+def output_hints(document: Document, notes: RunMap, wanted: types.Range) -> Iterator[types.InlayHint]:
+    """The dtype and shape that a Keras layer gives, at the end of its line."""
+    for line, line_notes in notes.lines.items():
+        if line_notes.outputs and not line_notes.time and _is_wanted(line, wanted):
+            label = f"→ {_alternatives(line_notes.outputs)}"
+            tooltip = "The layer's output in the last debug run"
+            yield types.InlayHint(document.end_of_line(line), label, tooltip=tooltip, padding_left=True)
+
+
+def _alternatives(tensor_types: list[str]) -> str:
     shown = tensor_types[:_MAX_SHOWN_TYPES]
     if len(tensor_types) > _MAX_SHOWN_TYPES:
         shown.append("…")
-    return ": " + " | ".join(shown)
+    return " | ".join(shown)
+
+
+def _is_wanted(line: int, wanted: types.Range) -> bool:
+    return wanted.start.line <= line - 1 <= wanted.end.line
 
 
 def time_hints(document: Document, notes: RunMap, wanted: types.Range) -> Iterator[types.InlayHint]:
     """The profiled time of each line, at the line's end."""
     for line, line_notes in notes.lines.items():
         time = line_notes.time
-        if time and wanted.start.line <= line - 1 <= wanted.end.line:
-            tooltip = f"The time of this line's ops in each step of {time.step_name}, in the last profiled run"
-            label = _time_text(time)
-            if time.share_of_peak:
-                tooltip += f". {_peak_sentence(time)}"
-                with_memory = f"{label} · ~{time.share_of_peak:.0%} of peak"
-                label = with_memory if len(with_memory) <= _MAX_HINT_LENGTH else label
-            yield types.InlayHint(document.end_of_line(line), label, tooltip=tooltip, padding_left=True)
+        if time and _is_wanted(line, wanted):
+            label = _time_label(time, line_notes.outputs)
+            yield types.InlayHint(document.end_of_line(line), label, tooltip=_time_tooltip(time), padding_left=True)
+
+
+def _time_label(time: ProfiledTime, outputs: list[str]) -> str:
+    """The share and the time, such as `95% slowest · 4.10 ms shared`, and then as much else as fits."""
+    label = _time_text(time)
+    extras = [f"→ {_alternatives(outputs)}"] if outputs else []
+    if time.share_of_peak:
+        extras.append(f"~{time.share_of_peak:.0%} of peak")
+    for extra in extras:
+        if len(f"{label} · {extra}") <= _MAX_HINT_LENGTH:
+            label = f"{label} · {extra}"
+    return label
+
+
+def _time_tooltip(time: ProfiledTime) -> str:
+    text = f"This line's ops in each step of {time.step_name}, in the last profiled run: {_both_ways(time)}."
+    if time.shared:
+        text += f" {_milliseconds(time.shared)} more is in kernels that are fused with other lines, and counts on each."
+    if time.share_of_peak:
+        text += f" {_peak_sentence(time)}"
+    return text
 
 
 def hover(document: Document, notes: RunMap, position: types.Position) -> types.Hover | None:
@@ -109,7 +139,7 @@ def code_lenses(document: Document, notes: RunMap) -> Iterator[types.CodeLens]:
 def _lens_title(function_notes: FunctionNotes) -> str:
     facts = [_counted(function_notes.ops, "op"), _counted(function_notes.traces, "trace")]
     if function_notes.time:
-        facts.append(_time_text(function_notes.time))
+        facts += [f"{function_notes.time.share:.0%}", _both_ways(function_notes.time)]
         if function_notes.time.share_of_peak:
             facts.append(f"~{function_notes.time.share_of_peak:.0%} of peak memory")
     if function_notes.retrace:
@@ -126,10 +156,16 @@ def _function_key(function: FunctionNode) -> str:
 
 
 def _time_text(time: ProfiledTime) -> str:
+    share = f"{time.share:.0%} slowest" if time.is_slowest else f"{time.share:.0%}"
+    total = _milliseconds(time.forward + time.backward + time.shared)
+    return f"{share} · {total} shared" if time.shared else f"{share} · {total}"
+
+
+def _both_ways(time: ProfiledTime) -> str:
     text = _milliseconds(time.forward)
     if time.backward:
         text += f" forward, {_milliseconds(time.backward)} backward"
-    return f"{text} ({time.share:.0%})"
+    return text
 
 
 def _peak_sentence(time: ProfiledTime) -> str:

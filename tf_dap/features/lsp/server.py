@@ -149,14 +149,15 @@ def _code_actions(server: _Server, params: types.CodeActionParams) -> list[types
 
 @_server.feature(types.TEXT_DOCUMENT_INLINE_VALUE)
 def _inline_values(server: _Server, params: types.InlineValueParams) -> list[inline_values.InlineValue]:
-    document = server.analysis(params.text_document.uri).document
-    return list(inline_values.inline_values(document, params.context.stopped_location, params.range))
+    document, notes = server.document_and_run_map(params.text_document.uri)
+    return list(inline_values.inline_values(document, notes, params.context.stopped_location, params.range))
 
 
 @_server.feature(types.TEXT_DOCUMENT_INLAY_HINT)
 def _inlay_hints(server: _Server, params: types.InlayHintParams) -> list[types.InlayHint]:
     document, notes = server.document_and_run_map(params.text_document.uri)
-    return [*last_run.type_hints(document, notes, params.range), *last_run.time_hints(document, notes, params.range)]
+    kinds = (last_run.type_hints, last_run.output_hints, last_run.time_hints)
+    return [hint for hints in kinds for hint in hints(document, notes, params.range)]
 
 
 @_server.feature(types.TEXT_DOCUMENT_HOVER)

@@ -34,7 +34,6 @@ class ProfileRow:
     forward: float = 0.0
     backward: float = 0.0
     seconds_by_op: dict[str, float] = field(default_factory=lambda: collections.defaultdict(float))
-    event: Event | None = None  # the line, if the row is a single line's
     memory: int = 0
 
     def add(self, seconds: float, is_backward: bool) -> None:
@@ -49,6 +48,15 @@ class ProfileRow:
 
     def main_ops(self) -> list[str]:
         return heapq.nlargest(_MAX_MAIN_OPS, self.seconds_by_op, key=lambda op: self.seconds_by_op[op])
+
+
+@dataclass
+class LineTime:
+    """The seconds of one statement: of its own rows, and of the fused kernels that it has a part in."""
+
+    event: Event
+    own: ProfileRow
+    shared: float = 0.0
 
 
 class _Kernel(NamedTuple):
@@ -70,6 +78,7 @@ class ProfileTable:
         self._rows: dict[Hashable, ProfileRow] = {}
         self.functions: dict[UserFunction, ProfileRow] = {}
         """For each of the user's functions, the kernels that lie wholly within that function and its callees."""
+        self._lines: dict[Hashable, LineTime] = {}
         for function_name, seconds_by_kernel in _kernel_times_by_function(profile).items():
             self._add_graph_function(called[function_name], seconds_by_kernel, steps)
         if profile.waits:
@@ -86,6 +95,10 @@ class ProfileTable:
         """It is 0 if it would be rounded to that."""
         share = row.memory / self._peak.total if self._peak else 0.0
         return share if share > _LEAST_SHARE_OF_PEAK else 0.0
+
+    def lines(self) -> list[LineTime]:
+        """The statements that take time or memory. The rows of a line's several layers are added up."""
+        return [line for line in self._lines.values() if line.shared or line.own.total or self.share_of_peak(line.own)]
 
     def text(self) -> str:
         rows = self._rows_to_show()
@@ -117,6 +130,8 @@ class ProfileTable:
 
     def _add_tensor(self, tensor: HeldTensor) -> None:
         self._row_of(tensor.maker).memory += tensor.size
+        for line in self._lines_of([tensor.maker]):
+            line.own.memory += tensor.size
         for function in _functions_around_all([tensor.maker]):
             self._row_of_function(function).memory += tensor.size
 
@@ -136,6 +151,18 @@ class ProfileTable:
         row.seconds_by_op[_short_op_name(kernel.op)] += seconds
         for function in _functions_around_all(attributions):
             self._row_of_function(function).add(seconds, is_backward)
+        lines = self._lines_of(attributions)
+        is_shared = len(lines) > 1 or not all(each.stack for each in attributions)
+        for line in lines:
+            if is_shared:
+                line.shared += seconds
+            else:
+                line.own.add(seconds, is_backward)
+
+    def _lines_of(self, attributions: list[Attribution]) -> list[LineTime]:
+        events = (each.stack[0] for each in attributions if each.stack)
+        by_place = {(event.call.function.path, event.statement.line): event for event in events}
+        return [self._lines.setdefault(place, LineTime(event, ProfileRow(""))) for place, event in by_place.items()]
 
     def _row_for(self, kernel: _Kernel, attributions: list[Attribution]) -> ProfileRow:
         labels = list(dict.fromkeys(each.label for each in attributions))
@@ -145,8 +172,7 @@ class ProfileTable:
         return self._rows.setdefault(label, ProfileRow(label))
 
     def _row_of(self, attribution: Attribution) -> ProfileRow:
-        line = attribution.stack[0] if attribution.stack else None
-        return self._rows.setdefault(attribution.key, ProfileRow(attribution.label, event=line))
+        return self._rows.setdefault(attribution.key, ProfileRow(attribution.label))
 
     def _row_of_function(self, function: UserFunction) -> ProfileRow:
         return self.functions.setdefault(function, ProfileRow(function.code.co_name))
@@ -175,7 +201,9 @@ def _functions_around_all(attributions: list[Attribution]) -> set[UserFunction]:
     """The user's functions that are on the stack of every node of a kernel."""
     if not attributions:
         return set()
-    functions_by_node = [{line.call.function for line in each.stack} for each in attributions]
+    functions_by_node = [
+        {line.call.function for line in each.stack if not line.call.is_earlier_line} for each in attributions
+    ]
     return set.intersection(*functions_by_node)
 
 

@@ -11,7 +11,18 @@ from tf_dap.features.recordings.tensors import TensorReader, TensorWriter
 from tf_dap.features.recordings.values import ValueReader, ValueWriter
 from tf_dap.graph.functions import Trace
 from tf_dap.source_map.backward import BackwardPass, Derivative, Key, PassKind, Slices, Tape, Term
-from tf_dap.source_map.events import Call, Event, Gradient, Kind, LayerCall, SourceMap, Statement, UserFunction
+from tf_dap.source_map.events import (
+    Call,
+    Event,
+    Gradient,
+    KerasPart,
+    Kind,
+    LayerCall,
+    PartRole,
+    SourceMap,
+    Statement,
+    UserFunction,
+)
 from tf_dap.source_map.snapshots import Ref, Unknown
 from tf_dap.tf_internals import backprop, variables
 from tf_dap.tracing.source import source_of
@@ -50,7 +61,8 @@ class SourceMapWriter:
         self.files = _Table[str](self._file)
         self._texts: dict[str, str] = {}
         self._functions = _Table[UserFunction](self._function)
-        self._calls = _Table[Call](lambda call: [self._functions.number(call.function), call.direct, call.layer])
+        self._calls = _Table[Call](self._call)
+        self._call_details: list[JsonValue] = []  # a row for each of `_calls`
         self.events = _Table[Event](self._event)
 
     def index(self) -> JsonValue:
@@ -63,6 +75,7 @@ class SourceMapWriter:
             "files": self.files.rows,
             "userFunctions": self._functions.rows,
             "userCalls": self._calls.rows,
+            "userCallDetails": self._call_details,
             "events": self.events.rows,
             "sourceMaps": self._maps_by_serial.rows,
             "tapes": tapes,
@@ -112,6 +125,11 @@ class SourceMapWriter:
     def _function(self, function: UserFunction) -> JsonValue:
         self._texts.setdefault(function.code.co_filename, function.text)
         return [self.files.number(function.code.co_filename), function.code.co_firstlineno, function.code.co_name]
+
+    def _call(self, call: Call) -> JsonValue:
+        part = [call.part.role.name.lower(), call.part.name] if call.part else None
+        self._call_details.append([call.depth, call.is_earlier_line, part])
+        return [self._functions.number(call.function), call.direct, call.layer]
 
     def _event(self, event: Event) -> JsonValue:
         self._disclosure.add_events([event])
@@ -220,7 +238,14 @@ class SourceMapReader:
             start = SourceLine(self.paths[file], line, name)
             functions.append(user_function(start, index["files"][file]["text"]))
         module: dict[str, object] = {"__name__": "__recording__"}
-        return [Call(functions[number], module, bool(direct), layer) for number, direct, layer in index["userCalls"]]
+        calls = [Call(functions[number], module, bool(direct), layer) for number, direct, layer in index["userCalls"]]
+        for call, (depth, is_earlier_line, part) in zip(calls, index.get("userCallDetails", ()), strict=False):
+            call.depth = int(depth)
+            call.is_earlier_line = bool(is_earlier_line)
+            if part:
+                role, name = part
+                call.part = KerasPart(PartRole[role.upper()], str(name))
+        return calls
 
     def _fill(self, source_map: SourceMap, stored: JsonValue) -> None:
         source_map.events = [self.events[number] for number in stored.get("events", ())]

@@ -16,7 +16,7 @@ from tf_dap.features.viewer.protocol import NO_TENSORFLOW, Arguments, ViewerErro
 from tf_dap.features.viewer.tracked_statement import TrackedStatement, statement_to_track
 from tf_dap.features.viewer.tracks import Owner, Track
 from tf_dap.hosts.dap_client import DapClient, LineHook, RequestError
-from tf_dap.hosts.expressions import as_on_the_line
+from tf_dap.hosts.expressions import as_on_the_line, is_meant_for_graph
 from tf_dap.hosts.frames import Frame
 from tf_dap.hosts.host import Host
 from tf_dap.source_map.breakpoints import TracedLines
@@ -47,7 +47,9 @@ class _PlacedTrack:
         self._client = client
 
     def measure_in(self, frame: Frame) -> None:
-        """Measure a pass that has reached Python."""
+        """Measure a pass that has reached Python. Constructing the line's layer is no pass."""
+        if is_meant_for_graph(self.expression, frame):
+            return
         owner = self._owner_of(frame)
         with as_on_the_line(frame, self.expression):
             body = self._track.measure(frame, owner, self._describe)

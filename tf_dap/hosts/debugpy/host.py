@@ -368,7 +368,7 @@ class DebugpyHost(PydevdHost):
             self._aim(command, frame)
             return
         # Out of the graph: wait for the return of the library call that the user's real frame made.
-        library_call = self._frame_called_by_user(frame.f_back)
+        library_call = self._frame_called_by_user(frame.python_caller())
         if isinstance(library_call, FrameType) and self._db.get_file_type(library_call) is None:
             self._aim(command, library_call)
         else:  # pydevd would not notice that return

@@ -4,6 +4,7 @@ import type { Finding, FromModelPage, Layer, Measure, Place, Sample, ToModelPage
 import { button, fill, html, keepingFocus, svg } from "./dom.js";
 
 type Point = readonly [step: number, value: Measure | undefined];
+type Steps = readonly [first: number, last: number];
 
 interface Column {
   title: string;
@@ -37,8 +38,12 @@ function textOf(value: Measure | undefined, text = short): string {
 }
 
 /** Steps go on a log scale, as the samples do. */
-function across(step: number, lastStep: number): number {
-  return (SIZE * Math.log(step)) / Math.log(Math.max(lastStep, 2));
+function across(step: number, [first, last]: Steps): number {
+  return (SIZE * Math.log(step / first)) / (Math.log(last / first) || 1);
+}
+
+function stepsOf(samples: Sample[]): Steps {
+  return [samples[0]?.step ?? 1, samples.at(-1)?.step ?? 1];
 }
 
 function numbers(points: Point[]): [step: number, value: number][] {
@@ -46,12 +51,12 @@ function numbers(points: Point[]): [step: number, value: number][] {
 }
 
 /** A linear scale includes 0, so that noise around a constant looks flat. */
-function plot(points: Point[], lastStep: number, isLog = false, ...marks: SVGElement[]): SVGElement {
+function plot(points: Point[], steps: Steps, isLog = false, ...marks: SVGElement[]): SVGElement {
   const drawn = numbers(points).map(([step, value]) => [step, isLog ? Math.log10(value + 1e-12) : value] as const);
   const values = drawn.map(([, value]) => value);
   const high = Math.max(...values, ...(isLog ? [] : [0]));
   const low = Math.min(...values, isLog ? high - 2 : 0);
-  const line = drawn.map(([step, value]) => [across(step, lastStep), SIZE * (1 - (value - low) / (high - low || 1))]);
+  const line = drawn.map(([step, value]) => [across(step, steps), SIZE * (1 - (value - low) / (high - low || 1))]);
   const frame = { viewBox: `0 0 ${String(SIZE)} ${String(SIZE)}`, preserveAspectRatio: "none", "aria-hidden": "true" };
   return svg("svg", frame, ...marks, svg("polyline", { points: line.join(" ") }));
 }
@@ -68,14 +73,15 @@ function link(key: string, label: string, { path, line }: Place): HTMLElement {
 
 function lossPlot(samples: Sample[], latest: Sample, index: number): HTMLElement {
   const points = samples.map((sample): Point => [sample.step, sample.losses[index]]);
+  const steps = stepsOf(samples);
   const marks = latest.findings.map(({ step }) => {
-    const x = across(step, latest.step);
+    const x = across(step, steps);
     return svg("line", { class: "mark", x1: x, x2: x, y1: 0, y2: SIZE });
   });
   const name = latest.losses.length > 1 ? `loss ${String(index + 1)}` : "loss";
   const caption = html("figcaption", {}, `${name}: ${textOf(points[0]?.[1])} → ${textOf(latest.losses[index])}`);
-  const axis = ["step 1", "log scale", `step ${String(latest.step)}`].map((label) => html("span", {}, label));
-  return html("figure", {}, caption, plot(points, latest.step, false, ...marks), html("div", { class: "axis" }, ...axis));
+  const axis = [`step ${String(steps[0])}`, "log scale", `step ${String(latest.step)}`].map((label) => html("span", {}, label));
+  return html("figure", {}, caption, plot(points, steps, false, ...marks), html("div", { class: "axis" }, ...axis));
 }
 
 function findingItem(finding: Finding, key: string): HTMLElement {
@@ -92,7 +98,7 @@ function layerRow(layer: Layer, history: Map<string, Layer>[], samples: Sample[]
       const then = history[at]?.get(layer.name);
       return [step, then && of(then)];
     });
-    return html("td", {}, textOf(of(layer), text), of(layer) !== null && plot(points, latest.step, isLog));
+    return html("td", {}, textOf(of(layer), text), of(layer) !== null && plot(points, stepsOf(samples), isLog));
   });
   const heading = html("th", { scope: "row" }, "\u2003".repeat(layer.depth), name, finding && " ⚠");
   return html("tr", finding ? { class: "finding", title: finding.text } : {}, heading, ...cells);
@@ -110,17 +116,20 @@ function section(samples: Sample[], isRunning: boolean): HTMLElement | undefined
   return html(
     "section",
     {},
-    html("h2", {}, latest.function, " ", html("small", {}, state)),
+    html("h2", {}, latest.name, " ", html("small", {}, state)),
     ...latest.losses.map((_, index) => lossPlot(samples, latest, index)),
     html("table", {}, html("tr", {}, ...headings), ...latest.layers.map((row) => layerRow(row, history, samples, latest))),
     findings.length > 0 && html("ul", { "aria-label": "Findings" }, ...findings),
   );
 }
 
-window.addEventListener("message", ({ data: { models, isRunning } }: MessageEvent<ToModelPage>) => {
+window.addEventListener("message", ({ data: { models, isRunning, stoppedIn } }: MessageEvent<ToModelPage>) => {
   const waiting = isRunning ? "Waiting for a graph that takes a gradient." : "Start TensorFlow Debug on a program that trains.";
   keepingFocus(() => {
     fill(document.body, models.length === 0 && html("p", {}, waiting), ...models.map((each) => section(each, isRunning)));
   });
+  if (stoppedIn !== undefined) {
+    document.querySelectorAll("section")[stoppedIn]?.scrollIntoView();
+  }
 });
 post({ type: "ready" });

@@ -27,6 +27,8 @@ export interface Finding extends Place {
 export interface Sample {
   model: number;
   function: string;
+  /** Of the Keras model, or else of the function. */
+  name: string;
   step: number;
   losses: Measure[];
   layers: Layer[];
@@ -37,6 +39,8 @@ export interface ToModelPage {
   /** The samples of each model, oldest first. */
   models: Sample[][];
   isRunning: boolean;
+  /** The index in `models` of the one that the program has just stopped in. */
+  stoppedIn?: number;
 }
 
 export type FromModelPage = { type: "ready" } | { type: "open"; path: string; line: number };

@@ -28,9 +28,10 @@ export function registerViewer({ extensionUri, workspaceState }: vscode.Extensio
         panel.updatePlots();
       }
     },
-    ({ expression }, session) => {
-      // A track outlasts its tab, and a reload of the window.
-      if (!panelsOf(expression).some(({ follower }) => follower.takeUp(session) || session.parentSession)) {
+    ({ expression, uri }, session) => {
+      // A track outlasts its tab, and a reload of the window. That of another file must not cover what is being read.
+      const hasTab = panelsOf(expression).some(({ follower }) => follower.takeUp(session) || session.parentSession);
+      if (!hasTab && isInSight(uri)) {
         show(session, expression, true).showPlots();
       }
     },
@@ -110,6 +111,10 @@ export function registerViewer({ extensionUri, workspaceState }: vscode.Extensio
       tell(session, { event: "terminated" });
     }),
   ];
+}
+
+function isInSight(uri: string): boolean {
+  return vscode.window.visibleTextEditors.some(({ document }) => document.uri.toString() === uri);
 }
 
 function eventTracker(tell: (event: DebugEvent) => void): vscode.DebugAdapterTracker {

@@ -1,0 +1,238 @@
+"""Gives a Keras layer the line that constructed it, if no line of the user's calls the layer.
+
+The same goes for a loss, a metric and an optimizer. Such a line owns the part's ops, and stops once the part has run.
+What `compile` has made from a name belongs to the `compile` line, which stops once in each step, with the total loss.
+
+A layer that a library has put inside another, as each layer of a loaded model, shares the outer layer's line and has no
+stop of its own. A function breakpoint can stop after any layer, by its name.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tf_dap.source_map.events import Call, Event, KerasPart, Kind, PartRole, UserFunction
+from tf_dap.tf_internals import graphs, keras_parts
+from tf_dap.tf_internals.keras_parts import FAILED, Callee, EndOfCall
+from tf_dap.tracing import layers, part_names
+from tf_dap.tracing.code_index import CodeIndex
+from tf_dap.tracing.constructions import Construction, ConstructionLog
+from tf_dap.tracing.recorder import Recorder
+from tf_dap.tracing.surroundings import label_of
+
+_ROLES = {
+    Callee.LAYER: PartRole.LAYER,
+    Callee.TOTAL_LOSS: PartRole.LOSS,
+    Callee.LOSS: PartRole.LOSS,
+    Callee.ALL_METRICS: PartRole.METRIC,
+    Callee.METRIC: PartRole.METRIC,
+    Callee.OPTIMIZER: PartRole.OPTIMIZER,
+}
+
+
+class _OwnLine(NamedTuple):
+    """The line that a part's ops belong to, and whether the line stops once the part has run."""
+
+    made: Construction
+    stops: bool
+
+
+@dataclass(eq=False)
+class _PartCall:
+    """One running call of a part."""
+
+    callee: Callee
+    part: object  # the model, for its total loss and for all its metrics
+    arguments: dict[str, object]
+    first_op: int
+    line: _OwnLine | None = None  # None if its ops stay with the line that was running
+    opened: Event | None = None  # with which that line was opened
+    users_call: Call | None = None  # the innermost function of the user's or Functional API line, when it began
+    is_users_graph: bool = False  # it is a Sequential or Functional model that the user has put together
+    latest_stop: tuple[Construction, Event] | None = None  # after one of the layers that it has called
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.calls: list[_PartCall] = []  # outermost first
+
+
+class KerasLines:
+    """Writes the events of the constructions' lines when a trace runs the parts."""
+
+    def __init__(
+        self,
+        code_index: CodeIndex,
+        log: ConstructionLog,
+        recorder: Callable[[], Recorder | None],
+        contained: Callable[[], contextlib.AbstractContextManager[None]],
+    ) -> None:
+        """`recorder` gives this thread's recorder, if any. `contained` keeps an error of ours from the program."""
+        self._code_index = code_index
+        self._log = log
+        self._recorder = recorder
+        self._contained = contained
+        self._thread = _ThreadState()
+
+    def begin_call(self, callee: Callee, part: object, arguments: dict[str, object]) -> EndOfCall:
+        """Keras is about to run a part, or a step. The function that this gives takes the result."""
+        recorder = self._recorder()
+        graph = graphs.graph_being_built()
+        if recorder is None or graph is None:
+            return _ignore
+        with self._contained():
+            if callee is Callee.STEP:
+                return _begin_step(recorder, arguments)
+            if part_names.is_symbolic(arguments):
+                return _ignore
+            running = _PartCall(callee, part, arguments, graphs.op_count(graph))
+            self._open(recorder, running)
+            cleanup = contextlib.ExitStack()
+            self._thread.calls.append(running)
+            cleanup.callback(self._thread.calls.remove, running)
+            if callee is Callee.ALL_METRICS:
+                cleanup.enter_context(keras_parts.reporting_metrics(part, self.begin_call))
+            return functools.partial(self._end_call, recorder, running, cleanup)
+        return _ignore
+
+    # Whose line it is
+
+    def _caller_of(self, running: _PartCall) -> _PartCall | None:
+        """The part that has called this one, unless a line of the user's is in between."""
+        calls = self._thread.calls
+        return calls[-1] if calls and calls[-1].users_call is running.users_call else None
+
+    def _users_call(self, recorder: Recorder) -> Call | None:
+        """The innermost running function of the user's, or Functional API line."""
+        top = recorder.top
+        while True:
+            if wiring := recorder.open_lines.wiring_above(top):
+                return wiring
+            if top is None or self._code_index.is_users(top.call.function.code):
+                return top.call if top else None
+            top = top.caller
+
+    def _line_of_layer(self, running: _PartCall, caller: _PartCall | None) -> _OwnLine | None:
+        made = self._log.parts.get(running.part)
+        running.is_users_graph = bool(made and made.is_direct and keras_parts.is_layer_graph(running.part))
+        if made is None or running.is_users_graph:
+            return None  # each layer in such a model has a line
+        if caller is None:
+            is_called_by_user = running.users_call is not None
+            return None if is_called_by_user or self._has_users_call(running.part) else _OwnLine(made, stops=True)
+        if caller.is_users_graph:
+            return _OwnLine(made, stops=True)
+        if made.is_direct and not made.is_on_line_of(self._log.parts.get(caller.part)):
+            return _OwnLine(made, stops=True)  # as the cell that an RNN was given
+        return caller.line._replace(stops=False) if caller.line else None
+
+    def _has_users_call(self, model: object) -> bool:
+        code = getattr(getattr(model, "call", None), "__code__", None)
+        return code is not None and self._code_index.is_users(code)
+
+    def _line_of_setting(self, running: _PartCall, caller: _PartCall | None) -> _OwnLine | None:
+        """The line of a loss, a metric or an optimizer. Only the total loss stops on the `compile` line."""
+        compiled = self._log.compiles.get(running.part)
+        if running.callee is Callee.TOTAL_LOSS:
+            return _OwnLine(compiled, stops=True) if compiled else None
+        if caller is None and running.users_call:
+            return None
+        made = None if running.callee is Callee.ALL_METRICS else self._log.parts.get(running.part)
+        if made is None:
+            return _OwnLine(compiled, stops=False) if compiled else None
+        if caller and caller.line and not compiled:  # a loss or a metric, which the model calls
+            compiled = caller.line.made
+        return _OwnLine(made, stops=not made.is_on_line_of(compiled))
+
+    # Events
+
+    def _open(self, recorder: Recorder, running: _PartCall) -> None:
+        running.users_call = self._users_call(recorder)
+        if not _can_stop(recorder):
+            return
+        find_line = self._line_of_layer if running.callee is Callee.LAYER else self._line_of_setting
+        running.line = find_line(running, self._caller_of(running))
+        if running.line:
+            made = running.line.made
+            call = _new_call(recorder, running, made.source.function, made.globals)
+            names = made.values() | part_names.before(running.callee, running.part, running.arguments)
+            running.opened = recorder.write_earlier_line(Kind.POSITION, call, made.statement, names)
+
+    def _end_call(self, recorder: Recorder, running: _PartCall, cleanup: contextlib.ExitStack, result: object) -> None:
+        with self._contained():
+            cleanup.close()
+            if running.opened:
+                recorder.open_lines.close(running.opened)
+                self._write_end_of_line(recorder, running, result)
+            if running.callee is not Callee.LAYER or result is FAILED:
+                return
+            layers.note_call(running.part, running.first_op, result)
+            if not running.opened and _can_stop(recorder):
+                self._write_end_on_callers_line(recorder, running, result)
+
+    def _write_end_of_line(self, recorder: Recorder, running: _PartCall, result: object) -> None:
+        assert running.line and running.opened
+        made = running.line.made
+        call = running.opened.call
+        if result is FAILED:  # which the program may catch
+            recorder.write_earlier_line(Kind.GAP, call, made.statement, {})
+            return
+        names = made.values() | part_names.after(running.callee, running.part, running.arguments, result)
+        if not running.line.stops:
+            recorder.write_earlier_line(Kind.PART_END, call, made.statement, names)
+            return
+        stop = recorder.write_earlier_line(Kind.LINE, call, made.statement, names)
+        recorder.write_earlier_line(Kind.GAP, call, made.statement, {})
+        caller = self._caller_of(running)
+        if stop and caller:
+            _keep_only_last_stop(caller, made, stop)
+
+    def _write_end_on_callers_line(self, recorder: Recorder, running: _PartCall, result: object) -> None:
+        """For a layer with no line of its own: let a function breakpoint stop on the line that is calling it."""
+        if line := recorder.open_lines.innermost(recorder.top):
+            calling, statement = line
+            call = _new_call(recorder, running, calling.function, calling.globals)
+            names = part_names.after(running.callee, running.part, running.arguments, result)
+            recorder.write_earlier_line(Kind.PART_END, call, statement, names)
+
+
+def _ignore(result: object) -> None:
+    pass
+
+
+def _begin_step(recorder: Recorder, arguments: dict[str, object]) -> EndOfCall:
+    """Until the step ends, the recorder gives its batch to each line that it opens."""
+
+    def end_step(result: object) -> None:
+        recorder.batch = None
+
+    recorder.batch = recorder.snapshots_of(arguments).get("batch")
+    return end_step
+
+
+def _can_stop(recorder: Recorder) -> bool:
+    """False in a layer's `build`, or under `tf.vectorized_map`."""
+    top = recorder.top
+    return top is None or not (top.is_python_only or top.unsupported_reason)
+
+
+def _new_call(recorder: Recorder, running: _PartCall, function: UserFunction, module: dict[str, Any]) -> Call:
+    part = KerasPart(_ROLES[running.callee], part_names.name_of(running.callee, running.part))
+    call = recorder.new_earlier_call(function, module, part)
+    if running.callee is Callee.LAYER:
+        call.layer = label_of(running.part)
+    return call
+
+
+def _keep_only_last_stop(model: _PartCall, made: Construction, stop: Event) -> None:
+    """Stop once for a run of layers that a library made on one line, as in `Model(base.input, head(base.output))`."""
+    if model.latest_stop and not made.is_direct:
+        earlier_made, earlier_stop = model.latest_stop
+        if made.is_on_line_of(earlier_made) and not earlier_made.is_direct:
+            earlier_stop.kind = Kind.PART_END
+    model.latest_stop = (made, stop)
