@@ -72,6 +72,20 @@ def layers():
     return lambda: net.step(tf.ones([4, 8]))
 
 
+def sequential():
+    """The first step of `fit`, for `size` built-in layers."""
+    import keras
+
+    stack = [keras.layers.Dense(8, "tanh") for _ in range(size)]
+    model = keras.Sequential([keras.Input((8,)), *stack])
+    model.compile("sgd", loss_function)
+    return lambda: model.fit(np.ones((4, 8)), np.ones((4, 8)), verbose=0)
+
+
+def loss_function(y_true, y_pred):
+    return loss_of(y_pred - y_true)
+
+
 def bert():
     """Hugging Face's BERT with `size` narrow layers and random weights, under Adam."""
     import tf_keras

@@ -42,7 +42,7 @@ def test_a_functional_line_stops_when_its_layer_runs(session, program, package):
         assert session.value("x, h") == [batch, (np.array(batch) * 10).tolist()]
         assert session.go() == "rebound"
         assert session.value("x, units") == [(np.array(batch) * 10).tolist(), 1]
-    assert session.go() is None
+    assert [session.go(), session.go()] == ["sequential", None]
     assert session.finish()["result"][0] == [[10], [50]]
 
 

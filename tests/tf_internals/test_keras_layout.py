@@ -35,3 +35,24 @@ def test_the_frame_that_makes_a_keras_variable_is_recognized():
     with tf.variable_creator_scope(note_path):
         keras.layers.Dense(1, name="head")(tf.ones((1, 1)))
     assert paths == {"head/kernel", "head/bias"}
+
+
+def test_each_method_that_gives_parts_their_lines_is_there():
+    import keras  # noqa: F401
+    import tf_keras  # noqa: F401
+
+    from tf_dap.tf_internals import keras_parts
+
+    methods = [*keras_parts._NEW_LAYER, *keras_parts._NEW_SETTING, *keras_parts._COMPILE]
+    methods += [method for group, _, _ in keras_parts._CALLS for method in group]
+    for package in ("keras.", "tf_keras."):
+        found = [
+            method
+            for method in methods
+            if method.module.startswith(package) and any(keras_parts._classes_with([method]))
+        ]
+        roles = {(method.owner.removeprefix("_"), method.name) for method in found}
+        assert {("Layer", "__new__"), ("Layer", "__call__"), ("Loss", "__init__"), ("Loss", "__call__")} <= roles
+        assert {("Model", "compile"), ("Model", "compute_loss"), ("Model", "compute_metrics")} <= roles
+        assert ("BaseOptimizer", "__init__") in roles
+        assert {("BaseOptimizer", "apply"), ("BaseOptimizer", "apply_gradients")} & roles

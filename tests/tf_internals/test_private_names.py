@@ -107,6 +107,9 @@ def test_tensorflow_has_every_listed_name(session, program):
         from tensorflow.python.ops import script_ops
         from tf_dap.tf_internals import required
 
+        compiled, compiled_in_2 = keras.Sequential(), tf_keras.Sequential()
+        for model in (compiled, compiled_in_2):
+            model.compile(metrics=["mae"])
         with tf.Graph().as_default() as graph:
             symbolic, in_graph = tf.constant(1), tf.compat.v1.Variable(1, use_resource=False)
             monitored = tf.compat.v1.train.MonitoredSession()
@@ -129,12 +132,16 @@ def test_tensorflow_has_every_listed_name(session, program):
                 "TensorArray._implementation": array._implementation,
                 "Variable": tf.Variable(1),
                 "keras.Layer": keras.layers.Layer(),
+                "keras.Model": compiled,
+                "keras.Model._compile_metrics": getattr(compiled, "_compile_metrics", None),
                 "keras.Variable": getattr(keras, "Variable", tf.Variable)(1.0),
                 "masked tensor": keras.layers.Masking()(tf.ones((1, 1, 1))),
                 "numpy MT19937": np.random.MT19937(),
                 "numpy RandomState": np.random.RandomState(),
                 "tf_keras CallContext": base_layer_utils.call_context(),
                 "tf_keras Layer": tf_keras.layers.Layer(),
+                "tf_keras MetricsContainer": compiled_in_2.compiled_metrics,
+                "tf_keras optimizers": tf_keras.src.optimizers.optimizer,
                 "tf_keras backend": tf_keras.src.backend,
             })
         if not hasattr(keras, "ops"):  # TensorFlow 2.15's Keras is laid out as tf_keras is

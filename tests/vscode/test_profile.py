@@ -55,7 +55,7 @@ def test_times_stand_beside_the_lines_and_on_the_lenses(open_workbench, workspac
     write_launch_json(workspace, python=str(bare_python), profile=True)
     workbench = open_workbench("attention.py")
     workbench.start_debugging()
-    times = re.compile(r"\S+ ms forward, \S+ ms backward \(\d+%\)")
+    times = re.compile(r"\d+%( slowest)? · \S+ ms")
     workbench.until(lambda: times.search(workbench.line_as_shown("softmax(scores)")), "a line's time")
     workbench.until(lambda: [bool(times.search(lens)) for lens in workbench.code_lenses()] == [True] * 2, "two lenses")
     workbench.wait_for_end()

@@ -133,6 +133,9 @@ class Workbench:
     def resume(self) -> None:
         self.page.locator(".debug-toolbar .codicon-debug-continue").click()
 
+    def step_over(self) -> None:
+        self.page.locator(".debug-toolbar .codicon-debug-step-over").click()
+
     def restart(self) -> None:
         self.page.locator(".debug-toolbar .codicon-debug-restart").click()
 

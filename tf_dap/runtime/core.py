@@ -85,7 +85,7 @@ class Runtime:
         self.frames.add_graph_rows(progress.graph_rows)
         self._tracer = best_tracer(self.code_index, host.settrace)
         self._python_frames = PythonFrames(self.code_index)
-        self._constructions = ConstructionLog(self.code_index, self._noting_a_layer)
+        self._constructions = ConstructionLog(self.code_index, host, self._noting_a_layer)
         keras_lines = KerasLines(self.code_index, self._constructions, self._recorder, self._noting_a_layer)
         self._part_calls = keras_parts.CallReporter(keras_lines.begin_call)
         self._prints = prints.PrintDiversion(self._take_print)

@@ -231,8 +231,9 @@ class _StepBack:
             return False
         # A library may have called other functions of the user's just before, as Keras calls one layer after another.
         is_sibling = own.call not in self._calls and not own.call.direct and len(place.stack()) <= self._depth
-        is_peer = own.call.is_earlier_line and own.call.is_peer_of(event.call)
-        return (event.call in self._calls or is_sibling or is_peer) and not is_passed_over(event, place)
+        if event.call.part or own.call.part:
+            return own.call.is_peer_of(event.call)
+        return (event.call in self._calls or is_sibling) and not is_passed_over(event, place)
 
 
 def _changes_other_state(plan: Plan) -> bool:

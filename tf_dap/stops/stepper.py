@@ -26,10 +26,14 @@ class UserStep(NamedTuple):
     motion: Motion
     depth: int  # of the graph function in which it began
     is_returning: bool
+    passes_parts: bool
+    """Whether it passes over the lines of built-in layers, as a step among the user's functions does in eager code."""
 
     def ends_at(self, event: Event) -> bool:
         motion = self.motion
         if motion.by_op:
+            return False
+        if event.call.part and self.passes_parts:
             return False
         if event.kind is not Kind.RETURN:
             return event.kind is Kind.LINE and ends_step_at_line(motion, event.call)
@@ -55,6 +59,7 @@ class Stepper:
         self.op_has_run = True  # since the last stop
         self.pauses_at_op = False  # since the call has no line
         self.stop_count = 0
+        self._is_among_layers = False  # some stop was on a line that put a Keras model together
         self.stopped_in: GraphFrame | None = None  # at the latest stop
         self._visit = Visit.FIRST
 
@@ -75,7 +80,10 @@ class Stepper:
         motion = self._debugger.motion()
         if motion.step is StepKind.PAUSE and self.pauses_at_op:
             motion = Motion(StepKind.INTO, by_op=True)
-        return None if motion.step is StepKind.NONE else UserStep(motion, self._depth, self.is_returning)
+        if motion.step is StepKind.NONE:
+            return None
+        passes_parts = self.stop_count > 0 and not self._is_among_layers and motion.step is not StepKind.PAUSE
+        return UserStep(motion, self._depth, self.is_returning, passes_parts)
 
     def at_line(self, place: Place) -> None:
         event = place.site
@@ -205,6 +213,7 @@ class Stepper:
 
     def _note_stop(self, frame: GraphFrame) -> None:
         self.stop_count += 1
+        self._is_among_layers |= frame.event.call.is_earlier_line
         self.stopped_in = frame
         self.is_returning = False
         self.op_has_run = False

@@ -121,9 +121,8 @@ def _with_signature_of(original: Callable[..., object], wrapper: Callable[..., o
 
 
 class Callee(enum.Enum):
-    """What Keras calls. A step, the total loss and all the metrics are methods of the model."""
+    """What Keras calls. The total loss and all the metrics are methods of the model."""
 
-    STEP = enum.auto()
     LAYER = enum.auto()
     TOTAL_LOSS = enum.auto()
     LOSS = enum.auto()
@@ -142,7 +141,6 @@ BeginCall = Callable[[Callee, object, dict[str, object]], EndOfCall]
 _Parameters = Mapping[str, str | None]
 """A method's first parameters, each with the name that a frame shows it by, if any."""
 
-_STEPS = [method._replace(name=name) for method in _COMPILE for name in ("train_step", "test_step", "predict_step")]
 _LAYER_CALL = [method._replace(name="__call__") for method in _NEW_LAYER]
 _TOTAL_LOSS = [method._replace(name="compute_loss") for method in _COMPILE]
 _ALL_METRICS = [method._replace(name="compute_metrics") for method in _COMPILE]
@@ -152,7 +150,7 @@ _APPLY = [
     _Method("keras.src.optimizers.loss_scale_optimizer", "LossScaleOptimizer", "apply"),
 ]
 _APPLY_IN_KERAS_2 = [
-    *_in_keras_2("optimizers.optimizer", "Optimizer", "apply_gradients"),
+    *_in_keras_2("optimizers.optimizer", "_BaseOptimizer", "apply_gradients"),
     *_in_keras_2("optimizers.legacy.optimizer_v2", "OptimizerV2", "apply_gradients"),
 ]
 _OF_MODEL: _Parameters = {"x": None, "y": "y_true", "y_pred": "y_pred", "sample_weight": "sample_weight"}
@@ -160,7 +158,6 @@ _OF_SETTING: _Parameters = {name: name for name in ("y_true", "y_pred", "sample_
 
 
 _CALLS: list[tuple[list[_Method], Callee, _Parameters]] = [
-    (_STEPS, Callee.STEP, {"data": "batch"}),
     (_LAYER_CALL, Callee.LAYER, {"inputs": "inputs"}),
     (_TOTAL_LOSS, Callee.TOTAL_LOSS, _OF_MODEL),
     (_LOSS_CALL, Callee.LOSS, _OF_SETTING),
@@ -212,6 +209,10 @@ def _reporting(
     def reported(part: object, args: tuple[object, ...], kwargs: dict[str, object]) -> _ReportedCall:
         given = dict(zip(parameters, args, strict=False)) | kwargs
         names = {shown: given[name] for name, shown in parameters.items() if shown and given.get(name) is not None}
+        pairs = names.pop("grads_and_vars", None)
+        if isinstance(pairs, list):  # and no iterator, which can be read only once
+            names["gradients"] = [gradient for gradient, _ in pairs]
+            names["variables"] = [variable for _, variable in pairs]
         return _ReportedCall(begin(callee, part, names))
 
     @functools.wraps(original)
@@ -263,6 +264,12 @@ def _is_of_keras(module: object) -> bool:
 def is_decorator(frame: FrameType) -> bool:
     """Whether a frame is that of a decorator which Keras puts on constructors."""
     return str(frame.f_globals.get("__name__")).endswith(_DECORATOR_MODULES)
+
+
+def is_step(frame: FrameType) -> bool:
+    """Whether a frame is one of Keras' own step functions, whose `data` is the batch."""
+    is_named_so = frame.f_code.co_name in ("train_step", "test_step", "predict_step")
+    return is_named_so and _is_of_keras(frame.f_globals.get("__name__"))
 
 
 def is_layer_graph(layer: object) -> bool:

@@ -19,7 +19,7 @@ _LAYER_MODULES = ("keras.src.layers.layer", *(f"{package}.src.engine.base_layer"
 
 BOOKKEEPING = frozenset(
     {"_called", "_obj_reference_counts_dict", "_saved_model_inputs_spec", "_saved_model_args_spec", "_parent_path"}
-    | {"_tracker"}
+    | {"_tracker", "_call_result"}
 )
 """Attributes that building or calling a layer changes, and that no result depends on."""
 

@@ -157,12 +157,16 @@ ON_INSTANCES = {
     "TensorArray._implementation": "_tensor_array",
     "Variable": "_handle _trainable",
     "keras.Layer": "_loss_ids _losses",
+    "keras.Model": "_compile_metrics",
+    "keras.Model._compile_metrics": "_user_metrics _user_weighted_metrics",
     "keras.Variable": "_value",
     "masked tensor": "_keras_mask",
     "numpy RandomState": "_bit_generator",
     "numpy MT19937": "_legacy_seeding",
     "tf_keras CallContext": "_state",
     "tf_keras Layer": "_callable_losses _eager_losses _losses _thread_local",
+    "tf_keras MetricsContainer": "_user_metrics _user_weighted_metrics",
+    "tf_keras optimizers": "_BaseOptimizer",
     "tf_keras backend": "_SEED_GENERATOR",
 }
 """Attributes that exist only on instances, by the kind of object. The tests check them on real ones."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any, Generic, TypeVar
 
+from tf_dap.debugger import Debugger
 from tf_dap.source_map.events import Statement
 from tf_dap.source_map.snapshots import Unknown
 from tf_dap.tf_internals import generated_code, keras_parts
@@ -18,6 +19,10 @@ from tf_dap.tracing.code_index import CodeIndex, FunctionSource
 from tf_dap.tracing.surroundings import frames_between, locals_of
 
 T = TypeVar("T")
+_RUNS_EAGERLY = (
+    "This model has run_eagerly, so no graph runs it, and its layers' lines do not stop in its steps. "
+    "Leave run_eagerly out to stop there."
+)
 
 
 @dataclass(frozen=True)
@@ -57,9 +62,12 @@ class _ByObject(Generic[T]):
 class ConstructionLog:
     """The constructions of the process. It is the `ConstructionListener`, and keeps no part of a model alive."""
 
-    def __init__(self, code_index: CodeIndex, contained: Callable[[], AbstractContextManager[None]]) -> None:
+    def __init__(
+        self, code_index: CodeIndex, debugger: Debugger, contained: Callable[[], AbstractContextManager[None]]
+    ) -> None:
         """`contained` keeps an error of ours from the program."""
         self._code_index = code_index
+        self._debugger = debugger
         self._contained = contained
         self.parts = _ByObject[Construction]()
         self.compiles = _ByObject[Construction]()  # by model, and by the model's optimizer
@@ -81,6 +89,16 @@ class ConstructionLog:
             if construction := self._running_line(model):
                 for each in (model, *keras_parts.optimizers_of(model)):
                     self.compiles.set(each, construction)
+                self._explain_if_eager(model, construction)
+
+    def _explain_if_eager(self, model: object, compiled: Construction) -> None:
+        """Say why a breakpoint on a line of this model will not stop in its steps."""
+        armed = self._debugger.breakpoints()
+        if not (armed.lines and getattr(model, "run_eagerly", False)):
+            return
+        lines = [compiled, *map(self.parts.get, getattr(model, "layers", ()))]
+        if any(line and armed.on(line.source.function, line.statement) for line in lines):
+            self._debugger.say_once(_RUNS_EAGERLY)
 
     def _running_line(self, made: object) -> Construction | None:
         """The line that is making an object. The `__init__` and `compile` of the object's own class do not count."""

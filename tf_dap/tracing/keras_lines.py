@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from tf_dap.tracing import layers, part_names
 from tf_dap.tracing.code_index import CodeIndex
 from tf_dap.tracing.constructions import Construction, ConstructionLog
 from tf_dap.tracing.recorder import Recorder
-from tf_dap.tracing.surroundings import label_of
+from tf_dap.tracing.surroundings import frames_between, label_of, locals_of
 
 _ROLES = {
     Callee.LAYER: PartRole.LAYER,
@@ -80,17 +81,17 @@ class KerasLines:
         self._thread = _ThreadState()
 
     def begin_call(self, callee: Callee, part: object, arguments: dict[str, object]) -> EndOfCall:
-        """Keras is about to run a part, or a step. The function that this gives takes the result."""
+        """Keras is about to run a part. The function that this gives takes the result."""
         recorder = self._recorder()
         graph = graphs.graph_being_built()
         if recorder is None or graph is None:
             return _ignore
         with self._contained():
-            if callee is Callee.STEP:
-                return _begin_step(recorder, arguments)
             if part_names.is_symbolic(arguments):
                 return _ignore
             running = _PartCall(callee, part, arguments, graphs.op_count(graph))
+            if not self._thread.calls:
+                _note_batch(recorder)
             self._open(recorder, running)
             cleanup = contextlib.ExitStack()
             self._thread.calls.append(running)
@@ -205,14 +206,11 @@ def _ignore(result: object) -> None:
     pass
 
 
-def _begin_step(recorder: Recorder, arguments: dict[str, object]) -> EndOfCall:
-    """Until the step ends, the recorder gives its batch to each line that it opens."""
-
-    def end_step(result: object) -> None:
-        recorder.batch = None
-
-    recorder.batch = recorder.snapshots_of(arguments).get("batch")
-    return end_step
+def _note_batch(recorder: Recorder) -> None:
+    """Give the recorder the data of the step that Keras is tracing, or None outside of such a step."""
+    step = next(filter(keras_parts.is_step, frames_between(sys._getframe(), None)), None)
+    data = locals_of(step).get("data") if step else None
+    recorder.batch = recorder.snapshots_of({"batch": data})["batch"]
 
 
 def _can_stop(recorder: Recorder) -> bool:

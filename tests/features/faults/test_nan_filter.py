@@ -126,9 +126,7 @@ def test_a_bad_batch_is_called_that_in_fit_and_predict(session, program):
 def test_without_a_line_of_the_users_it_stops_at_the_call_and_names_the_op(session, program):
     builtin = program(
         """
-        grow = keras.layers.Dense(1, activation="exponential", kernel_initializer="ones")
-        model = keras.Sequential([keras.Input((1,)), grow])
-        model.predict(np.array([[1000.0]]), verbose=0)  # @call
+        tf.function(tf.exp)(tf.constant([[1000.0]]))  # @call
         """,
         imports=KERAS,
     )

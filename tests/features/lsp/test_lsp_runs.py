@@ -32,9 +32,11 @@ class Shown:
         editor.show(program.path, self.text)
 
     def hints(self):
-        """By mark, each as it reads with the name before it."""
+        """Those of assignments by mark, each as it reads with the name before it."""
         found = {}
         for hint in self._editor.ask("inlayHint", self._program.path, range=EVERYWHERE):
+            if hint["label"].startswith("→"):  # a layer's output
+                continue
             name = re.search(r"[\w.]+$", self.text[: offset(self.text, hint["position"])])[0]
             found.setdefault(self._program.name_of(hint["position"]["line"] + 1), []).append(name + hint["label"])
         return found
@@ -367,3 +369,25 @@ def test_an_unusable_cache_costs_only_the_notes(session, program):
     """)
     assert session.run(blocked)["result"] == 2
     assert "The editor gets no hints from this run" in session.output()
+
+
+def test_a_built_in_layers_line_shows_its_output(session, program, editor):
+    layered = program("""
+        import keras
+
+        inner = keras.Sequential([
+            keras.layers.Dense(3),  # @listed
+        ])
+        x = keras.Input((2,))
+        y = keras.layers.Dense(5)(inner(x))  # @wired
+        keras.Model(x, y).predict(np.ones((4, 2)), batch_size=4, verbose=0)
+    """)
+    session.run(layered)
+    editor.show(layered.path, layered.path.read_text())
+    hints = editor.ask("inlayHint", layered.path, range=EVERYWHERE)
+    labels = {layered.name_of(hint["position"]["line"] + 1): hint["label"] for hint in hints}
+    assert labels == {"listed": "→ float32[4,3]", "wired": "→ float32[4,5]"}
+    start = {"line": layered.marks["listed"] - 1, "character": 0}
+    context = {"frameId": 1, "stoppedLocation": {"start": start, "end": start}}
+    found = editor.ask("inlineValue", layered.path, range=EVERYWHERE, context=context)
+    assert "outputs" in [value["variableName"] for value in found]

@@ -84,13 +84,11 @@ def test_a_step_by_instruction_runs_one_op(session, program):
 
 def test_ops_without_source_are_under_no_line(session, program):
     library = """
-        import keras
-
         def scale(t):
             return tf.square(t)  # @own
 
-        layers = [keras.layers.ReLU(), keras.layers.Lambda(scale), keras.layers.Softmax(), keras.layers.Lambda(scale)]
-        keras.Sequential([keras.Input([2]), *layers]).predict_on_batch(tf.ones([1, 2]))
+        composed = eval("lambda t: scale(tf.nn.softmax(scale(tf.nn.relu(t))))")  # which has no source
+        tf.function(composed, autograph=False)(tf.ones([1, 2]))
     """
     session.start(program(library), "own")
     assert current_instruction(session)[1] == "own"

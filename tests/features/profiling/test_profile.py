@@ -78,11 +78,34 @@ def test_the_editor_shows_the_times_of_a_launch_under_xla(program):
         hints = editor.ask("inlayHint", profiled.path, range=EVERYWHERE)
         lenses = editor.ask("codeLens", profiled.path)
     times = {profiled.name_of(hint["position"]["line"] + 1): hint["label"] for hint in hints if "%" in hint["label"]}
-    assert re.fullmatch(rf"\S+ ms forward, \S+ ms backward \({table['product'][2]}%\).*", times["product"])
+    assert int(re.match(r"(\d+)%( slowest)? · \S+ ms", times["product"])[1]) >= table["product"][2]
     titles = {profiled.name_of(lens["range"]["start"]["line"] + 1): lens["command"]["title"] for lens in lenses}
     shares = {mark: int(re.search(r"(\d+)%", titles[mark])[1]) for mark in ("mix", "learn")}
     assert table["product"][2] == shares["mix"] <= shares["learn"]
     assert re.search(r"~\d+% of peak memory", titles["learn"])
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_built_in_layers_line_has_its_time_although_it_is_fused(program, jit):
+    profiled = program(f"""
+        import keras
+
+        model = keras.Sequential([
+            keras.Input((24, 24, 16)),
+            keras.layers.Conv2D(32, 11, padding="same"),  # @conv
+            keras.layers.ReLU(),
+            keras.layers.GlobalAveragePooling2D(),
+        ])
+        model.compile(jit_compile={jit})
+        model.predict(np.ones((240, 24, 24, 16), "float32"), batch_size=8, verbose=0)
+    """)
+    typed([*TF_DAP, "run", "--profile", profiled.path])
+    with Editor() as editor:
+        editor.show(profiled.path, profiled.path.read_text())
+        hints = editor.ask("inlayHint", profiled.path, range=EVERYWHERE)
+    labels = {profiled.name_of(hint["position"]["line"] + 1): hint["label"] for hint in hints}
+    assert re.match(r"\d+% slowest · [\d.]+ ms", labels["conv"]), labels
+    assert max(map(len, labels.values())) <= 43
 
 
 def test_each_line_has_its_estimated_share_of_the_peak_although_the_trace_knows_no_batch_size(program):

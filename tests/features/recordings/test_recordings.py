@@ -368,3 +368,21 @@ def test_the_sample_of_version_1_opens(engine):
     seen = engine.open(SAMPLES / "recording_v1.tfdap", written, "add", on_stop=script(*actions))
     assert seen.stops[0] == ("root", [-1.0, 2.0, 0.5, "nan", [2.0, 1.0]])
     assert seen.stops[1:3] == [("add", 5), ("add", 2.0)]
+
+
+def test_built_in_layers_keep_their_lines(engine, program, path):
+    written = program("""
+        import keras
+
+        model = keras.Sequential([
+            keras.layers.Rescaling(2.0),  # @first
+            keras.layers.Lambda(
+                lambda t: t + 1,
+            ),
+        ])
+        model.compile("sgd", "mse")  # @compile
+        model.evaluate(np.ones((1, 1)), np.zeros((1, 1)), verbose=0)
+    """)
+    saved(engine, written, path, "first")
+    seen = engine.open(path, written, on_stop=script("next outputs", "next outputs", "continue loss"))
+    assert [value for _, value in seen.stops[:3]] == [[[2.0]], [[3.0]], 9.0]

@@ -249,7 +249,7 @@ class BlameRules:
         if origin.cause not in FROM_OUTSIDE or node not in place.plan.scopes or node.op.startswith(_BATCH_READS):
             return origin
         consumer = place.before(node)
-        if origin.consumer and (origin.consumer.line or not consumer.line):
+        if origin.consumer and (origin.consumer.blamed_line() or not consumer.blamed_line()):
             return origin
         consumed = self._origins.add(dataclasses.replace(origin, consumer=consumer.keep_readable()))
         if consumed.is_accepted:
