@@ -10,6 +10,7 @@ import tempfile
 import tokenize
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TextIO
 
 from tf_dap import __version__
 from tf_dap.runtime.features import APP
@@ -23,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     if arguments.command == "run":
         return _run(arguments)
+    if arguments.command == "check":
+        return _check(arguments)
     if arguments.command == "open":
         return _open(arguments.recording)
     if arguments.command == "doctor":
@@ -91,6 +94,38 @@ def _run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _check(arguments: argparse.Namespace) -> int:
+    """Exit with 3 if there are findings, and else as the program does."""
+    from tf_dap.hosts.terminal import check, report
+    from tf_dap.runtime import program, start
+
+    switches = {declared.name: True for declared in APP.filters if not declared.value}
+    choices = Choices.among(APP, switches, ignored=arguments.ignore)
+    descriptor, name = tempfile.mkstemp(prefix="tf-dap-findings-")
+    os.close(descriptor)
+    output = _own_output(arguments.json)
+    host = check.CheckingHost(Path(name))
+    start.under(host, choices)
+    pid = os.getpid()
+    status = program.run_to_its_end(host, arguments.program, arguments.args)
+    if os.getpid() != pid:  # a forked child has run on to the end of the program
+        return status
+    findings = check.read(Path(name))
+    os.unlink(name)
+    sys.stdout.flush()
+    with output:
+        print(check.as_json(findings) if arguments.json else check.as_text(findings), file=output)
+    return report.EXIT_STATUS if findings else status
+
+
+def _own_output(is_exclusive: bool) -> TextIO:
+    """Standard output. If it `is_exclusive`, what the program prints goes to standard error from now on."""
+    output = os.fdopen(os.dup(sys.stdout.fileno()), "w", errors="backslashreplace")
+    if is_exclusive:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    return output
+
+
 def _listen(arguments: argparse.Namespace, choices: Choices) -> None:
     from tf_dap import api
 
@@ -141,7 +176,19 @@ def _parser() -> argparse.ArgumentParser:
     opening = commands.add_parser("open", help="go through a recording or a Debugger V2 dump, with pdb")
     opening.add_argument("recording", metavar="PATH")
     _add_run_arguments(commands.add_parser("run", help="debug a program in the terminal, with pdb"))
+    _add_check_arguments(commands.add_parser("check", help="run a program with all filters, and list the findings"))
     return parser
+
+
+def _add_check_arguments(check: argparse.ArgumentParser) -> None:
+    check.add_argument("--json", action="store_true", help="list them as JSON; the program's output goes to stderr")
+    _add_program_arguments(check)
+
+
+def _add_program_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ignore", metavar="LIST", default="", help="faults to pass over, such as 'a.py:12, op:Log'")
+    parser.add_argument("program", type=_program)
+    parser.add_argument("args", nargs=argparse.REMAINDER, help="passed to the program")
 
 
 def _add_run_arguments(run: argparse.ArgumentParser) -> None:
@@ -164,13 +211,11 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
         help="stop after these graph nodes: a name, a glob, or op:TYPE; may be repeated",
     )
     _add_declared_flags(run)
-    run.add_argument("--ignore", metavar="LIST", default="", help="faults to pass over, such as 'a.py:12, op:Log'")
     run.add_argument("--report", metavar="DIR", type=_folder, help="at a fault, save a report here and exit with 3")
     run.add_argument("--listen", metavar="[HOST:]PORT", type=_address, help="serve DAP here, in place of pdb")
     run.add_argument("--wait-for-client", action="store_true", help="start only once a client has attached")
     run.add_argument("--allow-remote", action="store_true", help="allow a HOST other than loopback, and other users")
-    run.add_argument("program", type=_program)
-    run.add_argument("args", nargs=argparse.REMAINDER, help="passed to the program")
+    _add_program_arguments(run)
 
 
 def _add_declared_flags(run: argparse.ArgumentParser) -> None:

@@ -21,6 +21,7 @@ from tf_dap.stops.observer import CallObserver
 from tf_dap.stops.stop import Stop
 from tf_dap.tf_internals import Tensors
 from tf_dap.tracing.code_index import CodeIndex
+from tf_dap.tracing.constructions import ConstructionLog
 from tf_dap.tracing.variable_log import VariableLog
 
 P = ParamSpec("P")
@@ -60,6 +61,10 @@ class RuntimeEvents:
         """Tracing has raised an error, which the program is about to get. The observer can stop before that."""
         self.trace_ended: Listeners[[]] = Listeners()
         """The thread's outermost trace is over, whether or not it has failed."""
+        self.keras_loop_begun: Listeners[[]] = Listeners()
+        """`fit`, `evaluate` or `predict` is about to take its first step. Its frame is on the stack."""
+        self.fit_ending: Listeners[[]] = Listeners()
+        """`fit` has taken its last step."""
         self.report_wanted: Listeners[[Path, Frame, Stop]] = Listeners()
         """Under `tf-dap run --report`, a filter has stopped in this frame. The path is the report's folder."""
         self.exiting: Listeners[[]] = Listeners()
@@ -72,6 +77,7 @@ class RuntimeApi(Protocol):
     host: Host
     library: Library
     variables: VariableLog
+    constructions: ConstructionLog
     code_index: CodeIndex
     statuses: StatusTracker
     events: RuntimeEvents

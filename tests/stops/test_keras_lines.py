@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support import seeds
+from support.client import RequestFailed
 from support.compare import assert_close
 
 both = pytest.mark.parametrize("package", ["keras", "tf_keras"])
@@ -374,6 +375,50 @@ def test_models_are_freed(session, program):
         imports=imports(),
     )
     assert session.run(freed)["result"] == [True, True]
+
+
+def test_probabilities_that_the_loss_passes_by_cannot_be_set(session, program):
+    classifier = program(
+        """
+        model = keras.Sequential([layers.Dense(2, "softmax")])  # @dense
+        model.compile(
+            keras.optimizers.SGD(),  # @optimizer
+            "sparse_categorical_crossentropy",
+        )
+        model.fit(np.ones((1, 1)), np.ones(1), verbose=0)  # @fit
+        """,
+        imports=imports(),
+    )
+    start_at_fit(session, classifier, "dense", "optimizer")
+    with pytest.raises(RequestFailed, match="from the logits"):
+        session.evaluate("outputs = outputs * 0", "repl")
+    assert session.go() == "optimizer"
+    assert session.value("len(gradients)") == 2
+
+
+def test_an_applications_line_stops_once_and_a_condition_waits_for_its_names(session, program):
+    library = program(
+        """
+        base = keras.applications.MobileNet((32, 32, 3), alpha=0.25, weights=None, include_top=False)  # @base
+        model = keras.Sequential([
+            base,
+            layers.Lambda(lambda t: t + 1),  # @lambda
+        ])
+        model.predict(np.ones((1, 32, 32, 3)), verbose=0)
+        """,
+        imports=imports(),
+    )
+    waits = {"condition": "outputs.shape[-1] == 256"}
+    session.start(library, **{"base": waits, "lambda": waits})
+    assert session.remaining("inputs.shape[-1]") == [("base", 3), ("lambda", 256)]
+    assert "Breakpoint at" not in session.output()
+
+
+def test_a_misspelt_name_in_a_condition_is_reported(session, program):
+    misspelt = program("keras.Sequential([layers.Dense(1)])  # @dense", imports=imports())
+    session.start(misspelt, dense={"condition": "unitz > 4"})
+    session.finish()
+    assert "unitz" in session.output()
 
 
 # Generated models

@@ -116,6 +116,8 @@ def test_tensorflow_has_every_listed_name(session, program):
         with contextlib.closing(monitored), contextlib.closing(tf.compat.v1.Session(graph=graph)) as plain:
             array = tf.TensorArray(tf.int32, 1)
             result = absent(required, {
+                "Dataset": tf.data.Dataset.range(1),
+                "ShuffleDataset": tf.data.Dataset.range(1).shuffle(1),
                 "EagerFunc": script_ops.EagerFunc(print, [], False),
                 "EagerTensor": tf.constant(1),
                 "Function": tf.function(lambda: None),
@@ -132,9 +134,11 @@ def test_tensorflow_has_every_listed_name(session, program):
                 "TensorArray._implementation": array._implementation,
                 "Variable": tf.Variable(1),
                 "keras.Layer": keras.layers.Layer(),
+                "keras.Loss": keras.losses.BinaryCrossentropy(),
                 "keras.Model": compiled,
                 "keras.Model._compile_metrics": getattr(compiled, "_compile_metrics", None),
                 "keras.Variable": getattr(keras, "Variable", tf.Variable)(1.0),
+                "keras softmax": keras.activations.softmax(tf.ones((1, 2))),
                 "masked tensor": keras.layers.Masking()(tf.ones((1, 1, 1))),
                 "numpy MT19937": np.random.MT19937(),
                 "numpy RandomState": np.random.RandomState(),

@@ -15,6 +15,10 @@ from tf_dap.source_map.snapshots import Items, NotAvailable, Ref, Refused, Snaps
 from tf_dap.tf_internals import layer_calls, variables
 
 T = TypeVar("T")
+_BYPASSED = (
+    "Keras computes the loss from the logits before this softmax or sigmoid, so the loss would not change. "
+    "Set the outputs of the layer before, or assign this layer's weights"
+)
 
 
 class TensorMeaning(NamedTuple):
@@ -158,6 +162,8 @@ class FrameView:
         place.run.check_editable(ref, place.scope, place.is_past)
         if place.read_only_because:
             raise Refused(place.read_only_because)
+        if _is_bypassed_by_loss(ref, place):
+            raise Refused(_BYPASSED)
         return _fitted(self.tensor(ref), value, index)
 
     def replace(self, ref: Ref, tensor: tf.Tensor) -> None:
@@ -169,6 +175,12 @@ def place_of(execution: object) -> Place:
     """The place behind the `execution` or the `innermost` of a graph's frame."""
     assert isinstance(execution, FrameView)
     return execution.place
+
+
+def _is_bypassed_by_loss(ref: Ref, place: Place) -> bool:
+    """Whether a tensor is the probabilities of a Keras loss that reads their logits, which an edit would miss."""
+    calls = (call for each in place.chain() for call in each.scope.function.source_map.setting_calls)
+    return any(call.reads_past_activation and call.tensors.get("y_pred") == ref for call in calls)
 
 
 def _fitted(old: tf.Tensor, value: Any, index: tuple[Any, ...]) -> tf.Tensor:

@@ -210,7 +210,7 @@ class Place:
         below = caller.stack() if caller else []
         if own and below and self.run.is_block_of(own[-1][0].call, below[0][0].call):
             below = below[1:]  # a branch or a loop's body is no frame of its own
-        if own and not own[-1][0].call.is_earlier_line:
+        if own and not own[-1][0].call.is_model_line:
             below = list(itertools.dropwhile(lambda frame: frame[0].call.part, below))  # eager code has no such frame
         return own + below
 

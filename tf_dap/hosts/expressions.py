@@ -85,7 +85,7 @@ class BreakpointExpressions:
                 is_true = bool(self._evaluate(source, frame.f_globals, frame.f_locals))
             return ConditionResult.TRUE if is_true else ConditionResult.FALSE
         except _FAILURES as error:
-            if fails_only_in_python(error, frame):
+            if constructing_lines.is_for_another_stop(_names_in(source), error, frame):
                 return ConditionResult.FALSE
             title = title or f"condition `{source.strip()}`"
             counts_as_false = isinstance(error, false_on)
@@ -105,7 +105,7 @@ class BreakpointExpressions:
                 value = self._evaluate(source, frame.f_globals, frame.f_locals)
                 return "" if value is None else str(value)
         except _FAILURES as error:
-            if not fails_only_in_python(error, frame):
+            if not constructing_lines.is_for_another_stop(_names_in(source), error, frame):
                 self._report(point, "log message", frame, error)
             return ""
 
@@ -130,11 +130,6 @@ def as_on_the_line(frame: Frame, source: str) -> Iterator[None]:
 def is_meant_for_graph(source: str, frame: Frame) -> bool:
     """Whether an expression reads a name such as `outputs`, while Python only constructs the line's layer."""
     return constructing_lines.is_meant_for_graph(_names_in(source), frame)
-
-
-def fails_only_in_python(error: BaseException, frame: Frame) -> bool:
-    """Whether an expression has failed for lack of a name that a layer's line may have in the graph, as `kernel`."""
-    return isinstance(error, NameError) and constructing_lines.is_constructing(frame)
 
 
 def is_reached(frame: Frame) -> bool:

@@ -28,6 +28,7 @@ class Handover(NamedTuple):
     filter_settings: Mapping[str, str]
     ignored: str
     report_folder: str | None
+    findings_file: str | None = None  # under `tf-dap check`
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """The variables to set on top of a child's `environment`, so that Python runs our `sitecustomize`."""
@@ -46,8 +47,8 @@ def receive() -> Handover:
         os.environ["PYTHONPATH"] = os.pathsep.join(search_path)
     else:
         os.environ.pop("PYTHONPATH", None)
-    leader, filter_settings, ignored, report_folder = json.loads(os.environ.pop(_VARIABLE))
-    _received = Handover(LeaderAddress(*leader), filter_settings, ignored, report_folder)
+    leader, *settings = json.loads(os.environ.pop(_VARIABLE))
+    _received = Handover(LeaderAddress(*leader), *settings)
     return _received
 
 

@@ -43,6 +43,7 @@ from tf_dap.tf_internals import (
     graphs,
     hooks,
     keras_graphs,
+    keras_loops,
     keras_parts,
     replicas,
     scalars,
@@ -85,8 +86,8 @@ class Runtime:
         self.frames.add_graph_rows(progress.graph_rows)
         self._tracer = best_tracer(self.code_index, host.settrace)
         self._python_frames = PythonFrames(self.code_index)
-        self._constructions = ConstructionLog(self.code_index, host, self._noting_a_layer)
-        keras_lines = KerasLines(self.code_index, self._constructions, self._recorder, self._noting_a_layer)
+        self.constructions = ConstructionLog(self.code_index, host, self._noting_a_layer)
+        keras_lines = KerasLines(self.code_index, self.constructions, self._recorder, self._noting_a_layer)
         self._part_calls = keras_parts.CallReporter(keras_lines.begin_call)
         self._prints = prints.PrintDiversion(self._take_print)
         self._graph_call_wrappers: list[Callable[[GraphCall], GraphCall]] = []
@@ -154,10 +155,16 @@ class Runtime:
             when_imported(module_name, self.host, functools.partial(self._hook_keras, hook, lines))
         for module_name in keras_parts.CONSTRUCTING_MODULES:
             when_imported(module_name, self.host, self._hook_constructions)
+        for module_name in keras_loops.CALLBACK_MODULES:
+            when_imported(module_name, self.host, self._hook_keras_loops)
+
+    def _hook_keras_loops(self, module: ModuleType) -> None:
+        with contained(self.host, "hooking Keras' fit"):
+            keras_loops.hook(module, self.events.keras_loop_begun.notify, self.events.fit_ending.notify)
 
     def _hook_constructions(self, module: ModuleType) -> None:
         with contained(self.host, "hooking Keras, so built-in layers have no lines"):
-            keras_parts.hook_constructions(module, self._constructions)
+            keras_parts.hook_constructions(module, self.constructions)
 
     def _hook_keras(self, hook: Callable[[ModuleType, Any], None], lines: FunctionalLines, module: ModuleType) -> None:
         try:

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 
 from tf_dap.hosts.terminal.host import TerminalHost
 
+_INTERRUPTED = 130  # a shell's status for Ctrl+C
+
 
 def run(program: str, args: Sequence[str]) -> None:
     sys.argv = [program, *args]
@@ -28,3 +30,20 @@ def run_in_terminal(host: TerminalHost, program: str, args: Sequence[str]) -> in
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)
         return 1
     return 0
+
+
+def run_to_its_end(host: TerminalHost, program: str, args: Sequence[str]) -> int:
+    """Like `run_in_terminal`, but return also from `sys.exit` and Ctrl+C."""
+    try:
+        return run_in_terminal(host, program, args)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except SystemExit as end:
+        return _status_of(end)
+
+
+def _status_of(end: SystemExit) -> int:
+    if end.code is None or isinstance(end.code, int):
+        return end.code or 0
+    print(end.code, file=sys.stderr)
+    return 1

@@ -106,10 +106,17 @@ def start_from_handover_if_any() -> None:
     received = handover.received()
     if _started or not received or is_pydevd_running():
         return
+    from tf_dap.hosts.terminal.check import CheckingHost
     from tf_dap.hosts.terminal.host import TerminalHost
     from tf_dap.hosts.terminal.report import ReportingHost
 
-    host = ReportingHost(Path(received.report_folder)) if received.report_folder else TerminalHost()
+    host: TerminalHost
+    if received.report_folder:
+        host = ReportingHost(Path(received.report_folder))
+    elif received.findings_file:
+        host = CheckingHost(Path(received.findings_file))
+    else:
+        host = TerminalHost()
     is_leader = received.leader.pid == os.getpid()  # the leader has replaced its program, with `os.execv`
     if not is_leader:
         host.follow(received.leader).join()

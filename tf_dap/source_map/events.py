@@ -30,6 +30,10 @@ class Statement(NamedTuple):
         """A statement of one line."""
         return cls(line, frozenset({line}))
 
+    def without_breakpoints(self) -> Statement:
+        """The same place, where no line's breakpoint stops."""
+        return self._replace(binds=frozenset())
+
 
 @dataclass(eq=False, slots=True)
 class UserFunction:
@@ -96,7 +100,7 @@ class Call:
     replica: Replica | None = None
     cells: Mapping[str, CellType] = field(default_factory=dict)  # closure variables that Python may rebind
     depth: int = 0  # how many of the user's functions and Functional API lines are running. A function counts itself.
-    is_earlier_line: bool = False  # it stands for a line that put a model together
+    is_model_line: bool = False  # it stands for a line that put a model together
     part: KerasPart | None = None  # what that line constructed, if it is no Functional API line
     batch: Snapshot = None  # for such a line: the data of the Keras step that runs it
 
@@ -107,7 +111,7 @@ class Call:
         """
         if other is self:
             return True
-        is_among_parts = self.part or (self.is_earlier_line and other.part)
+        is_among_parts = self.part or (self.is_model_line and other.part)
         return bool(is_among_parts) and other.depth <= self.depth
 
 
@@ -177,6 +181,22 @@ class LayerCall(NamedTuple):
     name: str
     op_numbers: range  # of the ops that the layer made, including the ops of the layers inside it
     output: Ref
+    input: Ref | None = None  # its first
+    layer: weakref.ref[Any] | None = None  # a recording has none
+
+
+class SettingCall(NamedTuple):
+    """One call of a Keras loss or optimizer, or of a model's metrics."""
+
+    role: PartRole
+    names: tuple[str, ...]
+    """The built-in loss, such as "binary_crossentropy", or the metrics. It is empty for a loss of the user's."""
+    part: weakref.ref[Any]  # for the metrics, their model
+    op_number: int  # how many ops the graph had at its end
+    tensors: Mapping[str, Ref]  # those of `y_true`, `y_pred` and `sample_weight` that are plain tensors
+    takes_logits: bool = False
+    reads_past_activation: bool = False  # Keras computes the loss from the input of the last softmax or sigmoid
+    skips_rows: bool = False  # a mask or an `ignore_class` leaves some predictions out of the loss
 
 
 _serials = itertools.count()
@@ -192,6 +212,7 @@ class SourceMap:
     gradients: list[Gradient] = field(default_factory=list)
     backward_passes: list[BackwardPass] = field(default_factory=list)
     layer_calls: list[LayerCall] = field(default_factory=list)  # in the order of their returns
+    setting_calls: list[SettingCall] = field(default_factory=list)
     calls: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     """Numbers the calls of the graph. A counter is safe under threads."""
     abandoned: str | None = None  # why the events were dropped, if they were

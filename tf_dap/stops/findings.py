@@ -31,6 +31,8 @@ class Culprit(NamedTuple):
     """The line that made a weight or a tf.data stage. It is shown if no line of a graph leads to the op."""
     forward_op: Gradient | None = None
     """If this is set, the stop shows the values of this op's forward pass."""
+    names: Mapping[str, object] = {}
+    """What the frame on the line `made_at` shows, such as the layer that was made there."""
 
     @classmethod
     def of_op(cls, op: Place, made_at: SourceLine | None = None) -> Culprit:

@@ -110,7 +110,7 @@ class CallObserver:
             if present and culprit.op:
                 self._stepper.at_finding(stop, culprit, _forward_place_of(culprit) or present)
             else:
-                python_stops.show(self._debugger, self._below(), stop, culprit.made_at)
+                python_stops.show(self._debugger, self._below(), stop, culprit.made_at, culprit.names)
 
         if present:
             self._visit_place(ShownPlace(present, stop), show)

@@ -14,12 +14,12 @@ _PHASES = {"fit": "training", "evaluate": "evaluating", "predict": "predicting"}
 
 def of_this_thread() -> dict[str, str]:
     """The epoch and the batch, in that order. It is empty outside of Keras' loops."""
-    return _epoch_and_batch(_loops_under(sys._getframe()))
+    return _epoch_and_batch(loops_under(sys._getframe()))
 
 
 def graph_rows(frame: ShadowFrame) -> dict[str, str]:
     """The phase, the epoch and the batch for the Graph scope, and a warning if the loop will never end."""
-    loops = _loops_under(frame.python_caller())
+    loops = loops_under(frame.python_caller())
     if not loops:
         return {}
     innermost, *outer = (loop.f_code.co_name for loop in loops)
@@ -31,7 +31,7 @@ def graph_rows(frame: ShadowFrame) -> dict[str, str]:
     return rows
 
 
-def _loops_under(innermost: FrameType | ShadowFrame | None) -> list[FrameType]:
+def loops_under(innermost: FrameType | ShadowFrame | None) -> list[FrameType]:
     """The frames of Keras' running loops, innermost first."""
     return [frame for frame in frames_from(innermost) if isinstance(frame, FrameType) and keras_loops.is_loop(frame)]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from tf_dap.stops.debugger import RUNNING, SteppingDebugger
@@ -16,10 +16,10 @@ from tf_dap.tracing.variable_log import SourceLine
 class _PastFrame(ShadowFrame):
     """The line that made a stage or a weight, on top of the code that uses it. Its function has long returned."""
 
-    def __init__(self, made_at: Stage | SourceLine, back: AnyFrame) -> None:
+    def __init__(self, made_at: Stage | SourceLine, back: AnyFrame, names: Mapping[str, object]) -> None:
         super().__init__(made_at.code, made_at.line, None)
         self._back = back
-        self._console_names: dict[str, Any] = {}
+        self._console_names: dict[str, Any] = dict(names)
 
     @property
     def f_back(self) -> AnyFrame:
@@ -45,10 +45,16 @@ def users_frame(debugger: SteppingDebugger, innermost: AnyFrame) -> AnyFrame:
     return frame or innermost
 
 
-def show(debugger: SteppingDebugger, innermost: AnyFrame, stop: Stop, made_at: Stage | SourceLine | None) -> None:
+def show(
+    debugger: SteppingDebugger,
+    innermost: AnyFrame,
+    stop: Stop,
+    made_at: Stage | SourceLine | None,
+    names: Mapping[str, object] | None = None,
+) -> None:
     """Stop at the line that made the culprit if there is one, and else in the user's innermost frame."""
     frame = users_frame(debugger, innermost)
-    shown = _PastFrame(made_at, frame) if made_at else frame
+    shown = _PastFrame(made_at, frame, names or {}) if made_at else frame
     with debugger.evaluating():
         debugger.show_stop(shown, stop)
     if isinstance(shown, ShadowFrame) and shown.call is None and debugger.motion() is not RUNNING:

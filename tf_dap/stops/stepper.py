@@ -26,14 +26,14 @@ class UserStep(NamedTuple):
     motion: Motion
     depth: int  # of the graph function in which it began
     is_returning: bool
-    passes_parts: bool
+    skips_built_in_layers: bool
     """Whether it passes over the lines of built-in layers, as a step among the user's functions does in eager code."""
 
     def ends_at(self, event: Event) -> bool:
         motion = self.motion
         if motion.by_op:
             return False
-        if event.call.part and self.passes_parts:
+        if event.call.part and self.skips_built_in_layers:
             return False
         if event.kind is not Kind.RETURN:
             return event.kind is Kind.LINE and ends_step_at_line(motion, event.call)
@@ -59,7 +59,7 @@ class Stepper:
         self.op_has_run = True  # since the last stop
         self.pauses_at_op = False  # since the call has no line
         self.stop_count = 0
-        self._is_among_layers = False  # some stop was on a line that put a Keras model together
+        self._has_stopped_on_model_line = False  # some stop was on a line that put a Keras model together
         self.stopped_in: GraphFrame | None = None  # at the latest stop
         self._visit = Visit.FIRST
 
@@ -82,8 +82,15 @@ class Stepper:
             motion = Motion(StepKind.INTO, by_op=True)
         if motion.step is StepKind.NONE:
             return None
-        passes_parts = self.stop_count > 0 and not self._is_among_layers and motion.step is not StepKind.PAUSE
-        return UserStep(motion, self._depth, self.is_returning, passes_parts)
+        skips_built_in_layers = self._is_among_functions() and motion.step is not StepKind.PAUSE
+        return UserStep(motion, self._depth, self.is_returning, skips_built_in_layers)
+
+    def _is_among_functions(self) -> bool:
+        """Whether this call has stopped, and only in the user's functions, as in a custom layer or a `train_step`.
+
+        Steps then go where they would in eager code, from one Lambda's function to the next.
+        """
+        return self.stop_count > 0 and not self._has_stopped_on_model_line
 
     def at_line(self, place: Place) -> None:
         event = place.site
@@ -108,7 +115,7 @@ class Stepper:
         name = self._debugger.breakpoints().by_name(event)
         statement = event.statement
         if event.kind is Kind.PART_END:  # where no line's breakpoint stops
-            statement = statement._replace(binds=frozenset())
+            statement = statement.without_breakpoints()
         if stop_if_hit(self._debugger, frame, statement, ends_step, [name] if name else [], self._visit):
             self._note_stop(frame)
 
@@ -130,8 +137,8 @@ class Stepper:
             return
         frame = op_frames.frame_of(op, op.site, self._below, self._debugger.is_users)
         self._shown.add(frame.event.call)
-        without_line_breakpoints = frame.event.statement._replace(binds=frozenset())
-        if stop_if_hit(self._debugger, frame, without_line_breakpoints, ends_step, names, self._visit):
+        statement = frame.event.statement.without_breakpoints()
+        if stop_if_hit(self._debugger, frame, statement, ends_step, names, self._visit):
             self._note_stop(frame)
             self.op_has_run = True
             self._step_from_op(frame)
@@ -213,7 +220,7 @@ class Stepper:
 
     def _note_stop(self, frame: GraphFrame) -> None:
         self.stop_count += 1
-        self._is_among_layers |= frame.event.call.is_earlier_line
+        self._has_stopped_on_model_line |= frame.event.call.is_model_line
         self.stopped_in = frame
         self.is_returning = False
         self.op_has_run = False

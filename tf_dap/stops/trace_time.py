@@ -46,7 +46,7 @@ class TraceTime:
         steps_apply = breakpoints_apply or self._is_stepping_in_trace or motion.step is StepKind.PAUSE
         ends_step = steps_apply and ends_step_at_line(motion, traced.call)
         if not breakpoints_apply:
-            statement = statement._replace(binds=frozenset())  # so that no breakpoint is on it
+            statement = statement.without_breakpoints()
         if not (ends_step or self._debugger.breakpoints().on(traced.call.function, statement)):
             return
         with self._recording_paused(traced):

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import tensorflow as tf
 from tensorflow.python.autograph.impl import api as autograph
 
+from tf_dap.tf_internals import keras_parts
 from tf_dap.util import patches
 
 
@@ -35,19 +36,19 @@ def _hook_keras_3(function_module: ModuleType, listener: FunctionalListener) -> 
     """A node goes by its SymbolicArguments here, since only that object is at work when the node runs."""
     from keras.src.ops import node, symbolic_arguments
 
-    def on_node_made(made: Any) -> None:
+    def on_node_made(made: Any, _: object) -> None:
         listener.wired(made.arguments, made.arguments.keras_tensors, made.outputs)
 
     def on_node_starting(arguments: object, tensors: Mapping[int, object]) -> None:
         listener.node_starting(arguments, lambda: tensors)
 
-    _call_after(node.Node, "__init__", on_node_made)
+    keras_parts.call_after(node.Node, "__init__", on_node_made)
     _call_before(symbolic_arguments.SymbolicArguments, "fill_in", on_node_starting)
     _around_run(function_module.Function, "_run_through_graph", listener)
 
 
 def _hook_keras_2(functional_module: ModuleType, listener: FunctionalListener) -> None:
-    def on_node_made(made: Any) -> None:
+    def on_node_made(made: Any, _: object) -> None:
         listener.wired(made, made.keras_inputs, tf.nest.flatten(made.outputs))
 
     def on_node_starting(node: object, tensor_lists: Mapping[str, list[object]]) -> None:
@@ -58,7 +59,7 @@ def _hook_keras_2(functional_module: ModuleType, listener: FunctionalListener) -
         listener.node_starting(node, tensors)
 
     node_class = functional_module.node_module.Node
-    _call_after(node_class, "__init__", on_node_made)
+    keras_parts.call_after(node_class, "__init__", on_node_made)
     _call_before(node_class, "map_arguments", on_node_starting)
     _around_run(functional_module.Functional, "_run_internal_graph", listener)
 
@@ -69,18 +70,6 @@ HOOKS = {
     "tf_keras.src.engine.functional": _hook_keras_2,
 }
 """For each module, the function to call with that module and a listener once the program has imported it."""
-
-
-def _call_after(owner: type, name: str, then: Callable[[Any], None]) -> None:
-    """Call `then` with the instance after each call of a method that returns nothing."""
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def method(self: object, *args: object, **kwargs: object) -> None:
-        original(self, *args, **kwargs)
-        then(self)
-
-    patches.replace(owner, name, method)
 
 
 def _call_before(owner: type, name: str, first: Callable[[Any, Any], None]) -> None:

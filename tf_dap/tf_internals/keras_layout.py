@@ -23,3 +23,9 @@ def is_in_optimizer(frame: FrameType) -> bool:
     """Whether a frame is an optimizer's own code: of Keras 3, of Keras 2, or of TensorFlow 1."""
     module = str(frame.f_globals.get("__name__"))
     return module.startswith(("keras.", "tf_keras.", "tensorflow.")) and "optimizer" in module
+
+
+def is_in_variable_constructor(frame: FrameType) -> bool:
+    """Whether a frame can lie between `tf.Variable(...)` and the new variable. Keras' and a loader's cannot."""
+    module = str(frame.f_globals.get("__name__"))
+    return module.startswith(("tensorflow.", "tf_dap.")) and "saved_model" not in module

@@ -1,11 +1,29 @@
-"""The locals of Keras' `fit`, `evaluate` and `predict`. Epochs and batches count from 1, as in the progress bar."""
+"""The start, the end and the locals of Keras' `fit`, `evaluate` and `predict`.
+
+Epochs and batches count from 1, as in the progress bar.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from types import FrameType
+from collections.abc import Callable, Mapping
+from types import FrameType, ModuleType
+from typing import Any
 
 import tensorflow as tf
+
+from tf_dap.tf_internals import keras_parts
+
+CALLBACK_MODULES = ("keras.src.callbacks.callback_list", "keras.src.callbacks", "tf_keras.src.callbacks")
+
+
+def hook(module: ModuleType, loop_begun: Callable[[], None], fit_ending: Callable[[], None]) -> None:
+    """Hook one of the `CALLBACK_MODULES`. Both functions are called from within the loop's own frame."""
+    callbacks = vars(module).get("CallbackList")
+    if callbacks is None or callbacks.__module__ != module.__name__:
+        return
+    for name in ("on_train_begin", "on_test_begin", "on_predict_begin"):
+        keras_parts.call_after(callbacks, name, lambda *_: loop_begun())
+    keras_parts.call_after(callbacks, "on_train_end", lambda *_: fit_ending())
 
 
 def is_loop(frame: FrameType) -> bool:
@@ -24,6 +42,28 @@ def is_endless(names: Mapping[str, object]) -> bool:
     if not isinstance(data, tf.data.Dataset) or names.get("steps_per_epoch") or names.get("steps"):
         return False
     return bool(data.cardinality() == tf.data.INFINITE_CARDINALITY)
+
+
+def planned_steps(names: Mapping[str, Any]) -> tuple[int | None, int]:
+    """For `fit`: the steps of an epoch, unless the data does not tell, and the number of epochs."""
+    params = getattr(names.get("callbacks"), "params", None) or {}
+    return params.get("steps"), (params.get("epochs") or 1) - (names.get("initial_epoch") or 0)
+
+
+def steps_per_call(model: Any) -> int:
+    return int(getattr(model, "steps_per_execution", None) or 1)
+
+
+def is_reshuffled(data: Any) -> bool:
+    """Whether a dataset, or one of Keras' own iterators, gives all its examples in a new order in each pass."""
+    if not isinstance(data, tf.data.Dataset):
+        return getattr(data, "shuffle", None) is True
+    kind = type(data).__name__
+    if "Cache" in kind or "Take" in kind:  # the first fixes the order, and the second asks for any few
+        return False
+    if "Shuffle" in kind:
+        return getattr(data, "_reshuffle_each_iteration", None) is not False
+    return any(map(is_reshuffled, data._inputs()))
 
 
 def epoch_in(names: Mapping[str, object]) -> str | None:

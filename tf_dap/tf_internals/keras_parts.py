@@ -91,10 +91,10 @@ def hook_constructions(module: ModuleType, listener: ConstructionListener) -> No
     for methods, then in hooks:
         of_module = [method for method in methods if method.module == module.__name__]
         for owner, name in _classes_with(of_module):
-            _call_after(owner, name, then)
+            call_after(owner, name, then)
 
 
-def _call_after(owner: type, name: str, then: Callable[[object, object], None]) -> None:
+def call_after(owner: type, name: str, then: Callable[[object, object], None]) -> None:
     """Call `then` with a method's first argument and its result. An error's traceback does not show the hook."""
     original = getattr(owner, name)
 
@@ -272,7 +272,7 @@ def is_step(frame: FrameType) -> bool:
     return is_named_so and _is_of_keras(frame.f_globals.get("__name__"))
 
 
-def is_layer_graph(layer: object) -> bool:
+def is_sequential_or_functional(layer: object) -> bool:
     """Whether a layer is a Sequential or Functional model, which does nothing but call other layers."""
     return _has_base(layer, "Sequential") or _has_base(layer, "Functional")
 

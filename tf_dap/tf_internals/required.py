@@ -141,6 +141,7 @@ IN_TESTS = {
 """The other names, by their owner. Only the tests check them, so that one missing name costs only its feature."""
 
 ON_INSTANCES = {
+    "Dataset": "_inputs",
     "EagerFunc": "_func _out_dtypes",
     "EagerTensor": "_handle_data _id _summarize_value",
     "Function": "_function_cache",
@@ -151,15 +152,18 @@ ON_INSTANCES = {
     "OpError": "_message",
     "Operation": "_c_op _id _tf_output",
     "RefVariable": "_variable",
+    "ShuffleDataset": "_reshuffle_each_iteration",
     "Session": "_config _session _target",
     "SymbolicTensor": "_as_tf_output _shape",
     "TensorArray": "_implementation",
     "TensorArray._implementation": "_tensor_array",
     "Variable": "_handle _trainable",
     "keras.Layer": "_loss_ids _losses",
+    "keras.Loss": "_fn_kwargs",
     "keras.Model": "_compile_metrics",
     "keras.Model._compile_metrics": "_user_metrics _user_weighted_metrics",
     "keras.Variable": "_value",
+    "keras softmax": "_keras_logits",
     "masked tensor": "_keras_mask",
     "numpy RandomState": "_bit_generator",
     "numpy MT19937": "_legacy_seeding",

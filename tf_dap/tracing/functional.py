@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import inspect
 import sys
 import threading
 import weakref
@@ -168,14 +169,16 @@ class FunctionalLines:
         with self._contained():
             key = (wiring.source, wiring.frame_id)
             if key not in model_call.calls:
-                model_call.calls[key] = recorder.new_earlier_call(wiring.source.function, wiring.globals)
+                model_call.calls[key] = recorder.new_model_call(wiring.source.function, wiring.globals)
             values = {} if kind is Kind.GAP else wiring.values(model_call.tensors)
-            return recorder.write_earlier_line(kind, model_call.calls[key], wiring.statement, values)
+            return recorder.write_model_line(kind, model_call.calls[key], wiring.statement, values)
         return None
 
 
 def _was_given_any(frame: FrameType, inputs: Sequence[object]) -> bool:
-    """Whether a frame's names hold one of these inputs, at any depth of nesting."""
-    values = list(locals_of(frame).values())
+    """Whether a frame's parameters hold one of these inputs. Those of `MobileNet()`, which makes its own, do not."""
+    parameters = inspect.getargs(frame.f_code)
+    bound = locals_of(frame)
+    values = [bound.get(name) for name in (*parameters.args, parameters.varargs, parameters.varkw) if name]
     held_ids = {id(value) for value in tf.nest.flatten(values)}
     return any(id(each) in held_ids for each in inputs)

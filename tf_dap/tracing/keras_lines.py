@@ -54,7 +54,7 @@ class _PartCall:
     line: _OwnLine | None = None  # None if its ops stay with the line that was running
     opened: Event | None = None  # with which that line was opened
     users_call: Call | None = None  # the innermost function of the user's or Functional API line, when it began
-    is_users_graph: bool = False  # it is a Sequential or Functional model that the user has put together
+    is_user_built_model: bool = False  # it is a Sequential or Functional model that the user has put together
     latest_stop: tuple[Construction, Event] | None = None  # after one of the layers that it has called
 
 
@@ -86,19 +86,20 @@ class KerasLines:
         graph = graphs.graph_being_built()
         if recorder is None or graph is None:
             return _ignore
-        with self._contained():
+        with self._contained(), contextlib.ExitStack() as cleanup:
             if part_names.is_symbolic(arguments):
                 return _ignore
             running = _PartCall(callee, part, arguments, graphs.op_count(graph))
             if not self._thread.calls:
                 _note_batch(recorder)
             self._open(recorder, running)
-            cleanup = contextlib.ExitStack()
+            if running.opened:
+                cleanup.callback(recorder.open_lines.close, running.opened)
             self._thread.calls.append(running)
             cleanup.callback(self._thread.calls.remove, running)
             if callee is Callee.ALL_METRICS:
                 cleanup.enter_context(keras_parts.reporting_metrics(part, self.begin_call))
-            return functools.partial(self._end_call, recorder, running, cleanup)
+            return functools.partial(self._end_call, recorder, running, cleanup.pop_all())
         return _ignore
 
     # Whose line it is
@@ -108,7 +109,7 @@ class KerasLines:
         calls = self._thread.calls
         return calls[-1] if calls and calls[-1].users_call is running.users_call else None
 
-    def _users_call(self, recorder: Recorder) -> Call | None:
+    def _innermost_user_call(self, recorder: Recorder) -> Call | None:
         """The innermost running function of the user's, or Functional API line."""
         top = recorder.top
         while True:
@@ -119,60 +120,70 @@ class KerasLines:
             top = top.caller
 
     def _line_of_layer(self, running: _PartCall, caller: _PartCall | None) -> _OwnLine | None:
+        """The line of a layer or a model. With None, its ops stay with the line that is running, if there is one."""
         made = self._log.parts.get(running.part)
-        running.is_users_graph = bool(made and made.is_direct and keras_parts.is_layer_graph(running.part))
-        if made is None or running.is_users_graph:
-            return None  # each layer in such a model has a line
-        if caller is None:
-            is_called_by_user = running.users_call is not None
-            return None if is_called_by_user or self._has_users_call(running.part) else _OwnLine(made, stops=True)
-        if caller.is_users_graph:
+        if made is None or running.is_user_built_model:  # each layer in such a model has a line instead
+            return None
+        if caller is None and running.users_call:  # as in `self.dense(x)`, or on a Functional API line
+            return None
+        if caller is None:  # the model that `fit` calls. It has a line if it was loaded, or comes from a library.
+            return None if self._user_wrote_call_method(running.part) else _OwnLine(made, stops=True)
+        if caller.is_user_built_model:  # an item of a Sequential
             return _OwnLine(made, stops=True)
-        if made.is_direct and not made.is_on_line_of(self._log.parts.get(caller.part)):
-            return _OwnLine(made, stops=True)  # as the cell that an RNN was given
-        return caller.line._replace(stops=False) if caller.line else None
+        if made.is_direct and not made.is_on_line_of(
+            self._log.parts.get(caller.part)
+        ):  # the cell that an RNN was given
+            return _OwnLine(made, stops=True)
+        return caller.line._replace(stops=False) if caller.line else None  # a layer inside a library's layer
 
-    def _has_users_call(self, model: object) -> bool:
+    def _user_wrote_call_method(self, model: object) -> bool:
         code = getattr(getattr(model, "call", None), "__code__", None)
         return code is not None and self._code_index.is_users(code)
 
     def _line_of_setting(self, running: _PartCall, caller: _PartCall | None) -> _OwnLine | None:
         """The line of a loss, a metric or an optimizer. Only the total loss stops on the `compile` line."""
-        compiled = self._log.compiles.get(running.part)
+        compile_line = self._log.compiles.get(running.part)  # a model and an optimizer have their own
+        if compile_line is None and caller and caller.line:
+            compile_line = caller.line.made
         if running.callee is Callee.TOTAL_LOSS:
-            return _OwnLine(compiled, stops=True) if compiled else None
-        if caller is None and running.users_call:
+            return _OwnLine(compile_line, stops=True) if compile_line else None
+        if caller is None and running.users_call:  # as in `loss_fn(y, logits)`
             return None
         made = None if running.callee is Callee.ALL_METRICS else self._log.parts.get(running.part)
-        if made is None:
-            return _OwnLine(compiled, stops=False) if compiled else None
-        if caller and caller.line and not compiled:  # a loss or a metric, which the model calls
-            compiled = caller.line.made
-        return _OwnLine(made, stops=not made.is_on_line_of(compiled))
+        if made:
+            return _OwnLine(made, stops=not made.is_on_line_of(compile_line))
+        if caller and caller.line:  # `loss="mse"`, which is part of the total loss
+            return None
+        return _OwnLine(compile_line, stops=False) if compile_line else None  # `optimizer="adam"`
 
     # Events
 
     def _open(self, recorder: Recorder, running: _PartCall) -> None:
-        running.users_call = self._users_call(recorder)
+        running.users_call = self._innermost_user_call(recorder)
         if not _can_stop(recorder):
             return
+        constructed = self._log.parts.get(running.part)
+        if constructed and constructed.is_direct:
+            running.is_user_built_model = keras_parts.is_sequential_or_functional(running.part)
         find_line = self._line_of_layer if running.callee is Callee.LAYER else self._line_of_setting
         running.line = find_line(running, self._caller_of(running))
         if running.line:
             made = running.line.made
             call = _new_call(recorder, running, made.source.function, made.globals)
             names = made.values() | part_names.before(running.callee, running.part, running.arguments)
-            running.opened = recorder.write_earlier_line(Kind.POSITION, call, made.statement, names)
+            running.opened = recorder.write_model_line(Kind.POSITION, call, made.statement, names)
 
     def _end_call(self, recorder: Recorder, running: _PartCall, cleanup: contextlib.ExitStack, result: object) -> None:
         with self._contained():
             cleanup.close()
             if running.opened:
-                recorder.open_lines.close(running.opened)
                 self._write_end_of_line(recorder, running, result)
-            if running.callee is not Callee.LAYER or result is FAILED:
+            if result is FAILED:
                 return
-            layers.note_call(running.part, running.first_op, result)
+            if running.callee is not Callee.LAYER:
+                layers.note_setting(running.callee, running.part, running.arguments, result)
+                return
+            layers.note_call(running.part, running.first_op, running.arguments.get("inputs"), result)
             if not running.opened and _can_stop(recorder):
                 self._write_end_on_callers_line(recorder, running, result)
 
@@ -181,14 +192,14 @@ class KerasLines:
         made = running.line.made
         call = running.opened.call
         if result is FAILED:  # which the program may catch
-            recorder.write_earlier_line(Kind.GAP, call, made.statement, {})
+            recorder.write_model_line(Kind.GAP, call, made.statement, {})
             return
         names = made.values() | part_names.after(running.callee, running.part, running.arguments, result)
         if not running.line.stops:
-            recorder.write_earlier_line(Kind.PART_END, call, made.statement, names)
+            recorder.write_model_line(Kind.PART_END, call, made.statement, names)
             return
-        stop = recorder.write_earlier_line(Kind.LINE, call, made.statement, names)
-        recorder.write_earlier_line(Kind.GAP, call, made.statement, {})
+        stop = recorder.write_model_line(Kind.LINE, call, made.statement, names)
+        recorder.write_model_line(Kind.GAP, call, made.statement, {})
         caller = self._caller_of(running)
         if stop and caller:
             _keep_only_last_stop(caller, made, stop)
@@ -199,7 +210,7 @@ class KerasLines:
             calling, statement = line
             call = _new_call(recorder, running, calling.function, calling.globals)
             names = part_names.after(running.callee, running.part, running.arguments, result)
-            recorder.write_earlier_line(Kind.PART_END, call, statement, names)
+            recorder.write_model_line(Kind.PART_END, call, statement, names)
 
 
 def _ignore(result: object) -> None:
@@ -221,7 +232,7 @@ def _can_stop(recorder: Recorder) -> bool:
 
 def _new_call(recorder: Recorder, running: _PartCall, function: UserFunction, module: dict[str, Any]) -> Call:
     part = KerasPart(_ROLES[running.callee], part_names.name_of(running.callee, running.part))
-    call = recorder.new_earlier_call(function, module, part)
+    call = recorder.new_model_call(function, module, part)
     if running.callee is Callee.LAYER:
         call.layer = label_of(running.part)
     return call

@@ -167,7 +167,7 @@ class Recorder:
 
     # Lines that put a Keras model together. Python ran them earlier, and their ops are only made now.
 
-    def write_earlier_line(
+    def write_model_line(
         self, kind: Kind, call: Call, statement: Statement, values: Mapping[str, object]
     ) -> Event | None:
         """Write an event for such a line. A POSITION opens the line, until `open_lines.close` is called."""
@@ -191,10 +191,10 @@ class Recorder:
             self.open_lines.open(OpenLine(event, source_map, self.top))
         return event
 
-    def new_earlier_call(self, function: UserFunction, module: dict[str, Any], part: KerasPart | None = None) -> Call:
+    def new_model_call(self, function: UserFunction, module: dict[str, Any], part: KerasPart | None = None) -> Call:
         """The `Call` for such a line, as it begins to run."""
         depth = self.open_lines.depth(self.top)
-        call = Call(function, module, direct=False, replica=replicas.current(), depth=depth, is_earlier_line=True)
+        call = Call(function, module, direct=False, replica=replicas.current(), depth=depth, is_model_line=True)
         call.part = part
         call.batch = self.batch
         return call

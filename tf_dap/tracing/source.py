@@ -79,27 +79,29 @@ class SourceFile:
         return self._statements.get(line) or Statement.at(line)
 
     def statement_of_call(self, line: int) -> Statement:
-        """The part of a statement that makes the call on a line, such as one layer of a list that spans many lines.
+        """The piece of a statement that makes the call on a line, such as one layer of a list that spans many lines.
 
-        A list's item or a keyword's value is a part if it is a call and begins on a line of its own.
+        model = Sequential([  # a piece, with the last line
+            Dense(8),         # another, since it is an item, a call, and on a line of its own
+        ])
         """
         if line not in self._statements_of_calls:
-            for part in self._parts_of_statement(line):
-                self._statements_of_calls.update(dict.fromkeys(part.binds, part))
+            for piece in self._pieces_of_statement(line):
+                self._statements_of_calls.update(dict.fromkeys(piece.binds, piece))
         return self._statements_of_calls.setdefault(line, self.statement(line))
 
-    def _parts_of_statement(self, line: int) -> list[Statement]:
+    def _pieces_of_statement(self, line: int) -> list[Statement]:
         whole = self.statement(line)
-        first_line_of_part = dict.fromkeys(whole.binds, whole.line)  # for each line
+        first_line_of_piece = dict.fromkeys(whole.binds, whole.line)  # for each line
         for call in _calls_as_items(self.expressions(line)):  # outer ones first
-            if first_line_of_part.get(call.lineno) == call.lineno:
+            if first_line_of_piece.get(call.lineno) == call.lineno:
                 continue
             lines = whole.binds.intersection(_lines_of(call)) | {call.lineno}
-            first_line_of_part.update(dict.fromkeys(lines, call.lineno))
-        parts = collections.defaultdict(set)
-        for each, first_line in first_line_of_part.items():
-            parts[first_line].add(each)
-        return [Statement(first_line, frozenset(lines)) for first_line, lines in parts.items()]
+            first_line_of_piece.update(dict.fromkeys(lines, call.lineno))
+        pieces = collections.defaultdict(set)
+        for each, first_line in first_line_of_piece.items():
+            pieces[first_line].add(each)
+        return [Statement(first_line, frozenset(lines)) for first_line, lines in pieces.items()]
 
     def loop_variables(self, line: int) -> set[str]:
         """The targets of the `for` loops around a line."""
@@ -218,10 +220,12 @@ def _lines_of_clause(clause: Clause, expressions: Sequence[ast.AST]) -> range:
 
 
 def _calls_as_items(nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:
-    """The items of lists, tuples and dicts, and the values of keywords, that are calls."""
+    """The items of lists, tuples and dicts, values of keywords and the arguments of `compile` that are calls."""
     for node in nodes:
         match node:
             case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Dict(values=items):
+                yield from (item for item in items if isinstance(item, ast.Call))
+            case ast.Call(func=ast.Attribute(attr="compile"), args=items):
                 yield from (item for item in items if isinstance(item, ast.Call))
             case ast.keyword(value=ast.Call() as item):
                 yield item

@@ -39,6 +39,7 @@ class VariableInfo(NamedTuple):
     is_trainable: bool
     at: SourceLine | None  # the user's line that made the variable
     is_optimizers: bool = False  # an optimizer has made it, as Adam does a moment
+    is_plain: bool = False  # the user's line has called `tf.Variable` itself
 
     @property
     def label(self) -> str:
@@ -53,6 +54,7 @@ class _Entry(NamedTuple):
     line: SourceLine | None
     keras_path: str | None  # a better name than the tf.Variable's own, which can lack the layer's name
     is_optimizers: bool
+    is_plain: bool
 
 
 class VariableLog:
@@ -69,6 +71,7 @@ class VariableLog:
         source_line = None
         keras_path = None
         is_optimizers = False
+        is_plain = True
         for frame in frames_between(sys._getframe(1), None):
             if user_line := self._user_line(frame.f_code, frame.f_lineno):
                 path, line = user_line
@@ -77,22 +80,28 @@ class VariableLog:
             if not keras_path:
                 keras_path = _keras_path(frame)
             is_optimizers |= keras_layout.is_in_optimizer(frame)
-        self.note(variable, source_line, keras_path, is_optimizers)
+            is_plain &= keras_layout.is_in_variable_constructor(frame)
+        self.note(variable, source_line, keras_path, is_optimizers, is_plain)
 
     def note(
-        self, variable: tf.Variable, line: SourceLine | None, keras_path: str | None, is_optimizers: bool = False
+        self,
+        variable: tf.Variable,
+        line: SourceLine | None,
+        keras_path: str | None,
+        is_optimizers: bool = False,
+        is_plain: bool = False,
     ) -> None:
         """Add a variable whose line is already known."""
         key = id(variable)
         reference = weakref.ref(variable, lambda _: self._entries.pop(key, None))
-        self._entries[key] = _Entry(reference, line, keras_path, is_optimizers)
+        self._entries[key] = _Entry(reference, line, keras_path, is_optimizers, is_plain)
 
     def __iter__(self) -> Iterator[tuple[tf.Variable, VariableInfo]]:
         for entry in list(self._entries.values()):
             variable = entry.variable()
             if variable is not None:
                 name = entry.keras_path or variable.name.removesuffix(":0")
-                yield variable, VariableInfo(name, variable.trainable, entry.line, entry.is_optimizers)
+                yield variable, VariableInfo(name, variable.trainable, entry.line, entry.is_optimizers, entry.is_plain)
 
     def find(self, wanted: Description) -> VariableInfo:
         """What is known of a variable. If it was made before the hooks were there, it goes by its handle's name."""

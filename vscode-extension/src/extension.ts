@@ -3,6 +3,7 @@ import * as vscode from "vscode";
 import { Attach, currentFileConfiguration, DEBUG_TYPE, LaunchResolver, pickArguments, ResolvedLaunch } from "./configuration";
 import { LanguageServer } from "./languageServer";
 import { registerModelView } from "./modelView";
+import { registerProblems } from "./problems";
 import { registerRecordings } from "./recordings";
 import { registerViewer } from "./viewer/commands";
 
@@ -14,6 +15,7 @@ export function activate(context: vscode.ExtensionContext): void {
   context.subscriptions.push(
     ...registerViewer(context),
     ...registerModelView(context.extensionUri),
+    ...registerProblems(),
     registerRecordings(),
     vscode.commands.registerCommand("tf-dap.pickArgs", () => pickArguments(context.workspaceState)),
     vscode.debug.registerDebugConfigurationProvider(DEBUG_TYPE, new LaunchResolver(server)),

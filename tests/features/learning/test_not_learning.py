@@ -116,7 +116,7 @@ def test_what_is_meant_is_no_finding(engine, program, name):
 def test_a_healthy_model_trains_300_steps_in_silence(engine, path):
     outcome = engine.run(Program(path), not_learning=True, on_stop=lambda stop: stop.fault)
     assert (outcome.stops, outcome.said, outcome.error) == ([], [], None)
-    assert outcome.samples[-1]["step"] > 250
+    assert max(sample["step"] for sample in outcome.samples) > 250
 
 
 @pytest.mark.parametrize("library", ["keras", "tf_keras"])

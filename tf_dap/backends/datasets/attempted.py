@@ -98,7 +98,7 @@ def _reads_variables(plan: Plan) -> bool:
 class _Known(NamedTuple):
     """The tensors that one function of the substitute has so far."""
 
-    earlier_calls: Typed
+    model_calls: Typed
     arguments: list[Typed]
     slots: dict[Slot, Typed]  # of the body
     old_seeds: list[Typed]  # what the seeds' variables held when the call began
@@ -106,14 +106,14 @@ class _Known(NamedTuple):
     tickets: dict[Node, Typed]  # of the calls of Python among the latest draws
 
     def tensors(self) -> list[Typed]:
-        return [self.earlier_calls, *self.arguments, *self.slots.values(), *self.old_seeds]
+        return [self.model_calls, *self.arguments, *self.slots.values(), *self.old_seeds]
 
     def inside(self, branch: Mapping[Typed, Typed]) -> _Known:
         """The same, under the names that they have in a branch that goes on. All tickets were 0 there."""
         slots = {slot: branch[tensor] for slot, tensor in self.slots.items()}
         arguments = [branch[tensor] for tensor in self.arguments]
         old_seeds = [branch[tensor] for tensor in self.old_seeds]
-        return _Known(branch[self.earlier_calls], arguments, slots, old_seeds, list(self.drawn), tickets={})
+        return _Known(branch[self.model_calls], arguments, slots, old_seeds, list(self.drawn), tickets={})
 
     def names(self, slots: Sequence[Slot]) -> list[str]:
         return [self.slots[slot][0] for slot in slots]
@@ -132,11 +132,11 @@ class _Handover(NamedTuple):
     def tensors_of(self, known: _Known) -> list[Typed]:
         """What the graph must give to `call`."""
         recorded = [known.slots[slot] for slot in draws.slots_to_record(self.drawn)]
-        return [known.earlier_calls, *known.arguments, *known.old_seeds, *recorded, *known.tickets.values()]
+        return [known.model_calls, *known.arguments, *known.old_seeds, *recorded, *known.tickets.values()]
 
     def call(self, tensors: Tensors, device: str) -> Tensors:
         remaining = iter(tensors)
-        earlier_calls = int(next(remaining))
+        model_calls = int(next(remaining))
         arguments = [next(remaining) for _ in range(self.argument_count)]
         for index in self.seed_arguments:  # the real variable has been moved on
             arguments[index] = variables.copy(arguments[index], next(remaining))
@@ -147,7 +147,7 @@ class _Handover(NamedTuple):
                     del records[node.proto.name]
                     failures.enter_context(guard.failing_again(ticket))
             recorded = RecordedDraws(self.function, records, results=None)
-            return self.run_element(Element(arguments, device, earlier_calls + 1, recorded))
+            return self.run_element(Element(arguments, device, model_calls + 1, recorded))
 
 
 class AttemptedFunction(CheckingSubstitute):
@@ -236,10 +236,10 @@ class AttemptedFunction(CheckingSubstitute):
         """
         current = self._rounds[index]
         dtypes = [self._body.definition.dtypes[slot] for slot in current.outputs]
-        inputs = [known.earlier_calls, *(known.slots[slot] for slot in current.inputs)]
+        inputs = [known.model_calls, *(known.slots[slot] for slot in current.inputs)]
         catchers = Catchers(fresh_name(self.name), self._attempt_of(current, inputs), on_worker)
         self._catchers.append(catchers)
-        outcome = catchers.write_call(writer, known.earlier_calls[0], [name for name, _ in inputs])
+        outcome = catchers.write_call(writer, known.model_calls[0], [name for name, _ in inputs])
         halts = [writer.op("LogicalNot", [writer.op("OptionalHasValue", [outcome])])]
         if not current.draws:
             halts.append(self._read_switch(writer))

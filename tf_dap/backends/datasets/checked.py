@@ -142,10 +142,10 @@ class CheckedFunction(CheckingSubstitute):
 
         def call_python(given: Tensors, device: str) -> Tensors:
             remaining = iter(given)
-            earlier_calls = int(next(remaining))
+            model_calls = int(next(remaining))
             arguments = [next(remaining) for _ in range(argument_count)]
             records = draws.records_of(recorded, remaining)
-            return call(Element(arguments, device, earlier_calls + 1, RecordedDraws(function, records, [*remaining])))
+            return call(Element(arguments, device, model_calls + 1, RecordedDraws(function, records, [*remaining])))
 
         chosen = self._write_choice(
             writer,

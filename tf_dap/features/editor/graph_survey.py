@@ -165,7 +165,7 @@ def _add_assignments(
     for position, event in enumerate(events):
         if event.kind is Kind.RETURN:
             awaiting_next_line.pop(event.call, None)
-        elif event.kind is Kind.LINE and not event.call.is_earlier_line:
+        elif event.kind is Kind.LINE and not event.call.is_model_line:
             for line in awaiting_next_line.pop(event.call, []):
                 if line.statement != event.statement:
                     _add_targets(survey, types, line, targets_of(line), next_line=event)
@@ -179,16 +179,18 @@ def _add_assignments(
 
 def _add_layer_outputs(survey: GraphSurvey, types: TensorTypes, events: list[Event]) -> None:
     """A line that wires several layers, as `Dense(8)(Flatten()(x))` does, has the output of the last."""
-    latest_outputs: Snapshot = None
+    latest_outputs: dict[Call, Snapshot] = {}  # by the call of the line that constructs or wires the layer
     for event in events:
-        if event.call.part and event.kind in (Kind.LINE, Kind.PART_END):
-            latest_outputs = event.locals.get("outputs")
-        if event.kind is not Kind.LINE or not event.call.is_earlier_line:
+        if event.call.part and event.kind is Kind.LINE:
+            latest_outputs[event.call] = event.locals.get("outputs")
+        elif event.kind is Kind.PART_END and event.caller and event.caller.call.is_model_line:
+            latest_outputs[event.caller.call] = event.locals.get("outputs")
+        if event.kind is not Kind.LINE or event.call not in latest_outputs:
             continue
-        outputs = latest_outputs.flat() if type(latest_outputs) is Items else [latest_outputs]
-        if text := ", ".join(filter(None, map(types.describe, outputs))):
+        outputs = latest_outputs.pop(event.call)
+        tensors = outputs.flat() if type(outputs) is Items else [outputs]
+        if text := ", ".join(filter(None, map(types.describe, tensors))):
             survey.layer_outputs.append((event, text))
-        latest_outputs = None
 
 
 def _add_targets(

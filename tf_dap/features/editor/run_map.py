@@ -35,7 +35,7 @@ class ProfiledTime(NamedTuple):
     share: float  # of all the step's op time
     step_name: str  # the function whose calls are the steps
     share_of_peak: float = 0.0  # an estimate, of the step's memory
-    shared: float = 0.0  # in kernels that fuse this line's ops with another's. `share` counts it in full.
+    fused: float = 0.0  # in kernels that fuse this line's ops with another's. `share` counts it in full.
     is_slowest: bool = False  # of the step's lines
 
 

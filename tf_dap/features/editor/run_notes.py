@@ -134,9 +134,9 @@ class RunNotes:
         if not survey:
             return None
         lines = [line for line, _ in (*survey.ops_by_line, *survey.layer_outputs)]
-        earlier_calls = {line.call for line in lines if line.call.is_earlier_line}
+        model_calls = {line.call for line in lines if line.call.is_model_line}
         files = {}
-        for call in survey.finished_calls | earlier_calls:
+        for call in survey.finished_calls | model_calls:
             if file := self._file_of(call.function):
                 files[call] = file
         if not files:
@@ -238,7 +238,7 @@ class RunNotes:
 
 def _first_line(source_map: SourceMap, files: dict[Call, _File]) -> Event | None:
     """The first line of the outermost of the user's functions."""
-    in_functions = (event for event in source_map.events if not event.call.is_earlier_line)
+    in_functions = (event for event in source_map.events if not event.call.is_model_line)
     lines = [event for event in in_functions if event.kind is Kind.LINE and event.call in files]
     # TensorFlow may first call something else of the user's, such as an argument's `__eq__`.
     for line in lines:
@@ -299,7 +299,7 @@ def _note_functions(trace: _Trace) -> None:
     """Count ops and traces. A function that one graph calls twice is traced once, with the ops of both calls."""
     op_counts: collections.Counter[_FunctionInFile] = collections.Counter()
     for call, file in trace.files.items():
-        if call.is_earlier_line:
+        if call.is_model_line:
             continue
         op_counts[file, _key_of(call.function)] += trace.survey.ops_by_call[call]
     for (file, key), op_count in op_counts.items():

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from tf_dap.engine.api import Place
-from tf_dap.features.learning import NOT_LEARNING, passes
-from tf_dap.features.learning.flow import Flow, Tensor, trained
-from tf_dap.features.learning.passes import Pass
+from tf_dap.features.learning import NOT_LEARNING
 from tf_dap.features.learning.places import source_line
 from tf_dap.stops.findings import Culprit, Finding
-from tf_dap.tracing.variable_log import SourceLine, VariableLog
+from tf_dap.tracing.variable_log import SourceLine
 
 TITLE = "Not learning"
 _MAX_NAMES = 3
@@ -24,42 +22,34 @@ class Diagnosis(NamedTuple):
     text: str  # what is wrong, and what to try
     op: Place | None
     line: SourceLine | None = None
+    """With neither an op nor a line, the stop is on the line that has called the step, such as `fit`."""
+    names: Mapping[str, object] = {}  # that a stop on `line` shows
+    model: int = 0  # the number of the model, so that each of a sweep is judged anew
 
     def place(self) -> SourceLine | None:
         """The user's line that leads to the op, or else `line`."""
         ops_line = source_line(self.op) if self.op else None
         return ops_line or self.line
 
-    def with_a_line(self, training: Sequence[Pass], log: VariableLog) -> Diagnosis:
-        """An op of a Sequential model has no line of the user's. It takes the line that made the nearest weight."""
-        if not self.op or self.place():
-            return self
-        inputs = [Tensor(self.op.run, slot) for slot in self.op.node.inputs]
-        for backward in training:
-            if weight := _nearest_weight(backward, inputs):
-                variable = passes.variable_in(backward.owner, weight.slot)
-                made_at = log.find(variable).at if variable else None
-                return self._replace(line=made_at)
-        return self
-
     def key(self) -> Hashable:
         """What makes two diagnoses one, also after a retrace and in another layer of the same class."""
         if line := self.place():
-            return self.kind, line
-        return self.kind, self.op.node.name if self.op else None
+            return self.model, self.kind, line
+        return self.model, self.kind, self.op.node.name if self.op else None
 
     def as_finding(self) -> Finding:
         """The op has been chosen with its line in mind, so a gradient op is not traded for its forward op."""
-        culprit = Culprit.of_op_on(self.op, self.op.site, self.line) if self.op else Culprit.of_line(self.line)
+        culprit = None
+        if self.op:
+            culprit = Culprit.of_op_on(self.op, self.op.site, self.line)
+        elif self.line:
+            culprit = Culprit.of_line(self.line)._replace(names=self.names)
         return Finding(NOT_LEARNING.name, TITLE, self.text, culprit, self.key())
 
 
-def _nearest_weight(backward: Pass, tensors: list[Tensor]) -> Tensor | None:
-    """Of the trained weights that these tensors are computed from, the weight whose first use is the latest."""
-    flow = Flow.of(backward)
-    earlier = flow.before(tensors, lambda _: True)
-    weights = [weight for weight in trained(backward) if weight in earlier and weight in flow.edges_from]
-    return max(weights, key=lambda weight: flow.edges_from[weight][0].number, default=None)
+def number(value: float) -> str:
+    """A number for a sentence, such as 0.0039, 255 or 90,000."""
+    return f"{float(f'{value:.3g}'):,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
 def listed(names: Sequence[str]) -> str:

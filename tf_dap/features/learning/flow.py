@@ -19,6 +19,7 @@ from tf_dap.graph.definition import Node, Slot
 from tf_dap.tf_internals import backprop
 
 STOP_GRADIENTS = frozenset({"StopGradient", "PreventGradient"})
+SAME_NUMBERS = frozenset({"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "Transpose"})
 _ROUNDING = frozenset({"Round", "Rint", "Floor", "Ceil", "FloorDiv", "TruncateDiv", "Sign"})
 _NUMPY_FUNCTIONS = frozenset({"PyFunc", "PyFuncStateless"})
 _COMBINING_LOSSES = frozenset({"AddV2", "Add", "AddN", "Sub", "Pack", "ConcatV2"})

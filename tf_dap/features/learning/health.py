@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import bisect
 import math
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-import tensorflow as tf
-
-from tf_dap.engine.api import CallEdge, Plan
-from tf_dap.features.learning import summaries
+from tf_dap.engine.api import Plan
+from tf_dap.features.learning import network, summaries
 from tf_dap.features.learning.flow import trained
 from tf_dap.features.learning.measuring import measure_each
+from tf_dap.features.learning.network import PlannedCall
 from tf_dap.features.learning.places import source_line
 from tf_dap.features.learning.reducers import Floats
 from tf_dap.features.learning.step import TrainingStep, Weight
-from tf_dap.graph.definition import Node, Slot
-from tf_dap.graph.inlining import Scope
-from tf_dap.graph.writer import RESOURCE, VARIANT
+from tf_dap.graph.definition import Slot
 from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.tracing.variable_log import SourceLine, VariableLog
 
 HEADINGS = ("layer", "mean", "spread", "zeros", "gradient norm", "update/weight")
 _MAX_MODELS_IN_NAME = 2  # as a GAN has
-_NOT_NUMBERS = (RESOURCE, VARIANT, tf.string.as_datatype_enum)
 
 
 class Row(NamedTuple):
@@ -51,14 +45,6 @@ class Row(NamedTuple):
             _cell(self.gradient_norm, ".3g"),
             _cell(self.update_ratio, ".1e"),
         ]
-
-
-class _Call(NamedTuple):
-    """One call of a layer."""
-
-    name: str
-    positions: range  # of its ops in the plan
-    output: Slot
 
 
 class _Layer(NamedTuple):
@@ -101,19 +87,15 @@ def name_of_model(step: TrainingStep) -> str:
     trained_slots = {weight.slot for weight in step.weights.values()}
 
     def find() -> str:
-        outermost: list[_Call] = []
-        for call in _all_calls_before(plan, step.backward_start):
+        outermost: list[PlannedCall] = []
+        for call in network.calls_before(plan, step.backward_start):
             if not outermost or call.positions.stop > outermost[-1].positions.stop:
                 outermost.append(call)
-        names = dict.fromkeys(call.name for call in outermost if trained_slots & _variables_of(plan, call))
+        names = dict.fromkeys(call.name for call in outermost if trained_slots & network.variables_of(plan, call))
         is_model = 0 < len(names) <= _MAX_MODELS_IN_NAME
         return " and ".join(names) if is_model else step.passes[0].owner.scope.function.source_map.name
 
     return plan.function.cached((plan, name_of_model), find)
-
-
-def _variables_of(plan: Plan, call: _Call) -> frozenset[Slot]:
-    return frozenset(slot for node in _nodes_at(plan, call.positions) for slot in plan.state.uses.get(node, ()))
 
 
 def _cell(number: float | str | None, format_spec: str) -> str:
@@ -151,7 +133,7 @@ def _with_training_statistics(row: Row, weights: list[Weight]) -> Row:
 def _line_of(step: TrainingStep, layer: _Layer, log: VariableLog) -> SourceLine | None:
     """The line that computes a layer's output, or else the line that made its weights."""
     plan = step.place.plan
-    nodes = [node for node in _nodes_at(plan, layer.positions) if node in plan.scopes]
+    nodes = [node for node in network.nodes_at(plan, layer.positions) if node in plan.scopes]
     line = source_line(step.place.before(nodes[-1])) if nodes else None
     if line:
         return line
@@ -164,14 +146,14 @@ def _line_of(step: TrainingStep, layer: _Layer, log: VariableLog) -> SourceLine 
 def _layers(plan: Plan, end: int) -> list[_Layer]:
     """The layers that are called before the position `end`, in the order of their first calls."""
     layers: dict[str, _Layer] = {}
-    open_calls: list[_Call] = []  # the current call and the calls around it, outermost first
+    open_calls: list[PlannedCall] = []  # the current call and the calls around it, outermost first
     for call in _calls_before(plan, end):
         open_calls = [outer for outer in open_calls if outer.positions.stop >= call.positions.stop]
         open_calls.append(call)
         depth = len(open_calls) - 1
         if depth and call.output not in plan.used:  # such as the call of a cell by which an RNN learns its shapes
             continue
-        variables = _variables_of(plan, call)
+        variables = network.variables_of(plan, call)
         path = "/".join(open_call.name for open_call in open_calls)
         while path in layers and layers[path].variables != variables:  # another layer has the same name
             path += "'"
@@ -179,45 +161,9 @@ def _layers(plan: Plan, end: int) -> list[_Layer]:
     return list(layers.values())
 
 
-def _calls_before(plan: Plan, end: int) -> list[_Call]:
-    """Like `_all_calls_before`, but a model that holds all the others is left out."""
-    calls = _all_calls_before(plan, end)
+def _calls_before(plan: Plan, end: int) -> list[PlannedCall]:
+    """Like `network.calls_before`, but a model that holds all the others is left out."""
+    calls = network.calls_before(plan, end)
     if len(calls) > 1 and all(call.positions.stop <= calls[0].positions.stop for call in calls):
         return calls[1:]
     return calls
-
-
-def _all_calls_before(plan: Plan, end: int) -> list[_Call]:
-    """The layer calls that begin before a position, in order, each before the calls inside it."""
-    calls = []
-    for scope in plan.root.with_callees():
-        calls += [call for call in _calls_in(plan, scope) if call.positions.start < end]
-    return sorted(calls, key=lambda call: (call.positions.start, -call.positions.stop))
-
-
-def _calls_in(plan: Plan, scope: Scope) -> Iterator[_Call]:
-    """The layer calls of one function that give numbers, outer ones first.
-
-    The source map has the numbers of a layer's ops in the traced graph. These become positions in the plan.
-    """
-    nodes = sorted(scope.nodes.values(), key=lambda node: plan.op_numbers[node])
-    op_numbers = [plan.op_numbers[node] for node in nodes]
-    ends_of_inlined_calls = {
-        entry.call: position
-        for position, entry in enumerate(plan.entries)
-        if isinstance(entry, CallEdge) and entry.is_end
-    }
-    for call in reversed(scope.function.source_map.layer_calls):
-        start = bisect.bisect_left(op_numbers, call.op_numbers.start)
-        stop = bisect.bisect_left(op_numbers, call.op_numbers.stop)
-        output = scope.slot_of(call.output)
-        if start >= stop or output is None or plan.definition.dtypes[output] in _NOT_NUMBERS:
-            continue
-        first_position = plan.index[nodes[start]]
-        last_node = nodes[stop - 1]
-        last_position = ends_of_inlined_calls.get(last_node, plan.index[last_node])
-        yield _Call(call.name, range(first_position, last_position + 1), output)
-
-
-def _nodes_at(plan: Plan, positions: range) -> list[Node]:
-    return [entry for entry in plan.entries[positions.start : positions.stop] if isinstance(entry, Node)]

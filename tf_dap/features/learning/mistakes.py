@@ -9,6 +9,7 @@ from tf_dap.engine.api import Place
 from tf_dap.features.learning import reasons, summaries
 from tf_dap.features.learning.findings import Diagnosis, listed
 from tf_dap.features.learning.flow import (
+    SAME_NUMBERS,
     Edge,
     Flow,
     Tensor,
@@ -34,8 +35,7 @@ from tf_dap.tracing.variable_log import VariableLog
 
 UNUSED = "unused weight"
 _COMPARING = frozenset({"Sub", "SquaredDifference", "Mul", "RealDiv"})
-_SAME_NUMBERS = frozenset({"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "Transpose"})
-_SUMMING_UP = _SAME_NUMBERS | {"Sum", "Mean", "Add", "AddV2", "AddN"}
+_SUMMING_UP = SAME_NUMBERS | {"Sum", "Mean", "Add", "AddV2", "AddN"}
 _CROSS_ENTROPIES = frozenset({"SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"})
 
 
@@ -204,10 +204,11 @@ def probabilities_as_logits(backward: Pass) -> Iterator[Diagnosis]:
         second = _first_to_take_as_logits(flow, first)
         if not second:
             continue
+        second = _softmax_beside(second) or second
         kind = "a second softmax" if second.node.op.endswith("Softmax") else "a loss that takes logits"
         text = (
             f"The probabilities of the {first.node.op.lower()} at {where(first)} go into {kind}, "
-            f"at {where(second)}. The result can never be confident, and the gradient is weak. Give it the logits."
+            f"at {where(second)}. The result can never be confident, and the gradient is weak. Take the first one out."
         )
         only_first_has_line = first.line and not second.line
         yield Diagnosis("probabilities as logits", text, first if only_first_has_line else second)
@@ -223,6 +224,16 @@ def _first_to_take_as_logits(flow: Flow, activation: Place) -> Place | None:
     return None
 
 
+def _softmax_beside(loss: Place) -> Place | None:
+    """The softmax whose input a cross-entropy has taken. Keras does that for a model that ends with a softmax."""
+    logits = loss.plan.definition.through_identities(loss.node.inputs[0])
+    for node in loss.plan.nodes:
+        takes_same = node.op == "Softmax" and loss.plan.definition.through_identities(node.inputs[0]) == logits
+        if takes_same and node in loss.plan.scopes and loss.plan.index[node] < loss.position:
+            return loss.before(node)
+    return None
+
+
 def _keeps_probabilities(edge: Edge) -> bool:
     """Whether an edge only copies, reshapes or drops out its source."""
     if not edge.op:
@@ -230,7 +241,7 @@ def _keeps_probabilities(edge: Edge) -> bool:
     node = edge.op.node
     if graph_names.is_in_dropout(node.name):
         return True
-    return node.op in _SAME_NUMBERS and edge.source.slot == node.inputs[0]
+    return node.op in SAME_NUMBERS and edge.source.slot == node.inputs[0]
 
 
 def _takes_logits(edge: Edge, activation: str) -> bool:

@@ -7,18 +7,23 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tf_dap.engine.api import Place
-from tf_dap.features.learning import MODEL_SAMPLE, NOT_LEARNING, mistakes, passes
+from tf_dap.features.learning import MODEL_SAMPLE, NOT_LEARNING, mistakes, no_effect, passes
+from tf_dap.features.learning.batch_norm import FrozenBatchNorms
+from tf_dap.features.learning.blame import Blamer
 from tf_dap.features.learning.findings import TITLE, Diagnosis
+from tf_dap.features.learning.judge import Judge
+from tf_dap.features.learning.keras_loop import Fit
 from tf_dap.features.learning.model_view import Samples
+from tf_dap.features.learning.network import Network
 from tf_dap.features.learning.places import OpAddress
 from tf_dap.features.learning.step import TrainingStep, training_passes
-from tf_dap.features.learning.trends import Trends
 from tf_dap.graph.functions import Function
 from tf_dap.source_map.backward import BackwardPass
 from tf_dap.source_map.breakpoints import Breakpoints
 from tf_dap.source_map.events import SourceMap
 from tf_dap.stops.reported import ReportedFindings
 from tf_dap.tf_internals.variables import Description
+from tf_dap.tracing.constructions import ConstructionLog
 from tf_dap.tracing.variable_log import SourceLine, VariableLog
 from tf_dap.util.json_types import Json
 
@@ -66,17 +71,33 @@ class Pending:
                 self.route = self.route[1:]
 
 
+class _ThreadState(threading.local):
+    """The `fit` that a thread is in, and the judge of the model that it has sampled there."""
+
+    fit: Fit | None = None
+    judge: Judge | None = None
+
+
 class Monitor:
     """Belongs to the process. Threads that train at once take their samples one at a time."""
 
-    def __init__(self, log: VariableLog, reported: ReportedFindings, publish: Callable[[Json], None]) -> None:
+    def __init__(
+        self,
+        log: VariableLog,
+        constructions: ConstructionLog,
+        reported: ReportedFindings,
+        publish: Callable[[Json], None],
+    ) -> None:
         """`publish` is given each sample for the Model view."""
         self.log = log
+        self._constructions = constructions
         self._reported = reported
         self._publish = publish
         self._lock = threading.RLock()
         self._schedules: dict[Hashable, _Schedule] = {}
-        self._models: dict[Hashable, tuple[Trends, Samples]] = {}
+        self._models: dict[Hashable, tuple[Judge, Samples]] = {}
+        self._batch_norms = FrozenBatchNorms()
+        self._thread = _ThreadState()
         self._trained: dict[Hashable, set[object]] = {}  # the variables that get a gradient, by the line that asks
         self._is_on = False
         self.pending: list[Pending] = []
@@ -96,6 +117,8 @@ class Monitor:
         """When the filter is turned on anew, the next steps are sampled."""
         if is_on and not self._is_on:
             self.sample_soon()
+            for judge, _ in list(self._models.values()):
+                judge.start_afresh()
         self._is_on = is_on
 
     def sample_soon(self) -> None:
@@ -105,43 +128,86 @@ class Monitor:
     def follows(self, function: Function, armed: Breakpoints) -> bool:
         """Whether the monitor must see each call of a function, if only to count it."""
         is_wanted = armed.filters.is_on(NOT_LEARNING.name) or MODEL_SAMPLE in armed.watches.events
-        return is_wanted and _training_key(function) is not None
+        return is_wanted and training_key(function) is not None
 
     def count_call(self, function: Function) -> tuple[int | None, bool]:
         """Gives the step's number if it is to be sampled, and whether a finding waits for this function."""
-        schedule = self._schedules.setdefault(_training_key(function), _Schedule())
+        schedule = self._schedules.setdefault(training_key(function), _Schedule())
         waiting = [each for each in self.pending if each.is_in(function)]
         for each in waiting:
             each.count_call()
-        number = schedule.calls if schedule.count() else None
+        is_due = schedule.count()
+        if fit := self._thread.fit:
+            fit.count_call()
+            is_due |= fit.is_in_last_calls
+        number = schedule.calls if is_due else None
         return number, bool(waiting)
 
     def sample(self, place: Place, number: int, found: list[Diagnosis]) -> TrainingStep:
         """Add a step's diagnoses to `found`. Those that need no values are there even if this raises NotAvailable."""
         training = training_passes(place)
         with self._lock:
-            trends, samples = self._model_of(place.run.root.plan.function, training)
-            for backward in training:
-                for diagnosis in self._in_structure(backward):
-                    # An unused weight waits, since another function may turn out to train it.
-                    if diagnosis.kind != mistakes.UNUSED or number > 1:
-                        found.append(diagnosis)
-            step = TrainingStep(place, training)
-            for backward in training:
-                found.extend(mistakes.broadcasts(backward, step))
-                found.extend(mistakes.zero_gradients(backward, self.log, step, self._trained_elsewhere(backward)))
-            found.extend(trends.add(step, number))
-            found[:] = [diagnosis.with_a_line(training, self.log) for diagnosis in found]
+            judge, samples = self._model_of(place.run.root.plan.function, training)
+            try:
+                step = self._diagnose(place, training, number, judge, found)
+            finally:
+                found[:] = [diagnosis._replace(model=judge.number) for diagnosis in found]
             self._publish(samples.describe(step, number, found))
         return step
 
-    def _model_of(self, function: Function, training: Sequence[passes.Pass]) -> tuple[Trends, Samples]:
+    def _diagnose(
+        self, place: Place, training: Sequence[passes.Pass], number: int, judge: Judge, found: list[Diagnosis]
+    ) -> TrainingStep:
+        for backward in training:
+            for diagnosis in self._in_structure(backward):
+                # An unused weight waits, since another function may turn out to train it.
+                if diagnosis.kind != mistakes.UNUSED or number > 1:
+                    found.append(diagnosis)
+        step = TrainingStep(place, training)
+        for backward in training:
+            found.extend(mistakes.broadcasts(backward, step))
+            found.extend(mistakes.zero_gradients(backward, self.log, step, self._trained_elsewhere(backward)))
+        blamer = Blamer(self._constructions, place)
+        network = Network.of(place.plan, step.backward_start)
+        if network and judge.evidence.network is not network:  # the first sample of this function
+            found.extend(self._batch_norms.examine(step, network, blamer))
+        self._thread.judge = judge
+        judge.add(step, number, self._thread.fit, blamer, found)
+        return step
+
+    def begin_fit(self, fit: Fit | None) -> None:
+        """With None, the thread has left its fit."""
+        self._thread.fit = fit
+        self._thread.judge = None
+
+    def end_fit(self) -> list[Diagnosis]:
+        """Judge a fit that has ended early, or that did not know its length. Any other was judged in its last step."""
+        fit = self._thread.fit
+        judge = self._thread.judge
+        self.begin_fit(None)
+        if not (fit and judge) or fit.is_in_last_step:
+            return []
+        with self._lock:
+            found = judge.judge_loss(Blamer(self._constructions, None), has_ended=True)
+        return [diagnosis._replace(model=judge.number) for diagnosis in found]
+
+    def judge_of(self, model: object) -> Judge | None:
+        """The judge of the latest training of a Keras model."""
+        for judge, _ in reversed(list(self._models.values())):
+            network = judge.evidence.network
+            if network and network.model.layer is model:
+                return judge
+        return None
+
+    def _model_of(self, function: Function, training: Sequence[passes.Pass]) -> tuple[Judge, Samples]:
         """What is kept of the model that a step trains. A model is a training function with its variables."""
         trained = frozenset(source for backward in training for source in backward.sources())
-        key = (_training_key(function), trained)
+        key = (training_key(function), trained)
         if key not in self._models:
+            for earlier, _ in self._models.values():
+                earlier.evidence.forget_if_freed()
             model_number = len(self._models) + 1
-            self._models[key] = (Trends(self.log), Samples(model_number, self.log))
+            self._models[key] = (Judge(model_number, self.log), Samples(model_number, self.log))
         return self._models[key]
 
     def _trained_elsewhere(self, backward: passes.Pass) -> set[object]:
@@ -163,9 +229,15 @@ class Monitor:
         plan = backward.owner.plan
         cache_key = (plan, backward.owner.scope, backward.traced, Diagnosis)
         yield from plan.function.cached(cache_key, find_once)
+        yield from no_effect.unapplied_loss_scale(backward, self.log)
+        yield from no_effect.stale_settings(backward)
+        fit = self._thread.fit
+        model = fit.model() if fit else None
+        if model is not None:
+            yield from no_effect.untracked_variables(backward, self.log, model, self._trained_elsewhere(backward))
 
 
-def _training_key(function: Function) -> Hashable:
+def training_key(function: Function) -> Hashable:
     """What a function shares with its retraces. None if it takes no gradient."""
 
     def make() -> Hashable:

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tf_dap.features.learning.reducers import Numbers, Reducer
 
 _EXCERPT_SIZE = 1024
+_MOST_COLUMNS = 256
 
 
 def total(reducer: Reducer, tensor: tf.Tensor) -> Numbers:
@@ -119,3 +120,27 @@ class NormOfSum:
                 addend = addend / reducer.floats(tf.cast(next(remaining), addend.dtype))
             addends.append(addend)
         return [reducer.norm(functools.reduce(operator.add, addends))]
+
+
+# Examples
+
+
+@dataclass(frozen=True)
+class Table:
+    """Evenly spaced rows of a tensor. It gives the number of all the rows, that of the columns kept, and the cells.
+
+    With a `width`, a row is that many elements, such as one prediction. Without, it is one example, thinned out.
+    """
+
+    width: int | None
+    most_rows: int
+
+    def __call__(self, reducer: Reducer, tensor: tf.Tensor) -> Numbers:
+        shape: Numbers = [-1, self.width] if self.width else [tf.shape(tensor)[0], -1]
+        table = tf.reshape(tensor, shape)
+        row_count = tf.shape(table)[0]
+        table = table[:: (row_count - 1) // self.most_rows + 1]
+        if not self.width:
+            table = table[:, :: (tf.shape(table)[1] - 1) // _MOST_COLUMNS + 1]
+        head = tf.cast([row_count, tf.shape(table)[1]], tf.float64)
+        return tf.concat([head, tf.cast(tf.reshape(table, [-1]), tf.float64)], 0)

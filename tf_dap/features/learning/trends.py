@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from tf_dap.engine.api import Place, Plan
 from tf_dap.features.learning import mistakes, summaries
+from tf_dap.features.learning.causes import Causes, Explanation
 from tf_dap.features.learning.findings import Diagnosis, listed
 from tf_dap.features.learning.flow import Edge, Flow, Tensor, carries_gradient, has_weights_after, trained
 from tf_dap.features.learning.measuring import Query, Summary, measure, measure_each
@@ -77,6 +78,21 @@ class _Sample(NamedTuple):
     updates: dict[Description, float]  # its change in this very step, or its drift if another function updates it
 
 
+class Symptom(NamedTuple):
+    """What several samples have shown, and how to look for its cause."""
+
+    kind: str
+    facts: str
+    advice: str  # if no cause is found
+    op: Place
+    find_cause: Callable[[Causes], Explanation | None] = lambda _: None
+    is_about_updates: bool = False  # which any other mistake can make too small or too large
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        return Diagnosis(self.kind, f"{self.facts} {self.advice}", self.op)
+
+
 class Trends:
     """The sampled steps of one model."""
 
@@ -85,17 +101,17 @@ class Trends:
         self._samples: list[_Sample] = []
         self._excerpts: dict[Description, Floats] = {}  # of the weights at the latest sample
 
-    def add(self, step: TrainingStep, number: int) -> list[Diagnosis]:
-        """Add a sample, and diagnose what the samples now show."""
+    def add(self, step: TrainingStep, number: int) -> list[Symptom]:
+        """Add a sample, and tell what the samples now show."""
         if not all(map(math.isfinite, step.losses)):  # that is for the NaN filter to report
             return []
         flat = _flat_activations(step)
         self._add_sample(step, number, flat)
-        diagnoses = [*self._stuck_activations(flat), *self._skipped_steps(step)]
-        if not diagnoses:  # either of those would explain small updates
-            diagnoses += self._small_updates(step)
-        diagnoses += self._large_updates(step)
-        return diagnoses
+        symptoms = [*self._stuck_activations(flat), *self._skipped_steps(step)]
+        if not symptoms:  # either of those would explain small updates
+            symptoms += self._small_updates(step)
+        symptoms += self._large_updates(step)
+        return symptoms
 
     def _add_sample(self, step: TrainingStep, number: int, flat: list[_FlatActivation]) -> None:
         drifts = self._drifts(step, number)
@@ -138,7 +154,7 @@ class Trends:
 
     # Dead and saturated activations
 
-    def _stuck_activations(self, flat: list[_FlatActivation]) -> Iterator[Diagnosis]:
+    def _stuck_activations(self, flat: list[_FlatActivation]) -> Iterator[Symptom]:
         """Diagnose each activation that has stayed flat, and is on every path from some weight to the loss.
 
         Of a chain of them only the first is blamed, since a dead layer can kill the next.
@@ -154,7 +170,8 @@ class Trends:
             starved = earlier & _starved_weights(activation.backward, flat_ops)
             if starved and earlier.isdisjoint(blamed_outputs) and self._does_harm(activation, flat_ops):
                 blamed_outputs.append(Tensor(op.run, op.node.outputs[0]))
-                yield Diagnosis("flat activation", _flat_text(activation, self._samples[-1].number), op)
+                was_flat_at_start = activation.name in self._samples[0].flat_activations
+                yield _flat_symptom(activation, self._samples[-1].number, was_flat_at_start)
 
     def _has_stayed_flat(self, activation: _FlatActivation) -> bool:
         return self._has_lasted(lambda sample: activation.name in sample.flat_activations)
@@ -172,7 +189,7 @@ class Trends:
 
     # Loss scaling
 
-    def _skipped_steps(self, step: TrainingStep) -> Iterator[Diagnosis]:
+    def _skipped_steps(self, step: TrainingStep) -> Iterator[Symptom]:
         """Diagnose gradients that keep overflowing, so that a loss scale optimizer skips every update.
 
         It is normal for a dynamic scale to halve until the gradients fit. So the scale must have stayed the same, or
@@ -188,15 +205,15 @@ class Trends:
         else:
             return
         op = _forward_op_of(_first_op_to_overflow(step))
-        text = (
+        facts = (
             f"Loss scaling keeps skipping steps: the gradient of {op.node.op} ({op.node.name}) is not finite, "
-            f"at a scale of {scale:g}. {advice}, or compute it in float32."
+            f"at a scale of {scale:g}."
         )
-        yield Diagnosis("skipped steps", text, op)
+        yield Symptom("skipped steps", facts, f"{advice}, or compute it in float32.", op)
 
     # The size of the updates
 
-    def _small_updates(self, step: TrainingStep) -> Iterator[Diagnosis]:
+    def _small_updates(self, step: TrainingStep) -> Iterator[Symptom]:
         """Diagnose a model whose first weight, and at least half of all its weights, hardly change."""
         latest = self._samples[-1]
         if len(self._samples) < _SAMPLES_IN_A_ROW or latest.number < _SLOW_STEPS:
@@ -212,12 +229,12 @@ class Trends:
         if not largest_drift and update.node.bodies and latest.number < _ACCUMULATION_STEPS:
             return  # an update in a branch may be waiting for more gradients
         how = f"changed by at most {largest_drift:.0e} of the norm a step" if largest_drift else "did not change"
-        text = (
-            f"After {latest.number} steps nothing is being learnt: {self._names(slow)} {how}. About "
-            "1e-03 is usual. Check that the gradients are applied, raise the learning rate, or see in "
+        facts = f"After {latest.number} steps nothing is being learnt: {self._names(slow)} {how}."
+        advice = (
+            "About 1e-03 is usual. Check that the gradients are applied, raise the learning rate, or see in "
             "tfd.health() where the gradient vanishes."
         )
-        yield Diagnosis("small updates", text, update)
+        yield Symptom("small updates", facts, advice, update, Causes.of_resting_weights, is_about_updates=True)
 
     def _has_learnt(self, weights: list[Description]) -> bool:
         """Whether the loss has fallen and a weight has moved. If none has, only the batches made the loss differ."""
@@ -231,7 +248,7 @@ class Trends:
         is_warming_up = drifts[-1] > 1.5 * drifts[0]
         return max(drifts) < _TOO_SMALL and not is_warming_up
 
-    def _large_updates(self, step: TrainingStep) -> Iterator[Diagnosis]:
+    def _large_updates(self, step: TrainingStep) -> Iterator[Symptom]:
         """Diagnose a model whose loss does not fall, while at least half of its weights jump in every step.
 
         Weights that start near zero change by much of their size at first. So unless the loss has exploded, this takes
@@ -251,12 +268,13 @@ class Trends:
                 jumping.append(variable)
         if not _is_half_or_more(jumping, judged):
             return
-        text = (
+        facts = (
             f"Each step changes {self._names(jumping)} by about {latest.updates[jumping[0]]:.2g} times the norm, and "
-            f"the loss has gone from {first.loss:.3g} to {latest.loss:.3g}. About 1e-03 is usual. Lower the "
-            "learning rate, normalize the inputs, or clip the gradients."
+            f"the loss has gone from {first.loss:.3g} to {latest.loss:.3g}."
         )
-        yield Diagnosis("large updates", text, _update_of(step, jumping[0]))
+        advice = "About 1e-03 is usual. Lower the learning rate, normalize the inputs, or clip the gradients."
+        update = _update_of(step, jumping[0])
+        yield Symptom("large updates", facts, advice, update, Causes.of_jumping_weights, is_about_updates=True)
 
     def _names(self, weights: list[Description]) -> str:
         return listed([self._log.find(variable).label for variable in weights])
@@ -305,16 +323,24 @@ def _is_weight_penalty(edge: Edge) -> bool:
     return producer is not None and producer.op in ops.READS
 
 
-def _flat_text(activation: _FlatActivation, step_number: int) -> str:
+def _flat_symptom(activation: _FlatActivation, step_number: int, was_flat_at_start: bool) -> Symptom:
+    line = activation.op.line
+    name = activation.op.node.name
+    if line and line.call.part:
+        name = f"The {activation.op.node.op.lower()} of {line.call.part.name}"
     if activation.is_dead:
         state = "dead: every unit is 0 for every example"
-        advice = "Check the bias before it, lower the learning rate"
+        advice_at_start = "It was so from the first sample, so check the bias before it, and the sign of its inputs."
     else:
         state = "saturated: its outputs are at its limits"
-        advice = "Normalize its input, start with smaller weights"
-    return (
-        f"{activation.op.node.name} is {state}, in each of the latest samples up to step {step_number}. No gradient "
-        f"passes it, so what comes before does not learn. {advice}, or use an activation with no flat part."
+        advice_at_start = "It was so from the first sample, so normalize its input, or start with smaller weights."
+    facts = (
+        f"{name} is {state}, in each of the latest samples up to step {step_number}. No gradient passes it, so what "
+        "comes before does not learn."
+    )
+    advice = advice_at_start if was_flat_at_start else "Training has driven it there, so lower the learning rate."
+    return Symptom(
+        "flat activation", facts, advice, activation.op, lambda causes: causes.of_stuck_activation(was_flat_at_start)
     )
 
 

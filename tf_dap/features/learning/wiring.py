@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import tensorflow as tf
 
+from tf_dap.debugger import contained
 from tf_dap.features.learning import MODEL_SAMPLE, NOT_LEARNING
-from tf_dap.features.learning.call_hook import SamplingHook
+from tf_dap.features.learning.call_hook import KerasLoopsHook, SamplingHook
 from tf_dap.features.learning.console import ConsoleTape, GradientsScope, StopGradients
 from tf_dap.features.learning.failed_trace import FailedTraces
+from tf_dap.features.learning.findings import Diagnosis
 from tf_dap.features.learning.monitor import Monitor
 from tf_dap.hosts.host import Host
 from tf_dap.runtime_api import RuntimeApi
@@ -17,6 +20,7 @@ from tf_dap.source_map.backward import BackwardPass
 from tf_dap.source_map.filters import FilterChange
 from tf_dap.stops.frame_additions import FrameScope, Text
 from tf_dap.stops.graph_frame import GraphFrame
+from tf_dap.stops.observer import CallObserver
 from tf_dap.tf_internals import backprop
 from tf_dap.tracing.source_maps import source_map_of
 from tf_dap.tracing.variable_log import VariableLog
@@ -28,13 +32,14 @@ _EAGER_TRAINING = 'A gradient is being computed eagerly. The "not learning" filt
 
 def plug_in(runtime: RuntimeApi) -> None:
     monitor = _monitor_training(runtime)
+    _follow_keras_loops(runtime, monitor)
     _explain_failed_traces(runtime, monitor)
     _show_gradients(runtime)
 
 
 def _monitor_training(runtime: RuntimeApi) -> Monitor:
     host = runtime.host
-    monitor = Monitor(runtime.variables, host.reported, functools.partial(_send_sample, host))
+    monitor = Monitor(runtime.variables, runtime.constructions, host.reported, functools.partial(_send_sample, host))
 
     def on_filters_changed(change: FilterChange) -> None:
         monitor.switch(change.now.is_on(NOT_LEARNING.name))
@@ -58,6 +63,23 @@ def _monitor_training(runtime: RuntimeApi) -> Monitor:
     runtime.events.exiting.add(at_exit)
     backprop.before_eager_gradients(on_eager_gradient)
     return monitor
+
+
+def _follow_keras_loops(runtime: RuntimeApi, monitor: Monitor) -> None:
+    host = runtime.host
+
+    def report(diagnosis: Diagnosis) -> None:
+        with runtime.muted_for_a_stop() as innermost:
+            CallObserver(host, lambda: innermost, host.is_evaluating()).report(diagnosis.as_finding())
+
+    def contained_call(handler: Callable[[], None]) -> None:
+        with contained(host, "following a loop of Keras'"):
+            handler()
+
+    hook = KerasLoopsHook(host, monitor, report)
+    runtime.add_call_hook(hook)
+    runtime.events.keras_loop_begun.add(functools.partial(contained_call, hook.on_loop_begun))
+    runtime.events.fit_ending.add(functools.partial(contained_call, hook.on_fit_ending))
 
 
 def _send_sample(host: Host, sample: Json) -> None:

@@ -10,6 +10,7 @@ from lsprotocol import types
 from tf_dap.features.editor import run_map
 from tf_dap.features.lsp.document import Document
 from tf_dap.features.lsp.syntax import FunctionNode, all_parameters, holds_line, own_nodes
+from tf_dap.source_map import part_frames
 
 InlineValue = types.InlineValueVariableLookup | types.InlineValueEvaluatableExpression
 
@@ -26,7 +27,7 @@ def inline_values(
             types.Range(end, end), case_sensitive_lookup=True, variable_name="outputs"
         )
     for name, node in _last_bindings(document.tree, stopped_line).items():
-        if is_layers_line and name in ("layer", "inputs", "outputs"):
+        if is_layers_line and name in part_frames.OF_LAYER:
             continue  # the layer's frame has another value under that name
         place = document.range_of(node)
         if not wanted.start.line <= place.start.line <= wanted.end.line:

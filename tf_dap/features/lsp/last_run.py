@@ -61,7 +61,10 @@ def time_hints(document: Document, notes: RunMap, wanted: types.Range) -> Iterat
         time = line_notes.time
         if time and _is_wanted(line, wanted):
             label = _time_label(time, line_notes.outputs)
-            yield types.InlayHint(document.end_of_line(line), label, tooltip=_time_tooltip(time), padding_left=True)
+            tooltip = _time_tooltip(time)
+            if line_notes.outputs:
+                tooltip += f" It gives {_alternatives(line_notes.outputs)}."
+            yield types.InlayHint(document.end_of_line(line), label, tooltip=tooltip, padding_left=True)
 
 
 def _time_label(time: ProfiledTime, outputs: list[str]) -> str:
@@ -78,8 +81,8 @@ def _time_label(time: ProfiledTime, outputs: list[str]) -> str:
 
 def _time_tooltip(time: ProfiledTime) -> str:
     text = f"This line's ops in each step of {time.step_name}, in the last profiled run: {_both_ways(time)}."
-    if time.shared:
-        text += f" {_milliseconds(time.shared)} more is in kernels that are fused with other lines, and counts on each."
+    if time.fused:
+        text += f" {_milliseconds(time.fused)} more is in kernels that are fused with other lines, and counts on each."
     if time.share_of_peak:
         text += f" {_peak_sentence(time)}"
     return text
@@ -157,8 +160,8 @@ def _function_key(function: FunctionNode) -> str:
 
 def _time_text(time: ProfiledTime) -> str:
     share = f"{time.share:.0%} slowest" if time.is_slowest else f"{time.share:.0%}"
-    total = _milliseconds(time.forward + time.backward + time.shared)
-    return f"{share} · {total} shared" if time.shared else f"{share} · {total}"
+    total = _milliseconds(time.forward + time.backward + time.fused)
+    return f"{share} · {total} shared" if time.fused else f"{share} · {total}"
 
 
 def _both_ways(time: ProfiledTime) -> str:

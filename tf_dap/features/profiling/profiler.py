@@ -177,11 +177,11 @@ def _peak_text(peak: MemoryUse | None) -> str:
 def _show_in_editor(table: ProfileTable, run_notes: RunNotes) -> None:
     """Put the times and the shares of the peak in the run map, from which the editor makes its hints."""
 
-    def time_of(row: ProfileRow, shared: float = 0.0) -> ProfiledTime:
-        share = (row.total + shared) / table.total
-        return ProfiledTime(row.forward, row.backward, share, table.step_name, table.share_of_peak(row), shared)
+    def time_of(row: ProfileRow, fused: float = 0.0) -> ProfiledTime:
+        share = (row.total + fused) / table.total
+        return ProfiledTime(row.forward, row.backward, share, table.step_name, table.share_of_peak(row), fused)
 
-    lines = [(line.event, time_of(line.own, line.shared)) for line in table.lines()]
+    lines = [(line.event, time_of(line.own, line.fused)) for line in table.lines()]
     largest_share = max((time.share for _, time in lines), default=0.0)
     lines = [(event, time._replace(is_slowest=time.share == largest_share)) for event, time in lines]
     functions = [(function, time_of(row)) for function, row in table.functions.items()]

@@ -56,7 +56,7 @@ class LineTime:
 
     event: Event
     own: ProfileRow
-    shared: float = 0.0
+    fused: float = 0.0
 
 
 class _Kernel(NamedTuple):
@@ -98,7 +98,7 @@ class ProfileTable:
 
     def lines(self) -> list[LineTime]:
         """The statements that take time or memory. The rows of a line's several layers are added up."""
-        return [line for line in self._lines.values() if line.shared or line.own.total or self.share_of_peak(line.own)]
+        return [line for line in self._lines.values() if line.fused or line.own.total or self.share_of_peak(line.own)]
 
     def text(self) -> str:
         rows = self._rows_to_show()
@@ -155,7 +155,7 @@ class ProfileTable:
         is_shared = len(lines) > 1 or not all(each.stack for each in attributions)
         for line in lines:
             if is_shared:
-                line.shared += seconds
+                line.fused += seconds
             else:
                 line.own.add(seconds, is_backward)
 
@@ -202,7 +202,7 @@ def _functions_around_all(attributions: list[Attribution]) -> set[UserFunction]:
     if not attributions:
         return set()
     functions_by_node = [
-        {line.call.function for line in each.stack if not line.call.is_earlier_line} for each in attributions
+        {line.call.function for line in each.stack if not line.call.is_model_line} for each in attributions
     ]
     return set.intersection(*functions_by_node)
 

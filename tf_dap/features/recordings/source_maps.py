@@ -128,7 +128,7 @@ class SourceMapWriter:
 
     def _call(self, call: Call) -> JsonValue:
         part = [call.part.role.name.lower(), call.part.name] if call.part else None
-        self._call_details.append([call.depth, call.is_earlier_line, part])
+        self._call_details.append([call.depth, call.is_model_line, part])
         return [self._functions.number(call.function), call.direct, call.layer]
 
     def _event(self, event: Event) -> JsonValue:
@@ -239,9 +239,9 @@ class SourceMapReader:
             functions.append(user_function(start, index["files"][file]["text"]))
         module: dict[str, object] = {"__name__": "__recording__"}
         calls = [Call(functions[number], module, bool(direct), layer) for number, direct, layer in index["userCalls"]]
-        for call, (depth, is_earlier_line, part) in zip(calls, index.get("userCallDetails", ()), strict=False):
+        for call, (depth, is_model_line, part) in zip(calls, index.get("userCallDetails", ()), strict=False):
             call.depth = int(depth)
-            call.is_earlier_line = bool(is_earlier_line)
+            call.is_model_line = bool(is_model_line)
             if part:
                 role, name = part
                 call.part = KerasPart(PartRole[role.upper()], str(name))

@@ -303,6 +303,7 @@ class DebugpyHost(PydevdHost):
     def show_stop(self, frame: Frame, stop: Stop) -> None:
         was_suspended = self._wait_if_already_suspended(frame)
         if stop.reason is StopReason.FINDING:
+            self._send_finding(frame, stop)
             with self._one_stop_at_a_time, exception_filters.shown(frame, stop):
                 self._stop_all_threads(frame, commands.CMD_STEP_CAUGHT_EXCEPTION)
         elif stop.reason is StopReason.WRITE:
@@ -311,6 +312,13 @@ class DebugpyHost(PydevdHost):
                 self._stop_all_threads(frame, commands.CMD_SET_BREAK)
         else:
             self._suspend_at_line(cast(ShadowFrame, frame), stop.point, was_suspended)
+
+    def _send_finding(self, frame: Frame, stop: Stop) -> None:
+        """Tell the client of a finding that is about to stop, so that it can keep a list of them."""
+        if self._client.is_attached():
+            path, _ = pydevd_file_utils.map_file_to_client(pydevd_file_utils.absolute_path(frame.f_code.co_filename))
+            body = {"path": path, "line": frame.f_lineno, "title": stop.title, "text": stop.text}
+            self._client.send_event("finding", body)
 
     def _suspend_at_line(self, frame: ShadowFrame, point: Point | None, was_suspended: bool) -> None:
         """Stop for a breakpoint that is still set, or else for the step in progress unless a pause has ended that."""

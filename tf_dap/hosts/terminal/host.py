@@ -95,7 +95,9 @@ class TerminalHost(Host):
         if reason:
             self._note_unchecked_child(reason)
         filters = self.filters
-        return Handover(self._leader.address(), filters.settings, filters.ignored, self._report_folder())
+        return Handover(
+            self._leader.address(), filters.settings, filters.ignored, self._report_folder(), self._findings_file()
+        )
 
     def before_fork(self) -> None:
         if self.has_filters() or self._pdb.breaks or self.names:
@@ -109,6 +111,9 @@ class TerminalHost(Host):
             self._leader = LocalLeader()
 
     def _report_folder(self) -> str | None:
+        return None
+
+    def _findings_file(self) -> str | None:
         return None
 
     def say(self, message: str) -> None:

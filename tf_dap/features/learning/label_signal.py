@@ -1,0 +1,71 @@
+"""Tells whether the sampled inputs say anything about their labels, by fitting two simple models on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_dap.features.learning.evidence import Scored
+from tf_dap.features.learning.reducers import Floats
+
+_LEAST_ROWS = 200
+_MOST_ROWS = 1000
+_PENALTIES = (0.1, 1.0, 10.0, 100.0)
+_NOISE = 0.015  # the share that chance can explain with so many rows
+
+
+class Signal(NamedTuple):
+    """The shares of the labels' variance that simple models explain, on rows that they were not fitted to."""
+
+    linear: float
+    curved: float
+    row_count: int
+
+    @property
+    def is_absent(self) -> bool:
+        return max(self.linear, self.curved) < _NOISE
+
+    @property
+    def is_faint(self) -> bool:
+        """Whether the labels are mostly noise, so that no model could do much better than a constant."""
+        return not self.is_absent and max(self.linear, self.curved) < 0.15
+
+
+def in_samples(scored: Sequence[Scored]) -> Signal | None:
+    """None if there are too few rows to tell."""
+    tables = [each.features for each in scored if each.features is not None]
+    if len(tables) < len(scored) or len({table.shape[1] for table in tables}) != 1:
+        return None
+    features = np.concatenate(tables).astype(np.float64)
+    targets = np.concatenate([each.targets for each in scored])
+    _, distinct = np.unique(features, axis=0, return_index=True)  # a row that came in two epochs would predict itself
+    distinct = np.sort(distinct)[-_MOST_ROWS:]
+    if len(distinct) < _LEAST_ROWS or not np.isfinite(features).all():
+        return None
+    features = _standardized(features[distinct]) / np.sqrt(features.shape[1])
+    targets = targets[distinct] - targets[distinct].mean(0)
+    if not targets.any():
+        return None
+    products = features @ features.T
+    squares = np.diag(products)
+    distances = squares[:, None] + squares - 2 * products
+    return Signal(_explained(products, targets), _explained(np.exp(-distances), targets), len(distinct))
+
+
+def _standardized(table: Floats) -> Floats:
+    spreads = table.std(0)
+    return np.asarray((table - table.mean(0)) / np.where(spreads > 0, spreads, 1))
+
+
+def _explained(kernel: Floats, targets: Floats) -> float:
+    """The best R² of kernel ridge regression, with each row left out in turn."""
+    values, vectors = np.linalg.eigh(kernel + 1)  # the 1 is for an intercept
+    projected = vectors.T @ targets
+    shares = []
+    for penalty in _PENALTIES:
+        inverse_values = 1 / (values + penalty)
+        errors = vectors @ (inverse_values[:, None] * projected) / (vectors**2 @ inverse_values)[:, None]
+        shares.append(1 - (errors**2).sum() / (targets**2).sum())
+    return float(max(shares))
