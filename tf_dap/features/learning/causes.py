@@ -56,9 +56,9 @@ class Causes:
 
     def of_constant_loss(self, signal: Signal | None) -> Explanation | None:
         return _first(
+            self._dropout,  # first, since it scales up what it keeps
             self.of_jumping_weights,
             self._inputs_that_hardly_differ,
-            self._dropout,
             self._low_rate,
             lambda: self._no_non_linearity(signal),
             lambda: self._unrelated_labels(signal),
@@ -166,7 +166,7 @@ class Causes:
             f"{100 * evidence.moved:.2g}% of their size so far. Try 0.001 with Adam, or 0.01 with SGD."
         )
         return Explanation(
-            self._blamer.optimizer("low rate", text, evidence.optimizer), is_strong=evidence.moved < 1e-3
+            self._blamer.optimizer("low rate", text, evidence.optimizer), is_strong=evidence.moved < 3e-3
         )
 
     # The layers

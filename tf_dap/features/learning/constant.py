@@ -66,7 +66,8 @@ def diagnose(evidence: Evidence, blamer: Blamer, has_ended: bool) -> Diagnosis |
     if not (has_ended and is_strong) and _is_on_its_way(early, late):
         return None
     if not is_strong:
-        least_steps = _STEPS_WITHOUT_STRONG_CAUSE if has_ended else _patience(planned, has_strong_cause=False)
+        is_slow = bool(cause and cause.diagnosis.kind == "low rate")  # as fine-tuning is on purpose
+        least_steps = _STEPS_WITHOUT_STRONG_CAUSE if has_ended and not is_slow else _patience(planned, False)
         # A loop of the user's may be a GAN's or an agent's, whose loss is not meant to fall.
         if not evidence.fit or steps < least_steps or (found_signal and found_signal.is_faint):
             return None
