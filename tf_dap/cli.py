@@ -97,6 +97,7 @@ def _run(arguments: argparse.Namespace) -> int:
 def _check(arguments: argparse.Namespace) -> int:
     """Exit with 3 if there are findings, and else as the program does."""
     from tf_dap.hosts.terminal import check, report
+    from tf_dap.processes import leader
     from tf_dap.runtime import program, start
 
     switches = {declared.name: True for declared in APP.filters if not declared.value}
@@ -107,14 +108,14 @@ def _check(arguments: argparse.Namespace) -> int:
     host = check.CheckingHost(Path(name))
     start.under(host, choices)
     pid = os.getpid()
+    folder = Path.cwd()
     status = program.run_to_its_end(host, arguments.program, arguments.args)
     if os.getpid() != pid:  # a forked child has run on to the end of the program
         return status
-    findings = check.read(Path(name))
-    os.unlink(name)
-    sys.stdout.flush()
+    findings = host.take_findings()
+    leader.flush_output()
     with output:
-        print(check.as_json(findings) if arguments.json else check.as_text(findings), file=output)
+        print(check.as_json(findings) if arguments.json else check.as_text(findings, folder), file=output)
     return report.EXIT_STATUS if findings else status
 
 

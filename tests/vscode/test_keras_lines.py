@@ -8,6 +8,7 @@ from .launch_json import write_launch_json
 
 pytestmark = pytest.mark.vscode
 
+SMALL_SCREEN = {"width": 1280, "height": 800}
 CONVOLUTIONS = """\
 import keras
 import numpy as np
@@ -30,6 +31,7 @@ def test_a_layer_of_a_list_stops_and_steps_to_the_loss(open_workbench, workspace
     (workspace / "train.py").write_text(CONVOLUTIONS)
     write_launch_json(workspace, python=str(bare_python))
     workbench = open_workbench("train.py")
+    workbench.page.set_viewport_size(SMALL_SCREEN)
     workbench.set_breakpoint("GlobalAverage")
     workbench.set_condition("GlobalAverage", "outputs.shape[0] == 8")
     workbench.start_debugging()
@@ -48,6 +50,7 @@ def test_the_slowest_layer_is_marked(open_workbench, workspace, bare_python):
     (workspace / "train.py").write_text(CONVOLUTIONS)
     write_launch_json(workspace, python=str(bare_python), profile=True)
     workbench = open_workbench("train.py")
+    workbench.page.set_viewport_size(SMALL_SCREEN)
     workbench.start_debugging()
     workbench.until(lambda: re.search(r"\d+% slowest · [\d.]+ ms", workbench.line_as_shown("Conv2D")), "its time")
     workbench.wait_for_end()

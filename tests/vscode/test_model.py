@@ -19,9 +19,15 @@ def test_the_model_view_marks_the_findings_and_stays_after_the_end(open_workbenc
         workbench.wait_for_stop(line)
         workbench.resume()
     workbench.wait_for_end()
+    workbench.run_command("Problems: Focus on Problems View")
+    problems = workbench.page.locator(".markers-panel .marker-message-line")
+    problems.filter(has_text="is dead").wait_for()
+    assert problems.count() == 3
+    workbench.photograph("problems")
     workbench.run_command("TensorFlow: Show Model")
     view = workbench.page.frame_locator("iframe.webview").frame_locator("#active-frame")
     view.locator("h2", has_text="ended").wait_for()
+    assert view.locator("h2").inner_text().startswith("regressor")
     names = [text.strip() for text in view.locator("th[scope=row]").all_inner_texts()]
     assert names == ["embed", "hidden", "rectify ⚠", "head"]
     assert "100%" in view.locator("tr.finding").inner_text()

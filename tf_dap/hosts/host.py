@@ -260,6 +260,10 @@ class Host(SteppingDebugger, abc.ABC):
         if self._is_new(message):
             self.tell(message)
 
+    def tell_of_missed_stop(self, stop: Stop, path: str, line: int) -> None:
+        """The program is ending, and has not come back to the line where a finding was to stop."""
+        self.alert(f"{stop.title}: {stop.text}")
+
     def _is_new(self, message: str) -> bool:
         claim = object()  # of several threads, only one gets its own claim back
         return self._said.setdefault(message, claim) is claim

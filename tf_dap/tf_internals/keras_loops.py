@@ -50,6 +50,12 @@ def planned_steps(names: Mapping[str, Any]) -> tuple[int | None, int]:
     return params.get("steps"), (params.get("epochs") or 1) - (names.get("initial_epoch") or 0)
 
 
+def has_callbacks(names: Mapping[str, Any]) -> bool:
+    """Whether a loop has a callback beside the two that Keras adds."""
+    callbacks = getattr(names.get("callbacks"), "callbacks", ())
+    return any(type(each).__name__ not in ("History", "ProgbarLogger") for each in callbacks)
+
+
 def steps_per_call(model: Any) -> int:
     return int(getattr(model, "steps_per_execution", None) or 1)
 

@@ -78,7 +78,7 @@ def hook_constructions(module: ModuleType, listener: ConstructionListener) -> No
     """Hook one of the `CONSTRUCTING_MODULES`, which the program has just imported."""
 
     def on_new_layer(_: object, layer: object) -> None:
-        if _has_base(layer, "Metric"):  # which is a layer in Keras 2
+        if has_base(layer, "Metric"):  # which is a layer in Keras 2
             listener.setting_made(layer)
         else:
             listener.layer_made(layer)
@@ -228,7 +228,7 @@ def reporting_metrics(model: object, begin: BeginCall) -> contextlib.AbstractCon
     """Meanwhile, report the updates of the metric objects that `compile` was given. They share no method to patch."""
     container = getattr(model, "_compile_metrics", None) or getattr(model, "compiled_metrics", None)
     given = [getattr(container, "_user_metrics", None), getattr(container, "_user_weighted_metrics", None)]
-    metrics = {id(each): each for each in tf.nest.flatten(given) if _has_base(each, "Metric")}
+    metrics = {id(each): each for each in tf.nest.flatten(given) if has_base(each, "Metric")}
     return patches.all_applied(_patch_of_metric(metric, begin) for metric in metrics.values())
 
 
@@ -253,7 +253,7 @@ def _patch_of_metric(metric: Any, begin: BeginCall) -> patches.Temporary:
 # Facts about parts
 
 
-def _has_base(value: object, class_name: str) -> bool:
+def has_base(value: object, class_name: str) -> bool:
     return any(base.__name__ == class_name and _is_of_keras(base.__module__) for base in type(value).__mro__)
 
 
@@ -274,7 +274,7 @@ def is_step(frame: FrameType) -> bool:
 
 def is_sequential_or_functional(layer: object) -> bool:
     """Whether a layer is a Sequential or Functional model, which does nothing but call other layers."""
-    return _has_base(layer, "Sequential") or _has_base(layer, "Functional")
+    return has_base(layer, "Sequential") or has_base(layer, "Functional")
 
 
 def optimizers_of(model: object) -> list[object]:

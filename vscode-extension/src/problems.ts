@@ -28,7 +28,7 @@ export function registerProblems(): vscode.Disposable[] {
   }
 
   return [
-    problems,
+    vscode.Disposable.from(problems),
     vscode.debug.registerDebugAdapterTrackerFactory(DEBUG_TYPE, {
       createDebugAdapterTracker: (session) => ({
         onWillStartSession() {

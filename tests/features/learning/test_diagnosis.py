@@ -95,6 +95,7 @@ mixer = tf.Variable(tf.eye(5), name="mixer")  # @variable
 REGRESSION = {"last": "layers.Dense(1)", "loss": "'mse'", "data": "x, size"}
 BINARY = {"last": "layers.Dense(1, 'sigmoid')", "loss": "'binary_crossentropy'"}
 BY_KIND = "order = np.argsort(kind)"
+TINY = "TINY = keras.initializers.RandomNormal(stddev=0.01, seed=1)"
 RING = "ring = rng.normal(size=(960, 2))"
 EARLY_END = "keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: setattr(model, 'stop_training', epoch > 6))"
 
@@ -154,6 +155,23 @@ MISTAKES = {
         ),
         "hidden",
         "is linear",
+    ),
+    "linear, with a little to gain": (
+        fitted("layers.Dense(16)", **REGRESSION | {"data": "x[:, :1], x[:, 0] ** 2 + 2 * x[:, 0]"}, epochs=20),
+        "hidden",
+        "is linear",
+    ),
+    "small weights in a deep stack": (
+        fitted(
+            "*[layers.Dense(32, 'relu', kernel_initializer=TINY) for _ in range(4)]", optimizer="'sgd'", before=TINY
+        ),
+        "hidden",
+        "start at about",
+    ),
+    "penalty": (
+        fitted("layers.Dense(16, 'relu', kernel_regularizer=keras.regularizers.L2(99.0))"),
+        "hidden",
+        "too strong",
     ),
     "dropout": (fitted("layers.Dropout(0.99)"), "hidden", "drops 99%"),
     "sorted": (fitted(before=BY_KIND, data="x[order], kind[order], shuffle=False, batch_size=8"), "fit", "sorted"),

@@ -1,4 +1,4 @@
-"""Answers "why doesn't it learn?": gradients at a stop, why one is missing, and findings from sampled steps."""
+"""LossInputs "why doesn't it learn?": gradients at a stop, why one is missing, and findings from sampled steps."""
 
 from __future__ import annotations
 

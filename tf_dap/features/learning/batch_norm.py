@@ -10,7 +10,7 @@ import numpy as np
 
 from tf_dap.features.learning import passes, summaries
 from tf_dap.features.learning.blame import Blamer
-from tf_dap.features.learning.findings import Diagnosis, number
+from tf_dap.features.learning.findings import Diagnosis, format_number
 from tf_dap.features.learning.measuring import Query, VariableAt, measure
 from tf_dap.features.learning.network import Network, PlannedCall
 from tf_dap.features.learning.step import TrainingStep
@@ -32,7 +32,7 @@ class FrozenBatchNorms:
         thawed: dict[PlannedCall, tuple[Slot, Slot]] = {}
         for call in network.leaves:
             layer = call.layer
-            if "BatchNormalization" not in type(layer).__name__:
+            if not call.is_a("BatchNormalization"):
                 continue
             stored = [graphs.tf_variable(each) for each in (layer.moving_mean, layer.moving_variance)]
             descriptions = [variables.description_of(each) for each in stored if each is not None]
@@ -49,9 +49,9 @@ class FrozenBatchNorms:
         if farthest and distances[farthest] > _FAR:
             text = (
                 f"The BatchNormalization {farthest.name} was frozen while the model learnt, and now uses each batch's "
-                f"own statistics, which are {number(distances[farthest])} standard deviations from the stored ones. "
-                "The layers after it get other values than they learnt on, so the loss jumps. Keep it frozen, with "
-                "layer.trainable = False for each BatchNormalization."
+                f"own statistics, which are {format_number(distances[farthest])} standard deviations from the stored "
+                "ones. The layers after it get other values than they learnt on, so the loss jumps. Keep it frozen, "
+                "with layer.trainable = False for each BatchNormalization."
             )
             yield blamer.layer("batch norm mode", text, farthest)
 

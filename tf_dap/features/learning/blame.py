@@ -20,7 +20,7 @@ class Blamer:
         self._constructions = constructions
         self._step = step
 
-    def data(self, kind: str, text: str) -> Diagnosis:
+    def calling_line(self, kind: str, text: str) -> Diagnosis:
         return Diagnosis(kind, text, op=None)
 
     def layer(self, kind: str, text: str, call: PlannedCall | None) -> Diagnosis:
@@ -46,7 +46,7 @@ class Blamer:
         self, kind: str, text: str, made: Construction | None, part_name: str, names: dict[str, object]
     ) -> Diagnosis:
         if made is None:
-            return self.data(kind, text)
+            return self.calling_line(kind, text)
         function = made.source.function
         line = SourceLine(function.path, made.statement.line, function.code.co_name)
         if self._step:

@@ -56,8 +56,9 @@ class KerasLoopsHook(CallHook):
         self._loop_counts: collections.Counter[Hashable] = collections.Counter()  # by model and calling line
 
     def on_loop_begun(self) -> None:
-        loops = keras_loop.running_loops()
-        if not loops or not self._is_on():
+        self._awaited.judge = None
+        loops = keras_loop.running_loops() if self._is_on() else []
+        if not loops:
             return
         loop = loops[0]
         method = loop.f_code.co_name
@@ -66,15 +67,17 @@ class KerasLoopsHook(CallHook):
             return
         names = locals_of(loop)
         judge = self._monitor.judge_of(names["self"])
+        model_number = judge.model_number if judge else 0
         caller = python_stops.users_frame(self._debugger, loop)
-        key = (judge.number if judge else 0, caller.f_code.co_filename, caller.f_lineno)
+        key = (model_number, caller.f_code.co_filename, caller.f_lineno)
         self._loop_counts[key] += 1
         if self._loop_counts[key].bit_count() > 1:  # an agent predicts at every move, so look ever more rarely
             return
         if method == "predict" and keras_loops.is_reshuffled(names.get("x")):
-            self._report(evaluation.RESHUFFLED._replace(model=judge.number if judge else 0))
+            self._report(evaluation.RESHUFFLED._replace(model=model_number))
+        is_called_by_fit = len(loops) > 1 and caller is python_stops.users_frame(self._debugger, loops[1])
         self._awaited.judge = judge
-        self._awaited.name_of_data = "validation" if len(loops) > 1 else _NAMES_OF_DATA[method]
+        self._awaited.name_of_data = "validation" if is_called_by_fit else _NAMES_OF_DATA[method]
 
     def on_fit_ending(self) -> None:
         with np.errstate(all="ignore"):  # the program may have asked NumPy to raise
@@ -92,7 +95,7 @@ class KerasLoopsHook(CallHook):
         self._awaited.judge = None
         if not judge:
             return None
-        return FirstBatchWatcher(judge.evidence, judge.number, call.observer, self._awaited.name_of_data)
+        return FirstBatchWatcher(judge.evidence, judge.model_number, call.observer, self._awaited.name_of_data)
 
     def _is_on(self) -> bool:
         return self._debugger.breakpoints().filters.is_on(NOT_LEARNING.name)

@@ -1,4 +1,4 @@
-"""The first symptom: the output, the loss and the labels contradict each other. One batch shows it."""
+"""A symptom: the output, the loss and the labels contradict each other. One batch shows it."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import numpy as np
 
 from tf_dap.engine.api import Plan
 from tf_dap.features.learning.blame import Blamer
-from tf_dap.features.learning.findings import Diagnosis, number
+from tf_dap.features.learning.findings import Diagnosis, format_number
 from tf_dap.features.learning.losses import Family
 from tf_dap.features.learning.network import Network, PlannedCall
 from tf_dap.features.learning.reducers import Floats
-from tf_dap.features.learning.tasks import Answers, Task, setting_calls
+from tf_dap.features.learning.tasks import LossInputs, Task, setting_calls
 from tf_dap.source_map.events import PartRole
 
 METRIC = "metric"
@@ -31,7 +31,7 @@ class Contradictions(NamedTuple):
     plan: Plan
     network: Network | None
     task: Task
-    answers: Answers
+    answers: LossInputs
     blamer: Blamer
 
     def find(self) -> Iterator[Diagnosis]:
@@ -50,10 +50,7 @@ class Contradictions(NamedTuple):
         if task.width != 1:
             return None
         if task.activation == "Softmax":
-            are_yes_or_no = np.isin(self.answers.labels, (0, 1)).all()
-            fix = (
-                'activation="sigmoid" with binary_crossentropy' if are_yes_or_no else "no activation to predict numbers"
-            )
+            fix = _last_layer_for(self.answers.labels)
             return self._on_last_layer(
                 f"{self._last_name()} ends with a softmax over one unit, which is always 1, so the model gives every "
                 f"example the same answer. Use {fix}."
@@ -78,8 +75,8 @@ class Contradictions(NamedTuple):
             else:
                 fix = "Code the two classes as 0 and 1"
             return self._on_loss(
-                f"{task.loss_name} needs labels from 0 to 1, but these go from {_range_of(labels)}. The loss then "
-                f"means nothing, and can fall below 0. {fix}."
+                f"{task.loss_name} needs labels from 0 to 1, but in one batch they go from {_range_of(labels)}. The "
+                f"loss then means nothing, and can fall below 0. {fix}."
             )
         if task.family is Family.CATEGORICAL and task.label_width == 1:
             return self._on_loss(
@@ -118,14 +115,15 @@ class Contradictions(NamedTuple):
         if task.family.is_regression and _share_outside(labels, low, high, margin) >= _SHARE_OUT_OF_REACH:
             reach = f"is never below {low}" if high == math.inf else f"stays between {low} and {high}"
             return self._on_last_layer(
-                f"The {activation} of {self._last_name()} {reach}, but the labels go from {_range_of(labels)}, so the "
-                "model can never give them. Take that activation out, or scale the labels."
+                f"The {activation} of {self._last_name()} {reach}, but a batch's labels go from {_range_of(labels)}, "
+                "so the model can never give them. Take that activation out, or scale the labels."
             )
         has_several_classes = np.isin(labels, (0, 1)).all(1) & (labels.sum(1) > 1)
         if task.activation == "Softmax" and has_several_classes.mean() >= _SHARE_OF_MULTI_LABEL:
             return self._on_last_layer(
                 f"The softmax of {self._last_name()} adds up to 1, but an example has up to "
-                f'{number(labels.sum(1).max())} labels at once. Use activation="sigmoid" with binary_crossentropy.'
+                f'{format_number(labels.sum(1).max())} labels at once. Use activation="sigmoid" with '
+                "binary_crossentropy."
             )
         return None
 
@@ -141,7 +139,7 @@ class Contradictions(NamedTuple):
                 text = (
                     f"Accuracy counts answers that are exactly right, but these labels are quantities from "
                     f"{_range_of(labels)}. So it says nothing about how well the model does, and a callback that "
-                    'watches it is misled. Use metrics=["mae"].'
+                    'watches it is misled. Use metrics=["mae"], or for classes a softmax with a cross-entropy.'
                 )
                 yield self.blamer.compile(METRIC, text, metrics.part())
 
@@ -168,6 +166,14 @@ class Contradictions(NamedTuple):
         return self.blamer.loss(_KIND, text, self.task.call.part(), model)
 
 
+def _last_layer_for(labels: Floats) -> str:
+    if np.isin(labels, (0, 1)).all():
+        return 'activation="sigmoid" with binary_crossentropy'
+    if _are_whole(labels) and labels.min() >= 0 and labels.max() < 100:
+        return "one unit for each class with sparse_categorical_crossentropy, or no activation to predict a quantity"
+    return "no activation to predict a quantity"
+
+
 def _share_outside(values: Floats, low: float, high: float, margin: float) -> float:
     return float(((values < low - margin) | (values > high + margin)).mean())
 
@@ -177,4 +183,4 @@ def _are_whole(values: Floats) -> bool:
 
 
 def _range_of(values: Floats) -> str:
-    return f"{number(values.min())} to {number(values.max())}"
+    return f"{format_number(values.min())} to {format_number(values.max())}"

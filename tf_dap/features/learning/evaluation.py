@@ -1,4 +1,4 @@
-"""The third symptom: evaluation is not like training. The first batch of an `evaluate` or a `predict` shows it."""
+"""A symptom: evaluation is not like training. The first batch of an `evaluate` or a `predict` shows it."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tf_dap.engine.api import Place, Plan, with_ancestors
+from tf_dap.engine.api import Place, Plan
 from tf_dap.features.learning import losses, tasks
 from tf_dap.features.learning.evidence import Evidence
-from tf_dap.features.learning.findings import Diagnosis, number
-from tf_dap.features.learning.network import Network
+from tf_dap.features.learning.findings import Diagnosis, format_number
+from tf_dap.features.learning.network import Network, end_of_effects_before
 from tf_dap.features.learning.reducers import Floats
 from tf_dap.features.learning.tasks import Batch
 from tf_dap.graph.functions import Function
@@ -30,15 +30,17 @@ RESHUFFLED = Diagnosis(
 class FirstBatchWatcher:
     """The `Watcher` of the first call of an `evaluate` or a `predict`."""
 
-    def __init__(self, trained: Evidence, model_number: int, observer: CallObserver, loop_name: str) -> None:
+    def __init__(self, trained: Evidence, model_number: int, observer: CallObserver, name_of_data: str) -> None:
         self._trained = trained
         self._model_number = model_number
         self._observer = observer
-        self._loop_name = loop_name
+        self._name_of_data = name_of_data
         self._is_done = False
 
     def positions(self, place: Place) -> list[int]:
-        if self._is_done or not Network.of(place.plan, place.plan.end):
+        network = Network.of(place.plan, place.plan.end)
+        trained = self._trained.network
+        if self._is_done or not (network and trained) or network.model.layer is not trained.model.layer:
             return []
         return [max(place.position, _end_of_needed_effects(place.plan))]
 
@@ -54,7 +56,7 @@ class FirstBatchWatcher:
                 batch = tasks.fetch(place, Network.of(place.plan, place.plan.end), tasks.tasks_of(place.plan))
             except NotAvailable:
                 return
-            found += _differences(self._trained, batch, self._loop_name)
+            found += _differences(self._trained, batch, self._name_of_data)
         for diagnosis in found[:1]:
             self._observer.report(diagnosis._replace(model=self._model_number).as_finding())
 
@@ -67,20 +69,18 @@ def _end_of_needed_effects(plan: Plan) -> int:
     """The first position from which a dry run can compute the batch, which may have to be read from an iterator."""
     slots = tasks.slots_of(Network.of(plan, plan.end), tasks.tasks_of(plan))
     producers = [node for node in map(plan.definition.producers.__getitem__, slots) if node]
-    effects = with_ancestors(plan, producers) & plan.state.effects & plan.live
-    return max((plan.index[node] + 1 for node in effects), default=0)
+    return end_of_effects_before(plan, producers)
 
 
-def _differences(trained: Evidence, batch: Batch, loop_name: str) -> Iterator[Diagnosis]:
-    first = trained.network.weighted[0].layer if trained.network and trained.network.weighted else None
-    if "Embedding" in type(first).__name__:
-        yield from _unknown_words(trained.features, batch.features, loop_name)
+def _differences(trained: Evidence, batch: Batch, name_of_data: str) -> Iterator[Diagnosis]:
+    if trained.network and trained.network.begins_with("Embedding"):
+        yield from _unknown_words(trained.features, batch.features, name_of_data)
     else:
-        yield from _other_scale(trained.inputs, batch.inputs, loop_name)
-    yield from _missing_class(trained, batch, loop_name)
+        yield from _other_scale(trained.inputs, batch.inputs, name_of_data)
+    yield from _missing_class(trained, batch, name_of_data)
 
 
-def _other_scale(trained: Sequence[Floats], inputs: Floats | None, loop_name: str) -> Iterator[Diagnosis]:
+def _other_scale(trained: Sequence[Floats], inputs: Floats | None, name_of_data: str) -> Iterator[Diagnosis]:
     if inputs is None or inputs.size < _LEAST_VALUES or len(trained) < 3 or not inputs.any():
         return
     sizes = [abs(table).max() for table in trained]
@@ -89,8 +89,9 @@ def _other_scale(trained: Sequence[Floats], inputs: Floats | None, loop_name: st
         low = min(table.min() for table in trained)
         high = max(table.max() for table in trained)
         text = (
-            f"The model was trained on inputs from {number(low)} to {number(high)}, but the {loop_name} inputs go from "
-            f"{number(inputs.min())} to {number(inputs.max())}, so its answers mean little. Scale both in the same way."
+            f"The model was trained on inputs from {format_number(low)} to {format_number(high)}, but the "
+            f"{name_of_data} inputs go from {format_number(inputs.min())} to {format_number(inputs.max())}, so its "
+            "answers mean little. Scale both in the same way."
         )
         yield Diagnosis("another scale", text, op=None)
 
@@ -100,7 +101,7 @@ def _least_typical_size(trained: Sequence[Floats]) -> float:
     return float(np.quantile(np.concatenate([abs(table).max(1) for table in trained]), 0.1))
 
 
-def _unknown_words(trained: Sequence[Floats], indices: Floats | None, loop_name: str) -> Iterator[Diagnosis]:
+def _unknown_words(trained: Sequence[Floats], indices: Floats | None, name_of_data: str) -> Iterator[Diagnosis]:
     """One of the first few indices stands for every word that the vocabulary lacks. 0 is padding in a sequence."""
     if indices is None or not trained:
         return
@@ -114,14 +115,14 @@ def _unknown_words(trained: Sequence[Floats], indices: Floats | None, loop_name:
         trained_share = (trained_words == unknown).mean()
         if share >= 0.5 and share > 5 * trained_share:
             text = (
-                f"{share:.0%} of the words in the {loop_name} inputs have the index {unknown}, against "
+                f"{share:.0%} of the words in the {name_of_data} inputs have the index {unknown}, against "
                 f"{trained_share:.0%} in training. That index usually stands for a word outside the vocabulary, so the "
                 "model can tell little from them. Prepare both texts in the same way, with one vocabulary."
             )
             yield Diagnosis("unknown words", text, op=None)
 
 
-def _missing_class(trained: Evidence, batch: Batch, loop_name: str) -> Iterator[Diagnosis]:
+def _missing_class(trained: Evidence, batch: Batch, name_of_data: str) -> Iterator[Diagnosis]:
     """Only labels that `fit` was given as an array are known in full."""
     known = trained.fit.classes if trained.fit else None
     if not known or trained.fit_count > 1 or len(batch.answers) != 1:
@@ -133,7 +134,7 @@ def _missing_class(trained: Evidence, batch: Batch, loop_name: str) -> Iterator[
     missing = classes[~np.isin(classes, list(known))]
     if missing.size >= max(2, 0.1 * classes.size):
         text = (
-            f"Class {missing[0]:.0f} is in the {loop_name} data, but in none of the training data, so the model cannot "
-            "learn it. If the rows are sorted, shuffle them before you split: validation_split takes the last ones."
+            f"Class {missing[0]:.0f} is in the {name_of_data} data, but in none of the training data, so the model "
+            "cannot learn it. If the rows are sorted, shuffle them before you split: validation_split takes the last."
         )
         yield Diagnosis("missing class", text, op=None)

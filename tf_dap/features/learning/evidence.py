@@ -21,9 +21,10 @@ from tf_dap.tf_internals.variables import Description
 
 _MOST_BATCHES = 32
 _EARLY_STEPS = 6
+_HARDLY_MOVED = 0.03
 
 
-class Scored(NamedTuple):
+class ScoredBatch(NamedTuple):
     """The rows of one sampled step, with the model's loss on each."""
 
     step: int  # within its fit, or else since the start
@@ -35,7 +36,7 @@ class Scored(NamedTuple):
 
 
 class Evidence:
-    """It holds a few small tables, and no layer or tensor."""
+    """It holds some rows of up to 32 steps, and no layer or tensor."""
 
     def __init__(self) -> None:
         self.network: Network | None = None
@@ -43,17 +44,20 @@ class Evidence:
         """The one built-in loss that the model is trained on. A GAN has none."""
         self.fit: Fit | None = None
         self.fit_count = 0
-        self.scored: list[Scored] = []
+        self.scored: list[ScoredBatch] = []
         """Of the latest fit, or of a loop of the user's."""
         self.inputs: collections.deque[Floats] = collections.deque(maxlen=_MOST_BATCHES)
         self.features: collections.deque[Floats] = collections.deque(maxlen=_MOST_BATCHES)
         self.first_weights: dict[Description, Floats] = {}
         """Excerpts of the matrices at the first sample."""
+        self.latest_weights: dict[Description, Floats] = {}
         self.has_first_step = False
         self.moved = 0.0
         """How far the matrix that has moved most is from the first sample, as a share of its norm."""
         self.early_update = 0.0
         """The typical change of a matrix in one of the first steps, as a share of its norm."""
+        self.early_rate: float | None = None
+        """The learning rate of that step."""
         self.rates: list[float] = []
         self._optimizer: weakref.ref[Any] | None = None
 
@@ -63,21 +67,16 @@ class Evidence:
 
     @property
     def is_warming_up(self) -> bool:
-        """Whether the learning rate is at its highest so far, and has lately risen."""
+        """Whether the learning rate has lately risen to its highest so far, or a callback may yet raise it."""
+        if self.fit and self.fit.may_yet_raise_rate and self.moved < _HARDLY_MOVED:
+            return True
         recent = self.rates[-12:]
         return bool(recent) and recent[-1] == max(self.rates) > recent[0]
 
-    def forget_if_freed(self) -> None:
-        """Let go of the tables once the program has freed the model, so that a sweep does not pile them up."""
-        if self.network and self.network.model.layer is None:
-            self.scored.clear()
-            self.inputs.clear()
-            self.features.clear()
-
     def add(self, step: TrainingStep, number: int, network: Network | None, batch: Batch, fit: Fit | None) -> None:
         self.network = network
-        self._add_weights(step, number)
         self._add_rate(step)
+        self._add_weights(step, number)
         if batch.inputs is not None:
             self.inputs.append(batch.inputs.astype(np.float32))
         if batch.features is not None:
@@ -91,8 +90,9 @@ class Evidence:
 
     def _add_weights(self, step: TrainingStep, number: int) -> None:
         matrices = {variable: weight for variable, weight in step.weights.items() if weight.rank > 1}
+        self.latest_weights = {variable: weight.excerpt for variable, weight in matrices.items()}
         if not self.first_weights:
-            self.first_weights = {variable: weight.excerpt for variable, weight in matrices.items()}
+            self.first_weights = self.latest_weights
             self.has_first_step = number == 1
         distances = []
         for variable, weight in matrices.items():
@@ -103,8 +103,9 @@ class Evidence:
         updates = [
             weight.update_norm / weight.norm for weight in matrices.values() if weight.update_norm and weight.norm
         ]
-        if updates and number <= _EARLY_STEPS:
-            self.early_update = max(self.early_update, statistics.median(updates))
+        if updates and number <= _EARLY_STEPS and statistics.median(updates) > self.early_update:
+            self.early_update = statistics.median(updates)
+            self.early_rate = self.rates[-1] if self.rates else None
 
     def _add_rate(self, step: TrainingStep) -> None:
         for _, call in setting_calls(step.place.plan, PartRole.OPTIMIZER):
@@ -130,6 +131,8 @@ class Evidence:
         if features is not None and len(features) != len(targets):
             features = None
         row_losses = losses.of_rows(task.family, targets, predictions)
-        self.scored.append(Scored(step, targets, answers.weights, row_losses, float(abs(predictions).max()), features))
+        self.scored.append(
+            ScoredBatch(step, targets, answers.weights, row_losses, float(abs(predictions).max()), features)
+        )
         if len(self.scored) > _MOST_BATCHES:
             del self.scored[1 : _MOST_BATCHES // 2 : 2]  # thin out the older half

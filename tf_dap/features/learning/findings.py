@@ -47,7 +47,7 @@ class Diagnosis(NamedTuple):
         return Finding(NOT_LEARNING.name, TITLE, self.text, culprit, self.key())
 
 
-def number(value: float) -> str:
+def format_number(value: float) -> str:
     """A number for a sentence, such as 0.0039, 255 or 90,000."""
     return f"{float(f'{value:.3g}'):,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tf_dap.features.learning import constant, contradictions, mistakes, no_effect, tasks
+from tf_dap.features.learning import constant, contradictions, mistakes, no_effect, sorted_data, tasks, trends
 from tf_dap.features.learning.blame import Blamer
 from tf_dap.features.learning.causes import Causes
 from tf_dap.features.learning.contradictions import Contradictions
@@ -23,13 +23,17 @@ _SIDE_ISSUES = (mistakes.UNUSED, contradictions.METRIC, no_effect.STALE)
 
 
 class Judge:
-    """One cause gives one diagnosis, however many symptoms it has."""
+    """One cause gives one diagnosis, however many symptoms it has.
 
-    def __init__(self, number: int, log: VariableLog) -> None:
-        self.number = number
+    A *root cause*, such as unscaled inputs, explains whatever else goes wrong. Another mistake explains only the loss:
+    after a cut gradient, a flat loss is no news, but a dead ReLU is.
+    """
+
+    def __init__(self, model_number: int, log: VariableLog) -> None:
+        self.model_number = model_number
         self.evidence = Evidence()
         self._trends = Trends(log)
-        self._has_root_cause = False  # which explains whatever else goes wrong
+        self._has_root_cause = False
         self._is_loss_explained = False
 
     def start_afresh(self) -> None:
@@ -48,17 +52,17 @@ class Judge:
 
         if not self._has_root_cause:
             for task, answers in batch.answers:
-                found += self._as_root_causes(Contradictions(plan, network, task, answers, blamer).find())
-        self._note(found)
+                found += self._record_root_causes(Contradictions(plan, network, task, answers, blamer).find())
+        self._record_explanations(found)
         found += self._of_trends(step, number, blamer)
-        self._note(found)
+        self._record_explanations(found)
         found += self.judge_loss(blamer, has_ended=bool(fit and fit.is_in_last_step))
 
     def judge_loss(self, blamer: Blamer, has_ended: bool) -> list[Diagnosis]:
         if self._is_loss_explained:
             return []
-        diagnosis = constant.sorted_data(self.evidence, blamer) or constant.diagnose(self.evidence, blamer, has_ended)
-        return self._as_root_causes([diagnosis] if diagnosis else [])
+        diagnosis = sorted_data.diagnose(self.evidence, blamer) or constant.diagnose(self.evidence, blamer, has_ended)
+        return self._record_root_causes([diagnosis] if diagnosis else [])
 
     def _of_trends(self, step: TrainingStep, number: int, blamer: Blamer) -> list[Diagnosis]:
         causes = Causes(self.evidence, blamer)
@@ -66,18 +70,20 @@ class Judge:
         for symptom in self._trends.add(step, number):
             if self._has_root_cause or (symptom.is_about_updates and self._is_loss_explained):
                 continue
+            if symptom.kind == trends.SMALL_UPDATES and self.evidence.is_warming_up:
+                continue
             if cause := symptom.find_cause(causes):
-                diagnoses += self._as_root_causes([cause.explaining(symptom.facts)])
+                diagnoses += self._record_root_causes([cause.explaining(symptom.facts)])
             else:
                 diagnoses.append(symptom.diagnosis)
         return diagnoses
 
-    def _as_root_causes(self, diagnoses: Iterable[Diagnosis]) -> list[Diagnosis]:
+    def _record_root_causes(self, diagnoses: Iterable[Diagnosis]) -> list[Diagnosis]:
         listed = list(diagnoses)
         if any(diagnosis.kind not in _SIDE_ISSUES for diagnosis in listed):
             self._has_root_cause = True
             self._is_loss_explained = True
         return listed
 
-    def _note(self, diagnoses: list[Diagnosis]) -> None:
+    def _record_explanations(self, diagnoses: list[Diagnosis]) -> None:
         self._is_loss_explained |= any(diagnosis.kind not in _SIDE_ISSUES for diagnosis in diagnoses)

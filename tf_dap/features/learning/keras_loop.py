@@ -29,6 +29,7 @@ class Fit:
     epochs: int
     steps_per_call: int
     classes: frozenset[float] | None  # in the labels, if those are an array of classes
+    has_callbacks: bool  # of the user's choice
     steps: int = 0  # so far, counting the one that is running
 
     @classmethod
@@ -37,11 +38,20 @@ class Fit:
         model = names["self"]
         steps_per_epoch, epochs = keras_loops.planned_steps(names)
         steps_per_call = keras_loops.steps_per_call(model)
-        return cls(weakref.ref(model), steps_per_epoch, epochs, steps_per_call, _classes_in(names.get("y")))
+        classes = _classes_in(names.get("y"))
+        return cls(
+            weakref.ref(model), steps_per_epoch, epochs, steps_per_call, classes, keras_loops.has_callbacks(names)
+        )
 
     @property
     def planned_steps(self) -> int | None:
         return self.steps_per_epoch and self.steps_per_epoch * self.epochs
+
+    @property
+    def may_yet_raise_rate(self) -> bool:
+        """A warm-up by callback keeps one rate for a whole epoch, so two epochs may not show that it rises."""
+        is_early = self.steps <= 2 * (self.steps_per_epoch or 0)
+        return self.has_callbacks and is_early and not self.is_in_last_step
 
     def count_call(self) -> None:
         steps = self.steps_per_call
@@ -74,3 +84,7 @@ def _classes_in(labels: object) -> frozenset[float] | None:
 def running_loops() -> list[FrameType]:
     """The frames of this thread's `fit`, `evaluate` and `predict`, innermost first."""
     return progress.loops_under(sys._getframe())
+
+
+def is_in_fit() -> bool:
+    return any(loop.f_code.co_name == "fit" for loop in running_loops())

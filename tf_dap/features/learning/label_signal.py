@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_dap.features.learning.evidence import Scored
+from tf_dap.features.learning.evidence import ScoredBatch
 from tf_dap.features.learning.reducers import Floats
 
 _LEAST_ROWS = 200
 _MOST_ROWS = 1000
 _PENALTIES = (0.1, 1.0, 10.0, 100.0)
+_SHARPNESSES = (1, 20)  # of the Gaussian kernel. The second follows a spiral.
+_CLEAR_LINK = 0.15
 _NOISE = 0.015  # the share that chance can explain with so many rows
 
 
@@ -30,10 +32,27 @@ class Signal(NamedTuple):
     @property
     def is_faint(self) -> bool:
         """Whether the labels are mostly noise, so that no model could do much better than a constant."""
-        return not self.is_absent and max(self.linear, self.curved) < 0.15
+        return not (self.is_absent or self.has_linear_link or self.has_curved_link)
+
+    @property
+    def has_linear_link(self) -> bool:
+        return self.linear >= _CLEAR_LINK
+
+    @property
+    def is_mostly_linear(self) -> bool:
+        return self.has_linear_link and not self.is_mostly_curved
+
+    @property
+    def is_mostly_curved(self) -> bool:
+        """Whether a straight line misses much that a curve explains."""
+        return self.curved - self.linear >= 2 * _CLEAR_LINK
+
+    @property
+    def has_curved_link(self) -> bool:
+        return self.curved >= _CLEAR_LINK
 
 
-def in_samples(scored: Sequence[Scored]) -> Signal | None:
+def in_samples(scored: Sequence[ScoredBatch]) -> Signal | None:
     """None if there are too few rows to tell."""
     tables = [each.features for each in scored if each.features is not None]
     if len(tables) < len(scored) or len({table.shape[1] for table in tables}) != 1:
@@ -51,7 +70,8 @@ def in_samples(scored: Sequence[Scored]) -> Signal | None:
     products = features @ features.T
     squares = np.diag(products)
     distances = squares[:, None] + squares - 2 * products
-    return Signal(_explained(products, targets), _explained(np.exp(-distances), targets), len(distinct))
+    curved = max(_explained(np.exp(-sharpness * distances), targets) for sharpness in _SHARPNESSES)
+    return Signal(_explained(products, targets), curved, len(distinct))
 
 
 def _standardized(table: Floats) -> Floats:

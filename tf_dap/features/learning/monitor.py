@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tf_dap.engine.api import Place
-from tf_dap.features.learning import MODEL_SAMPLE, NOT_LEARNING, mistakes, no_effect, passes
+from tf_dap.features.learning import MODEL_SAMPLE, NOT_LEARNING, keras_loop, mistakes, no_effect, passes
 from tf_dap.features.learning.batch_norm import FrozenBatchNorms
 from tf_dap.features.learning.blame import Blamer
-from tf_dap.features.learning.findings import TITLE, Diagnosis
+from tf_dap.features.learning.findings import Diagnosis
 from tf_dap.features.learning.judge import Judge
 from tf_dap.features.learning.keras_loop import Fit
 from tf_dap.features.learning.model_view import Samples
@@ -55,7 +56,7 @@ class Pending:
     kind: str
     text: str
     route: OpAddress
-    line: SourceLine | None  # for an op that has none
+    line: SourceLine | None  # of the op, or else the one to show for it
     misses: int = 0
 
     def is_in(self, function: Function) -> bool:
@@ -95,18 +96,16 @@ class Monitor:
         self._publish = publish
         self._lock = threading.RLock()
         self._schedules: dict[Hashable, _Schedule] = {}
-        self._models: dict[Hashable, tuple[Judge, Samples]] = {}
+        self._models: dict[tuple[Hashable, frozenset[Description]], tuple[Judge, Samples]] = {}
+        self._model_numbers = itertools.count(1)
         self._batch_norms = FrozenBatchNorms()
         self._thread = _ThreadState()
         self._trained: dict[Hashable, set[object]] = {}  # the variables that get a gradient, by the line that asks
         self._is_on = False
         self.pending: list[Pending] = []
 
-    def exit_messages(self) -> list[str]:
-        """What the user of the filter must still hear when the program ends."""
-        if not (self._models or self._reported.of([NOT_LEARNING.name])):
-            return ['The "not learning" filter checked nothing: it found no graph that trains a variable.']
-        return [f"{TITLE}: {each.text}" for each in self.pending]
+    def has_checked_anything(self) -> bool:
+        return bool(self._models or self._reported.of([NOT_LEARNING.name]))
 
     def on_pass(self, source_map: SourceMap, record: BackwardPass) -> None:
         """Note which variables a newly traced backward pass gives a gradient."""
@@ -140,6 +139,8 @@ class Monitor:
         if fit := self._thread.fit:
             fit.count_call()
             is_due |= fit.is_in_last_calls
+            if is_due and not keras_loop.is_in_fit():  # an error or Ctrl+C has ended it
+                self._leave_fit()
         number = schedule.calls if is_due else None
         return number, bool(waiting)
 
@@ -151,7 +152,7 @@ class Monitor:
             try:
                 step = self._diagnose(place, training, number, judge, found)
             finally:
-                found[:] = [diagnosis._replace(model=judge.number) for diagnosis in found]
+                found[:] = [diagnosis._replace(model=judge.model_number) for diagnosis in found]
             self._publish(samples.describe(step, number, found))
         return step
 
@@ -175,21 +176,24 @@ class Monitor:
         judge.add(step, number, self._thread.fit, blamer, found)
         return step
 
-    def begin_fit(self, fit: Fit | None) -> None:
-        """With None, the thread has left its fit."""
+    def begin_fit(self, fit: Fit) -> None:
         self._thread.fit = fit
+        self._thread.judge = None
+
+    def _leave_fit(self) -> None:
+        self._thread.fit = None
         self._thread.judge = None
 
     def end_fit(self) -> list[Diagnosis]:
         """Judge a fit that has ended early, or that did not know its length. Any other was judged in its last step."""
         fit = self._thread.fit
         judge = self._thread.judge
-        self.begin_fit(None)
+        self._leave_fit()
         if not (fit and judge) or fit.is_in_last_step:
             return []
         with self._lock:
             found = judge.judge_loss(Blamer(self._constructions, None), has_ended=True)
-        return [diagnosis._replace(model=judge.number) for diagnosis in found]
+        return [diagnosis._replace(model=judge.model_number) for diagnosis in found]
 
     def judge_of(self, model: object) -> Judge | None:
         """The judge of the latest training of a Keras model."""
@@ -204,11 +208,17 @@ class Monitor:
         trained = frozenset(source for backward in training for source in backward.sources())
         key = (training_key(function), trained)
         if key not in self._models:
-            for earlier, _ in self._models.values():
-                earlier.evidence.forget_if_freed()
-            model_number = len(self._models) + 1
+            self._forget_freed_models()
+            model_number = next(self._model_numbers)
             self._models[key] = (Judge(model_number, self.log), Samples(model_number, self.log))
         return self._models[key]
+
+    def _forget_freed_models(self) -> None:
+        """Let go of the evidence of each model whose variables are gone, so that a sweep does not pile it up."""
+        if not self._models:
+            return
+        alive = self.log.by_description()
+        self._models = {key: kept for key, kept in self._models.items() if not alive.keys().isdisjoint(key[1])}
 
     def _trained_elsewhere(self, backward: passes.Pass) -> set[object]:
         """The variables that a pass with another loss gives a gradient. A retrace has the same line."""

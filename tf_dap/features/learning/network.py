@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import bisect
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tf_dap.engine.api import CallEdge, Plan
+from tf_dap.engine.api import CallEdge, Plan, with_ancestors
 from tf_dap.graph.definition import Node, Slot
 from tf_dap.graph.inlining import Scope
 from tf_dap.graph.writer import RESOURCE, VARIANT
 from tf_dap.source_map.snapshots import Ref
+from tf_dap.tf_internals import keras_parts
 
 _NOT_NUMBERS = (RESOURCE, VARIANT, tf.string.as_datatype_enum)
 _NON_LINEAR = frozenset(
@@ -36,6 +37,10 @@ class PlannedCall(NamedTuple):
         """None once the program has freed it."""
         return self.reference() if self.reference else None
 
+    def is_a(self, *class_names: str) -> bool:
+        """Whether the layer is one of these layers of Keras', such as "Dropout", or of a subclass."""
+        return any(keras_parts.has_base(self.layer, name) for name in class_names)
+
     @property
     def kernel(self) -> Any:
         """The layer's first weight that is a matrix, if it has any."""
@@ -55,10 +60,20 @@ class Network(NamedTuple):
     def of(cls, plan: Plan, end: int) -> Network | None:
         return plan.function.cached((plan, "network", end), lambda: _network(plan, end))
 
+    def begins_with(self, class_name: str) -> bool:
+        """Whether the first kernel is that of such a layer."""
+        return bool(self.weighted) and self.weighted[0].is_a(class_name)
+
     @property
     def features(self) -> Slot | None:
         """What the first kernel is given: the inputs, after any layers that rescale them or look them up."""
         return self.weighted[0].input if self.weighted else None
+
+
+def end_of_effects_before(plan: Plan, nodes: Iterable[Node]) -> int:
+    """The first position from which a dry run can compute these nodes, which may need a batch from an iterator."""
+    effects = with_ancestors(plan, nodes) & plan.state.effects & plan.live
+    return max((plan.index[node] + 1 for node in effects), default=0)
 
 
 def _network(plan: Plan, end: int) -> Network | None:

@@ -1,4 +1,4 @@
-"""The fourth symptom: something that the program sets up or changes never takes effect."""
+"""A symptom: something that the program sets up or changes never takes effect."""
 
 from __future__ import annotations
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tf_dap.engine.api import NoRoom, Place, Plan, dry_runs, with_ancestors
+from tf_dap.engine.api import NoRoom, Place, Plan, dry_runs
 from tf_dap.features.learning import NOT_LEARNING, passes
 from tf_dap.features.learning.findings import Diagnosis
 from tf_dap.features.learning.monitor import Monitor, Pending
+from tf_dap.features.learning.network import end_of_effects_before
 from tf_dap.features.learning.places import address_of
 from tf_dap.features.learning.step import training_passes
 from tf_dap.graph.definition import Node
@@ -91,7 +92,7 @@ class Sampler:
         unreported = [diagnosis for diagnosis in found if self._observer.claim(diagnosis.as_finding())]
         for diagnosis in unreported:
             if diagnosis.op:
-                pending = Pending(diagnosis.kind, diagnosis.text, address_of(diagnosis.op), diagnosis.line)
+                pending = Pending(diagnosis.kind, diagnosis.text, address_of(diagnosis.op), diagnosis.place())
                 self._monitor.pending.append(pending)
             else:
                 self._observer.show_finding(diagnosis.as_finding())
@@ -124,7 +125,6 @@ def _end_of_needed_effects(place: Place) -> int:
             for node in backward.owner.scope.nodes.values():
                 if plan.op_numbers[node] < backward.traced.op_numbers.stop and node not in plan.state.effects:
                     up_to_gradients.append(node)
-        needed_effects = with_ancestors(plan, up_to_gradients) & plan.state.effects & plan.live
-        return max((plan.index[node] + 1 for node in needed_effects), default=0)
+        return end_of_effects_before(plan, up_to_gradients)
 
     return plan.function.cached((plan, "effects before gradients"), find)

@@ -41,7 +41,7 @@ class Task(NamedTuple):
         return self.call.names[0]
 
 
-class Answers(NamedTuple):
+class LossInputs(NamedTuple):
     """Some rows of a task's tensors in one step."""
 
     labels: Floats
@@ -57,7 +57,7 @@ class Batch(NamedTuple):
 
     inputs: Floats | None  # of the model
     features: Floats | None  # see `Network.features`
-    answers: list[tuple[Task, Answers]]
+    answers: list[tuple[Task, LossInputs]]
 
 
 def setting_calls(plan: Plan, role: PartRole) -> Iterator[tuple[Scope, SettingCall]]:
@@ -118,29 +118,37 @@ def fetch(place: Place, network: Network | None, tasks: Sequence[Task]) -> Batch
     """Fetch some rows of the step in one dry run. Raises NotAvailable."""
     most_rows = min([_MOST_ROWS, *(_MOST_CELLS // task.width for task in tasks)])
 
-    def query(slot: Slot | None, width: int | None) -> Query | None:
-        is_table = slot is not None and place.plan.shape_of(slot)
-        return Query(summaries.Table(width, most_rows), (slot,)) if slot is not None and is_table else None
+    def query(slot: Slot | None, width: int | None = None) -> Query | None:
+        if slot is None or not place.plan.shape_of(slot):  # a scalar has no rows
+            return None
+        return Query(summaries.Table(width, most_rows), (slot,))
 
-    inputs = query(network.model.input, None) if network else None
-    features = query(network.features, None) if network else None
-    of_tasks = [
-        (query(task.labels, task.label_width), query(task.predictions, task.width), query(task.weights, 1))
-        for task in tasks
-    ]
-    queries = [inputs, features, *(each for three in of_tasks for each in three)]
+    inputs = query(network.model.input) if network else None
+    features = query(network.features) if network else None
+    queries = [inputs, features]
+    of_tasks = []
+    for task in tasks:
+        of_task = _TaskQueries(
+            query(task.labels, task.label_width), query(task.predictions, task.width), query(task.weights, 1)
+        )
+        of_tasks.append((task, of_task))
+        queries += of_task
     vectors = measure(place, filter(None, queries))
-
-    def table(wanted: Query | None) -> _Table | None:
-        return _Table.of(vectors[wanted]) if wanted else None
+    tables: dict[Query | None, _Table] = {each: _Table.of(vector) for each, vector in vectors.items()}
 
     answers = []
-    for task, three in zip(tasks, of_tasks, strict=True):
-        if found := _answers(task, *map(table, three)):
+    for task, of_task in of_tasks:
+        if found := _answers(
+            task, tables.get(of_task.labels), tables.get(of_task.predictions), tables.get(of_task.weights)
+        ):
             answers.append((task, found))
-    tables = (table(inputs), table(features))
-    input_rows, feature_rows = (each.rows if each else None for each in tables)
-    return Batch(input_rows, feature_rows, answers)
+    return Batch(tables[inputs].rows if inputs else None, tables[features].rows if features else None, answers)
+
+
+class _TaskQueries(NamedTuple):
+    labels: Query | None
+    predictions: Query | None
+    weights: Query | None
 
 
 class _Table(NamedTuple):
@@ -153,7 +161,9 @@ class _Table(NamedTuple):
         return cls(vector[2:].reshape(-1, int(vector[1])), int(vector[0]))
 
 
-def _answers(task: Task, labels: _Table | None, predictions: _Table | None, weights: _Table | None) -> Answers | None:
+def _answers(
+    task: Task, labels: _Table | None, predictions: _Table | None, weights: _Table | None
+) -> LossInputs | None:
     """None if the labels do not line up with the predictions, or if the NaN filter has something to say first."""
     if not (labels and predictions) or labels.row_count != predictions.row_count:
         return None
@@ -164,4 +174,4 @@ def _answers(task: Task, labels: _Table | None, predictions: _Table | None, weig
         row_weights = np.ones(len(labels.rows))
     elif weights and weights.row_count == labels.row_count and (weights.rows >= 0).all() and weights.rows.any():
         row_weights = weights.rows[:, 0]
-    return Answers(labels.rows, predictions.rows, None if task.call.skips_rows else row_weights)
+    return LossInputs(labels.rows, predictions.rows, None if task.call.skips_rows else row_weights)

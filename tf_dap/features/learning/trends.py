@@ -16,7 +16,7 @@ import tensorflow as tf
 from tf_dap.engine.api import Place, Plan
 from tf_dap.features.learning import mistakes, summaries
 from tf_dap.features.learning.causes import Causes, Explanation
-from tf_dap.features.learning.findings import Diagnosis, listed
+from tf_dap.features.learning.findings import Diagnosis, format_number, listed
 from tf_dap.features.learning.flow import Edge, Flow, Tensor, carries_gradient, has_weights_after, trained
 from tf_dap.features.learning.measuring import Query, Summary, measure, measure_each
 from tf_dap.features.learning.passes import Pass
@@ -28,6 +28,7 @@ from tf_dap.source_map.snapshots import NotAvailable
 from tf_dap.tf_internals.variables import Description
 from tf_dap.tracing.variable_log import VariableLog
 
+SMALL_UPDATES = "small updates"
 _SAMPLES_IN_A_ROW = 4  # that must show a symptom
 _STUCK_STEPS = 10  # for which an activation must be flat, or the gradients must overflow
 _SLOW_STEPS = 60  # before updates can count as too small
@@ -228,13 +229,13 @@ class Trends:
         update = _update_of(step, slow[0])
         if not largest_drift and update.node.bodies and latest.number < _ACCUMULATION_STEPS:
             return  # an update in a branch may be waiting for more gradients
-        how = f"changed by at most {largest_drift:.0e} of the norm a step" if largest_drift else "did not change"
+        how = f"changed by at most {largest_drift:.0e} of their size in a step" if largest_drift else "did not change"
         facts = f"After {latest.number} steps nothing is being learnt: {self._names(slow)} {how}."
         advice = (
-            "About 1e-03 is usual. Check that the gradients are applied, raise the learning rate, or see in "
-            "tfd.health() where the gradient vanishes."
+            "About 0.001 is usual. Check that the gradients are applied, raise the learning rate, or see in the Model "
+            "view where the gradient vanishes."
         )
-        yield Symptom("small updates", facts, advice, update, Causes.of_resting_weights, is_about_updates=True)
+        yield Symptom(SMALL_UPDATES, facts, advice, update, Causes.of_resting_weights, is_about_updates=True)
 
     def _has_learnt(self, weights: list[Description]) -> bool:
         """Whether the loss has fallen and a weight has moved. If none has, only the batches made the loss differ."""
@@ -269,10 +270,11 @@ class Trends:
         if not _is_half_or_more(jumping, judged):
             return
         facts = (
-            f"Each step changes {self._names(jumping)} by about {latest.updates[jumping[0]]:.2g} times the norm, and "
-            f"the loss has gone from {first.loss:.3g} to {latest.loss:.3g}."
+            f"By step {latest.number} the loss has gone from {format_number(first.loss)} to "
+            f"{format_number(latest.loss)}, and {self._names(jumping)} still jump by about "
+            f"{latest.updates[jumping[0]]:,.0%} of their size in each step."
         )
-        advice = "About 1e-03 is usual. Lower the learning rate, normalize the inputs, or clip the gradients."
+        advice = "Under 1% is usual. Lower the learning rate, normalize the inputs, or clip the gradients."
         update = _update_of(step, jumping[0])
         yield Symptom("large updates", facts, advice, update, Causes.of_jumping_weights, is_about_updates=True)
 

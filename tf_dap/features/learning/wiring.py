@@ -12,7 +12,7 @@ from tf_dap.features.learning import MODEL_SAMPLE, NOT_LEARNING
 from tf_dap.features.learning.call_hook import KerasLoopsHook, SamplingHook
 from tf_dap.features.learning.console import ConsoleTape, GradientsScope, StopGradients
 from tf_dap.features.learning.failed_trace import FailedTraces
-from tf_dap.features.learning.findings import Diagnosis
+from tf_dap.features.learning.findings import TITLE, Diagnosis
 from tf_dap.features.learning.monitor import Monitor
 from tf_dap.hosts.host import Host
 from tf_dap.runtime_api import RuntimeApi
@@ -21,6 +21,7 @@ from tf_dap.source_map.filters import FilterChange
 from tf_dap.stops.frame_additions import FrameScope, Text
 from tf_dap.stops.graph_frame import GraphFrame
 from tf_dap.stops.observer import CallObserver
+from tf_dap.stops.stop import Stop
 from tf_dap.tf_internals import backprop
 from tf_dap.tracing.source_maps import source_map_of
 from tf_dap.tracing.variable_log import VariableLog
@@ -28,6 +29,7 @@ from tf_dap.util.json_types import Json
 from tf_dap.values.views import View
 
 _EAGER_TRAINING = 'A gradient is being computed eagerly. The "not learning" filter checks only graphs that train.'
+_NOTHING_CHECKED = 'The "not learning" filter checked nothing: it found no graph that trains a variable.'
 
 
 def plug_in(runtime: RuntimeApi) -> None:
@@ -52,9 +54,14 @@ def _monitor_training(runtime: RuntimeApi) -> Monitor:
             host.alert(_EAGER_TRAINING)
 
     def at_exit() -> None:
-        if host.filters.is_on(NOT_LEARNING.name):
-            for message in monitor.exit_messages():
-                host.alert(message)
+        if not host.filters.is_on(NOT_LEARNING.name):
+            return
+        if not monitor.has_checked_anything():
+            host.alert(_NOTHING_CHECKED)
+        while monitor.pending:
+            pending = monitor.pending.pop(0)
+            place = (pending.line.path, pending.line.line) if pending.line else ("", 0)
+            host.tell_of_missed_stop(Stop.for_finding(TITLE, pending.text, {}), *place)
 
     runtime.add_call_hook(SamplingHook(monitor))
     runtime.events.filters_changed.add(on_filters_changed)

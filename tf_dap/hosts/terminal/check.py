@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,9 +21,11 @@ class ListedFinding(NamedTuple):
     message: str
     progress: dict[str, str]
 
-    def __str__(self) -> str:
-        file = os.path.relpath(self.file) if Path(self.file).is_relative_to(Path.cwd()) else self.file
-        return f"{file}:{self.line}: {self.title}: " + self.message.replace("\n", "\n    ")
+    def as_text(self, folder: Path) -> str:
+        """A file in this folder goes by its relative path."""
+        file = Path(self.file)
+        shown = file.relative_to(folder) if file.is_relative_to(folder) else file
+        return f"{shown}:{self.line}: {self.title}: " + self.message.replace("\n", "\n    ")
 
 
 class CheckingHost(TerminalHost):
@@ -33,15 +34,33 @@ class CheckingHost(TerminalHost):
     def __init__(self, findings_file: Path) -> None:
         super().__init__()
         self._file = findings_file
+        self._conclusions: list[Callable[[], None]] = []
+
+    def at_exit(self, conclude: Callable[[], None]) -> None:
+        super().at_exit(conclude)
+        self._conclusions.append(conclude)
+
+    def take_findings(self) -> list[ListedFinding]:
+        """Once the program has ended, give what all its processes have found."""
+        for conclude in self._conclusions:
+            conclude()
+        with self._leader.exclusive_terminal():
+            lines = self._file.read_text(encoding="utf-8").splitlines()
+            self._file.unlink()
+        return [ListedFinding(*json.loads(line)) for line in lines]
 
     def show_stop(self, frame: Frame, stop: Stop) -> None:
-        if not stop.is_finding:
-            return
-        path = os.path.abspath(frame.f_code.co_filename)
-        finding = ListedFinding(path, frame.f_lineno, stop.title, stop.text, dict(stop.progress))
+        if stop.is_finding:
+            self._list(stop, frame.f_code.co_filename, frame.f_lineno)
+
+    def tell_of_missed_stop(self, stop: Stop, path: str, line: int) -> None:
+        self._list(stop, path, line)
+
+    def _list(self, stop: Stop, path: str, line: int) -> None:
+        finding = ListedFinding(path, line, stop.title, stop.text, dict(stop.progress))
         with self._leader.exclusive_terminal():
             if not self._file.exists():  # a thread or a child has outlasted the program's main module
-                self.say(str(finding))
+                self.say(finding.as_text(Path()))
                 return
             with self._file.open("a", encoding="utf-8") as file:
                 print(json.dumps(finding), file=file)
@@ -56,13 +75,9 @@ class CheckingHost(TerminalHost):
         return str(self._file)
 
 
-def read(findings_file: Path) -> list[ListedFinding]:
-    return [ListedFinding(*json.loads(line)) for line in findings_file.read_text(encoding="utf-8").splitlines()]
-
-
-def as_text(findings: Sequence[ListedFinding]) -> str:
+def as_text(findings: Sequence[ListedFinding], folder: Path) -> str:
     count = {0: "No findings", 1: "1 finding"}.get(len(findings), f"{len(findings)} findings")
-    return "\n".join([*map(str, findings), f"tf-dap: {count}."])
+    return "\n".join([*(finding.as_text(folder) for finding in findings), f"tf-dap: {count}."])
 
 
 def as_json(findings: Sequence[ListedFinding]) -> str:
