@@ -65,4 +65,5 @@ with tempfile.TemporaryDirectory() as folder:
     model.compile("adam", "mse", run_eagerly=tool == "eager", jit_compile=model_name.endswith("_xla"))
     tokens = np.random.default_rng(0).integers(0, 1000, (32 * 16_000, 32)).astype("float32")
     turns = [Turns(Client(each)) for each in address]
-    model.fit(tokens, tokens[:, :1] / 1000, batch_size=32, verbose=0, callbacks=turns)
+    targets = (tokens.mean(1, keepdims=True) - 500) / 50  # which every model can learn, so that no filter stops
+    model.fit(tokens, targets, batch_size=32, verbose=0, callbacks=turns)

@@ -33,7 +33,7 @@ _MAX_MISSES = 4  # calls that pass a finding's branch by, before it is shown at 
 
 @dataclass
 class _Schedule:
-    """Which calls of a training function are sampled: most at first, then 1 in 64, and fewer after 3,200."""
+    """Which calls of a training function are sampled: most at first, 1 in 128 from step 512, and fewer after 6,400."""
 
     calls: int = 0
     due: int = 1
@@ -44,7 +44,8 @@ class _Schedule:
         if self.calls < self.due:
             return False
         growing_gap = max(self.calls // 2, 1)
-        widest_gap = max(64, self.calls // 50)
+        usual_gap = min(max(64, self.calls // 4), 128)
+        widest_gap = max(usual_gap, self.calls // 50)
         self.due = self.calls + min(growing_gap, widest_gap)
         return True
 
