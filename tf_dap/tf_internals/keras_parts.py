@@ -226,10 +226,14 @@ def _reporting(
 
 def reporting_metrics(model: object, begin: BeginCall) -> contextlib.AbstractContextManager[None]:
     """Meanwhile, report the updates of the metric objects that `compile` was given. They share no method to patch."""
+    return patches.all_applied(_patch_of_metric(metric, begin) for metric in metrics_given_to(model))
+
+
+def metrics_given_to(model: object) -> list[object]:
+    """The metric objects that `compile` was given, each once. Those given by name are left out."""
     container = getattr(model, "_compile_metrics", None) or getattr(model, "compiled_metrics", None)
     given = [getattr(container, "_user_metrics", None), getattr(container, "_user_weighted_metrics", None)]
-    metrics = {id(each): each for each in tf.nest.flatten(given) if has_base(each, "Metric")}
-    return patches.all_applied(_patch_of_metric(metric, begin) for metric in metrics.values())
+    return list({id(each): each for each in tf.nest.flatten(given) if has_base(each, "Metric")}.values())
 
 
 class _Attributes:

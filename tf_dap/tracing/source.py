@@ -227,7 +227,7 @@ def _calls_as_items(nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:
                 yield from (item for item in items if isinstance(item, ast.Call))
             case ast.Call(func=ast.Attribute(attr="compile"), args=items):
                 yield from (item for item in items if isinstance(item, ast.Call))
-            case ast.keyword(value=ast.Call() as item):
+            case ast.keyword(value=ast.Call() as item) | ast.ListComp(elt=ast.Call() as item):
                 yield item
 
 

@@ -122,6 +122,12 @@ MISTAKES = {
         "tanh",
     ),
     "accuracy of a regression": (fitted(**REGRESSION | {"loss": "'mse', metrics=['acc']"}), "compile", "mae"),
+    "exact accuracy": (
+        fitted(**BINARY | {"loss": "'bce', metrics=[keras.metrics.Accuracy()]"}, data="x, 1.0 * (size > 0)", epochs=1),
+        "compile",
+        "exactly",
+    ),
+    "mse on class numbers": (fitted(loss="'mse'", data="x, kind[:, None]"), "compile", "class numbers from 0 to 2"),
     "a large column": (fitted(data="x * [1, 1, 1, 1e5, 1], kind"), "fit", "in column 3, and the others stay under"),
     "saturating pixels": (
         fitted("layers.Dense(16, 'tanh')", data="235 + 3 * x, kind", optimizer="'sgd'"),

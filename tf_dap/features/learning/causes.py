@@ -215,7 +215,9 @@ class Causes:
         return Explanation(diagnosis, is_strong=evidence.moved < 3e-3, may_be_on_purpose=rate <= 1e-4)
 
     def _usual_rate(self) -> float:
-        """Keras' default for SGD, and for the optimizers that adapt their steps."""
+        """Keras' default for SGD and for the optimizers that adapt their steps. Adadelta is made for a rate of 1."""
+        if keras_parts.has_base(self._evidence.optimizer, "Adadelta"):
+            return 1.0
         return 0.01 if keras_parts.has_base(self._evidence.optimizer, "SGD") else 0.001
 
     # The layers
@@ -272,7 +274,7 @@ class Causes:
             f"This Dropout layer drops {rate:.0%} of its inputs, which leaves too little to learn from. Its rate is "
             f"the share to drop, not the share to keep. Try {1 - rate:.2g}"
         )
-        text += f", here and in {listed([call.name for call in heavy[1:]])}." if heavy[1:] else "."
+        text += f", in each of the {len(heavy)} such layers." if heavy[1:] else "."
         return Explanation(self._blamer.layer("dropout", text, heavy[0]), allows_small_gain=True)
 
     def no_non_linearity(self, signal: Signal | None) -> Explanation | None:

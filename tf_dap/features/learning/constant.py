@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_dap.features.learning import label_signal, losses
+from tf_dap.features.learning import losses
 from tf_dap.features.learning.blame import Blamer
 from tf_dap.features.learning.causes import Causes, Explanation
 from tf_dap.features.learning.evidence import Evidence, ScoredBatch
 from tf_dap.features.learning.findings import Diagnosis, format_number
 from tf_dap.features.learning.keras_loop import LEAST_STEPS
-from tf_dap.features.learning.label_signal import Signal
+from tf_dap.features.learning.label_signal import Signal, SignalCache
 from tf_dap.features.learning.losses import Family
 from tf_dap.features.learning.tasks import Task
 
@@ -47,7 +47,7 @@ class _Comparison(NamedTuple):
         return abs(self.gain) + self.error < 0.01
 
 
-def diagnose(evidence: Evidence, blamer: Blamer, has_ended: bool) -> Diagnosis | None:
+def diagnose(evidence: Evidence, signals: SignalCache, blamer: Blamer, has_ended: bool) -> Diagnosis | None:
     """Judge the samples so far. Until the fit `has_ended`, that takes more patience."""
     if not (evidence.task and evidence.scored):
         return None
@@ -61,8 +61,8 @@ def diagnose(evidence: Evidence, blamer: Blamer, has_ended: bool) -> Diagnosis |
     if not late:
         return None
     if late.gain + late.error > _SMALL_GAIN:
-        return _linear_stack(evidence, causes) if has_ended else None
-    signal = label_signal.in_samples(evidence.scored)
+        return _linear_stack(evidence, signals, causes) if has_ended else None
+    signal = signals.of(evidence.scored, has_ended)
     cause = causes.of_constant_loss(signal)
     if not (_is_no_better(late, cause, signal) and run.is_sure_enough(late, cause, signal)):
         return None
@@ -129,12 +129,12 @@ def _is_no_better(late: _Comparison, cause: Explanation | None, signal: Signal |
     return is_small_gain_a_sign or late.gain + 2 * late.error <= _NO_GAIN
 
 
-def _linear_stack(evidence: Evidence, causes: Causes) -> Diagnosis | None:
+def _linear_stack(evidence: Evidence, signals: SignalCache, causes: Causes) -> Diagnosis | None:
     """Diagnose several layers with no activation that beat the constant, but only as far as a straight line can."""
     network = evidence.network
     if not (network and network.is_linear and len(network.weighted) > 1 and causes.has_table_of_inputs()):
         return None
-    signal = label_signal.in_samples(evidence.scored)
+    signal = signals.of(evidence.scored, has_ended=True)
     cause = causes.no_non_linearity(signal)
     if not (cause and signal and signal.is_mostly_curved):
         return None

@@ -16,6 +16,7 @@ from tf_dap.features.learning.network import Network, PlannedCall
 from tf_dap.features.learning.reducers import Floats
 from tf_dap.features.learning.tasks import LossInputs, Task, setting_calls
 from tf_dap.source_map.events import PartRole
+from tf_dap.tf_internals import keras_parts
 
 METRIC = "metric"
 _KIND = "contradiction"
@@ -42,6 +43,7 @@ class Contradictions(NamedTuple):
                 yield diagnosis
                 return
         yield from self._accuracy_of_regression()
+        yield from self._exact_accuracy()
 
     # The output cannot vary
 
@@ -109,6 +111,12 @@ class Contradictions(NamedTuple):
         labels = self.answers.labels
         if task.activation not in _RANGES or task.family is Family.SPARSE or len(labels) < _LEAST_ROWS:
             return None
+        are_class_numbers = task.label_width == 1 < task.width and _are_whole(labels) and labels.max() > 1
+        if task.family.is_regression and task.activation == "Softmax" and are_class_numbers:
+            return self._on_loss(
+                f"The labels are class numbers from {_range_of(labels)}, but {task.loss_name} compares them with "
+                "probabilities, which can never reach them. Use sparse_categorical_crossentropy."
+            )
         activation = task.activation.lower()
         low, high = _RANGES[task.activation]
         margin = 0.1 * min(high - low, max(abs(labels).max(), 1e-30))
@@ -142,6 +150,19 @@ class Contradictions(NamedTuple):
                     'watches it is misled. Use metrics=["mae"], or for classes a softmax with a cross-entropy.'
                 )
                 yield self.blamer.compile(METRIC, text, metrics.part())
+
+    def _exact_accuracy(self) -> Iterator[Diagnosis]:
+        """`keras.metrics.Accuracy()` is not what the name "accuracy" gives, which picks a kind that suits the loss."""
+        if self.task.family.is_regression or self.task.activation not in ("Sigmoid", "Softmax"):
+            return
+        for _, metrics in setting_calls(self.plan, PartRole.METRIC):
+            model = metrics.part()
+            if any(keras_parts.has_base(each, "Accuracy") for each in keras_parts.metrics_given_to(model)):
+                text = (
+                    "keras.metrics.Accuracy counts predictions that equal their labels exactly, which probabilities "
+                    'hardly ever do, so it stays near 0. Use metrics=["accuracy"], which picks the likeliest class.'
+                )
+                yield self.blamer.compile(METRIC, text, model)
 
     # Lines
 

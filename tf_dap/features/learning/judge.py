@@ -11,6 +11,7 @@ from tf_dap.features.learning.contradictions import Contradictions
 from tf_dap.features.learning.evidence import Evidence
 from tf_dap.features.learning.findings import Diagnosis
 from tf_dap.features.learning.keras_loop import Fit
+from tf_dap.features.learning.label_signal import SignalCache
 from tf_dap.features.learning.network import Network
 from tf_dap.features.learning.step import TrainingStep
 from tf_dap.features.learning.tasks import Batch
@@ -32,6 +33,7 @@ class Judge:
     def __init__(self, model_number: int, log: VariableLog) -> None:
         self.model_number = model_number
         self.evidence = Evidence()
+        self._signals = SignalCache()
         self._trends = Trends(log)
         self._has_root_cause = False
         self._is_loss_explained = False
@@ -61,7 +63,9 @@ class Judge:
     def judge_loss(self, blamer: Blamer, has_ended: bool) -> list[Diagnosis]:
         if self._is_loss_explained:
             return []
-        diagnosis = sorted_data.diagnose(self.evidence, blamer) or constant.diagnose(self.evidence, blamer, has_ended)
+        diagnosis = sorted_data.diagnose(self.evidence, blamer)
+        if not diagnosis:
+            diagnosis = constant.diagnose(self.evidence, self._signals, blamer, has_ended)
         return self._record_root_causes([diagnosis] if diagnosis else [])
 
     def _of_trends(self, step: TrainingStep, number: int, blamer: Blamer) -> list[Diagnosis]:

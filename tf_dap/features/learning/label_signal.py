@@ -11,9 +11,10 @@ from tf_dap.features.learning.evidence import ScoredBatch
 from tf_dap.features.learning.reducers import Floats
 
 _LEAST_ROWS = 200
-_MOST_ROWS = 1000
+_MOST_ROWS = 700
 _PENALTIES = (0.1, 1.0, 10.0, 100.0)
 _SHARPNESSES = (1, 20)  # of the Gaussian kernel. The second follows a spiral.
+_MOST_OF_ONE_LABEL = 0.85
 _CLEAR_LINK = 0.15
 _NOISE = 0.015  # the share that chance can explain with so many rows
 
@@ -24,14 +25,15 @@ class Signal(NamedTuple):
     linear: float
     curved: float
     row_count: int
+    is_one_sided: bool  # nearly all the labels are the same, so the few others can hide a link
 
     @property
     def is_absent(self) -> bool:
-        return max(self.linear, self.curved) < _NOISE
+        return max(self.linear, self.curved) < _NOISE and not self.is_one_sided
 
     @property
     def is_faint(self) -> bool:
-        """Whether the labels are mostly noise, so that no model could do much better than a constant."""
+        """Whether the labels are mostly noise or mostly the same, so that a model gains little on a constant."""
         return not (self.is_absent or self.has_linear_link or self.has_curved_link)
 
     @property
@@ -52,7 +54,24 @@ class Signal(NamedTuple):
         return self.curved >= _CLEAR_LINK
 
 
-def in_samples(scored: Sequence[ScoredBatch]) -> Signal | None:
+class SignalCache:
+    """Measuring takes a good part of a second, so a run that goes on is measured again at twice its length."""
+
+    def __init__(self) -> None:
+        self._scored: Sequence[ScoredBatch] = ()
+        self._step = 0
+        self._signal: Signal | None = None
+
+    def of(self, scored: Sequence[ScoredBatch], has_ended: bool) -> Signal | None:
+        """`scored` is the one list of a run, which grows."""
+        if has_ended or scored is not self._scored or scored[-1].step >= 2 * self._step:
+            self._scored = scored
+            self._step = scored[-1].step
+            self._signal = _in_samples(scored)
+        return self._signal
+
+
+def _in_samples(scored: Sequence[ScoredBatch]) -> Signal | None:
     """None if there are too few rows to tell."""
     tables = [each.features for each in scored if each.features is not None]
     if len(tables) < len(scored) or len({table.shape[1] for table in tables}) != 1:
@@ -64,6 +83,8 @@ def in_samples(scored: Sequence[ScoredBatch]) -> Signal | None:
     if len(distinct) < _LEAST_ROWS or not np.isfinite(features).all():
         return None
     features = _standardized(features[distinct]) / np.sqrt(features.shape[1])
+    _, label_counts = np.unique(targets[distinct], axis=0, return_counts=True)
+    is_one_sided = bool(label_counts.max() > _MOST_OF_ONE_LABEL * len(distinct))
     targets = targets[distinct] - targets[distinct].mean(0)
     if not targets.any():
         return None
@@ -71,7 +92,7 @@ def in_samples(scored: Sequence[ScoredBatch]) -> Signal | None:
     squares = np.diag(products)
     distances = squares[:, None] + squares - 2 * products
     curved = max(_explained(np.exp(-sharpness * distances), targets) for sharpness in _SHARPNESSES)
-    return Signal(_explained(products, targets), curved, len(distinct))
+    return Signal(_explained(products, targets), curved, len(distinct), is_one_sided)
 
 
 def _standardized(table: Floats) -> Floats:

@@ -232,8 +232,8 @@ class Trends:
         how = f"changed by at most {largest_drift:.0e} of their size in a step" if largest_drift else "did not change"
         facts = f"After {latest.number} steps nothing is being learnt: {self._names(slow)} {how}."
         advice = (
-            "About 0.001 is usual. Check that the gradients are applied, raise the learning rate, or see in the Model "
-            "view where the gradient vanishes."
+            "Check that the gradients are applied and that no schedule has taken the learning rate to 0. Or see in the "
+            "Model view where the gradient vanishes."
         )
         yield Symptom(SMALL_UPDATES, facts, advice, update, Causes.of_resting_weights, is_about_updates=True)
 
