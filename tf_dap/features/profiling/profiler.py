@@ -25,6 +25,7 @@ MAX_STEPS = 20
 MIN_STEPS = 2
 ENOUGH_SECONDS = 5.0  # a profile that has `MIN_STEPS` ends after this long
 MAX_PROFILES = 5
+_TIE = 0.95  # of the slowest line's time
 
 
 @dataclass
@@ -182,7 +183,8 @@ def _show_in_editor(table: ProfileTable, run_notes: RunNotes) -> None:
         return ProfiledTime(row.forward, row.backward, share, table.step_name, table.share_of_peak(row), fused)
 
     lines = [(line.event, time_of(line.own, line.fused)) for line in table.lines()]
-    largest_share = max((time.share for _, time in lines), default=0.0)
-    lines = [(event, time._replace(is_slowest=time.share == largest_share)) for event, time in lines]
+    # Lines that are fused into one kernel differ only by slivers, which do not tell which of them is to blame.
+    slowest_share = _TIE * max((time.share for _, time in lines), default=0.0)
+    lines = [(event, time._replace(is_slowest=time.share >= slowest_share)) for event, time in lines]
     functions = [(function, time_of(row)) for function, row in table.functions.items()]
     run_notes.add_times(lines, functions)
